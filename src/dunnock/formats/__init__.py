@@ -1,0 +1,1 @@
+"""Internal. Model files to graphs."""

@@ -1,0 +1,1 @@
+"""Internal. Tensor types, symbolic dimensions, the graph and errors."""

@@ -1,0 +1,148 @@
+"""The graph: values that each know the operator and the inputs that made them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from dunnock.ir.dims import Dim, Expr, Shape
+from dunnock.ir.errors import Origin
+from dunnock.ir.types import DType, TensorType
+
+Operand: TypeAlias = "Value | float | Expr"
+
+
+class Checker:
+    """Given to a shape rule. It keeps the conditions that cannot be decided until the sizes are known."""
+
+    def __init__(self) -> None:
+        self.undecided: list[Expr] = []
+
+    def fails(self, condition: Dim) -> bool:
+        if isinstance(condition, Expr):
+            self.undecided.append(condition)
+            return False
+        return not condition
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operator. Its fields are its attributes, and calling it adds a node: `Transpose((1, 0))(x)`."""
+
+    def infer(self, check: Checker, *inputs: Any, **_: Any) -> TensorType:
+        """The result's type, from one `TensorType` an input. Raises a `DunnockError` for a broken rule."""
+        raise NotImplementedError
+
+    def flops(self, result: TensorType, *inputs: Any, **_: Any) -> Dim:
+        return 0
+
+    def __call__(self, *inputs: Value) -> Value:
+        check = Checker()
+        result = self.infer(check, *(value.type for value in inputs))
+        return Value(self, inputs, result, tuple(check.undecided))
+
+
+class Value:
+    """A node, and the one tensor that it produces. Only `origins` changes after it is made."""
+
+    __slots__ = ("depth", "inputs", "op", "origins", "requirements", "type")
+
+    apply: ClassVar[Callable[..., Value]]
+    """Gives Python's operators their meaning. Set by `dunnock.ops`, the layer above."""
+
+    def __init__(self, op: Op, inputs: tuple[Value, ...], type: TensorType, requirements: tuple[Expr, ...]) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.type = type
+        self.requirements = requirements
+        self.origins: tuple[Origin, ...] = ()
+        self.depth: int = 1 + max((value.depth for value in inputs), default=0)
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.origins[0] if self.origins else None
+
+    def with_inputs(self, inputs: tuple[Value, ...]) -> Value:
+        """This node over other inputs of the same types."""
+        if inputs == self.inputs:
+            return self
+        copy = Value(self.op, inputs, self.type, self.requirements)
+        copy.origins = self.origins
+        return copy
+
+    def __add__(self, other: Operand) -> Value:
+        return Value.apply("add", self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return Value.apply("subtract", self, other)
+
+    def __rsub__(self, other: float) -> Value:
+        return Value.apply("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return Value.apply("multiply", self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return Value.apply("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return Value.apply("divide", other, self)
+
+    def __neg__(self) -> Value:
+        return Value.apply("negative", self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return Value.apply("less", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return Value.apply("less", other, self)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} -> {self.type}>"
+
+
+def ancestry(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value]:
+    """`roots` and all that they need, inputs first, leaving out `stop` and whatever lies only behind it.
+
+    The deepest input is visited first, so that the others are not held in memory while it is computed.
+    """
+    ordered: list[Value] = []
+    seen: set[Value] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            ordered.append(value)
+        elif value not in seen and value not in stop:
+            seen.add(value)
+            stack.append((value, True))
+            stack.extend((source, False) for source in sorted(value.inputs[::-1], key=lambda v: v.depth))
+    return ordered
+
+
+class Graph:
+    """Named inputs and outputs. `nodes` holds only what the outputs need, so dead code never appears."""
+
+    def __init__(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
+        # First, so that pickle meets every node after its inputs and does not recurse.
+        self.nodes = ancestry(outputs.values())
+        self.inputs = dict(inputs)
+        self.outputs = dict(outputs)
+
+    def use_counts(self) -> Counter[Value]:
+        """How many nodes read each value. Being an output counts as a reader."""
+        return Counter([*self.outputs.values(), *(source for node in self.nodes for source in set(node.inputs))])

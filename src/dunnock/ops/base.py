@@ -1,0 +1,96 @@
+"""The two kinds of operator, and the checks that their shape rules share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from dunnock.ir import dims
+from dunnock.ir.dims import Shape
+from dunnock.ir.errors import DunnockError, error
+from dunnock.ir.graph import Checker, Op, Value
+from dunnock.ir.types import Array, TensorType
+
+NUMERIC = "fiu"
+_KIND_NAMES = {"f": "floating-point", "i": "signed integer", "u": "unsigned integer", "b": "boolean"}
+
+
+@dataclass(frozen=True)
+class Primitive(Op):
+    """An operator with a meaning in NumPy, which every back end implements for itself."""
+
+    def evaluate(self, *inputs: Any, **_: Any) -> Array:
+        """Called once every symbolic attribute has been bound to a number."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Composite(Op):
+    """An operator defined by others. A back end may claim it whole."""
+
+    def decompose(self, *inputs: Any, **_: Any) -> Value:
+        raise NotImplementedError
+
+    def infer(self, check: Checker, *inputs: Any, **_: Any) -> TensorType:
+        raise NotImplementedError
+
+
+def invalid(cause: str) -> DunnockError:
+    """A broken rule of an operator that only a different file can mend."""
+    return error(cause, "correct this node in the model, or export the model again")
+
+
+def mismatch(cause: str) -> DunnockError:
+    """A broken rule about sizes, which may be the inputs' fault."""
+    return error(cause, "give inputs of the sizes that the model was made for, or correct the model")
+
+
+def check_kind(kinds: str, **operands: TensorType) -> None:
+    for name, operand in operands.items():
+        if operand.dtype.kind not in kinds:
+            raise invalid(f"{name} must be {' or '.join(_KIND_NAMES[kind] for kind in kinds)}, but is {operand}")
+
+
+def check_same_dtype(*operands: TensorType) -> None:
+    if len({operand.dtype for operand in operands}) > 1:
+        raise invalid(f"its operands must have one type, but are {' and '.join(map(str, operands))}")
+
+
+def check_extents(check: Checker, shape: Shape) -> None:
+    if any(check.fails(dims.at_least(extent, 0)) for extent in shape):
+        raise mismatch(f"its result would have a negative size, {list(shape)}")
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise invalid(f"axis {axis} does not exist in a tensor of rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    result = tuple(normalize_axis(axis, rank) for axis in axes)
+    if len(set(result)) < len(result):
+        raise invalid(f"the axes {list(axes)} name one axis twice")
+    return result
+
+
+def with_extent(shape: Shape, axis: int, *extents: dims.Dim) -> Shape:
+    """`shape`, with `extents` in the place of one axis."""
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def left_pad(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def broadcast_shapes(check: Checker, *shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result = left_pad(shapes[0], rank)
+    for shape in shapes[1:]:
+        pairs = list(zip(result, left_pad(shape, rank)))
+        for a, b in pairs:
+            if a != b and check.fails(dims.maximum(dims.equal(a, b), dims.equal(a, 1), dims.equal(b, 1))):
+                listed = " and ".join(str(list(shape)) for shape in shapes)
+                raise mismatch(f"the shapes {listed} do not broadcast: {a} and {b} differ, and neither is 1")
+        result = tuple(dims.broadcast(a, b) for a, b in pairs)
+    return result

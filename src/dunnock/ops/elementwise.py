@@ -1,0 +1,154 @@
+"""Operators that compute each element from the same position of their broadcast inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dunnock.ir.dims import Dim, Expr
+from dunnock.ir.graph import Checker, Operand, Value
+from dunnock.ir.types import BOOL, Array, DType, TensorType
+from dunnock.ops.base import NUMERIC, Primitive, broadcast_shapes, check_kind, check_same_dtype, invalid
+from dunnock.ops.sources import constant, extents
+
+
+def _divide(a: Array, b: Array) -> Any:
+    """Integers round toward zero, and give 0 when divided by 0."""
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return np.power(a, b)
+    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b)))
+
+
+def _erf(x: Array) -> Array:
+    return np.vectorize(math.erf, otypes=[np.float64])(x)  # type: ignore[no-any-return]
+
+
+def _sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x.astype(np.float64)))
+
+
+@dataclass(frozen=True)
+class Function:
+    meaning: Callable[..., Any]
+    arity: int
+    kinds: str
+    compares: bool = False
+
+
+_ANY = NUMERIC + "b"
+FUNCTIONS = {
+    "add": Function(np.add, 2, NUMERIC),
+    "subtract": Function(np.subtract, 2, NUMERIC),
+    "multiply": Function(np.multiply, 2, NUMERIC),
+    "divide": Function(_divide, 2, NUMERIC),
+    "remainder": Function(np.remainder, 2, NUMERIC),
+    "fmod": Function(np.fmod, 2, NUMERIC),
+    "power": Function(_power, 2, NUMERIC),
+    "maximum": Function(np.maximum, 2, _ANY),
+    "minimum": Function(np.minimum, 2, _ANY),
+    "negative": Function(np.negative, 1, NUMERIC),
+    "abs": Function(np.abs, 1, NUMERIC),
+    "erf": Function(_erf, 1, "f"),
+    "sigmoid": Function(_sigmoid, 1, "f"),
+    **{
+        name: Function(getattr(np, name), 1, "f")
+        for name in ("sqrt", "exp", "log", "tanh", "floor", "ceil", "rint", "sin", "cos", "tan")
+    },
+    "equal": Function(np.equal, 2, _ANY, compares=True),
+    "less": Function(np.less, 2, NUMERIC, compares=True),
+    "less_equal": Function(np.less_equal, 2, NUMERIC, compares=True),
+    "and": Function(np.bitwise_and, 2, "biu"),
+    "or": Function(np.bitwise_or, 2, "biu"),
+    "xor": Function(np.bitwise_xor, 2, "biu"),
+    "not": Function(np.invert, 1, "biu"),
+    "where": Function(np.where, 3, _ANY),
+}
+
+
+@dataclass(frozen=True)
+class Pointwise(Primitive):
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return result.size
+
+
+@dataclass(frozen=True)
+class Elementwise(Pointwise):
+    """One of `FUNCTIONS`. A NaN in `maximum` or `minimum` gives NaN, on whichever side it stands."""
+
+    function: str
+
+    def infer(self, check: Checker, *inputs: TensorType) -> TensorType:
+        function = FUNCTIONS[self.function]
+        if len(inputs) != function.arity:
+            raise invalid(f"it takes {function.arity} input(s), but has {len(inputs)}")
+        operands = inputs
+        if self.function == "where":
+            check_kind("b", condition=inputs[0])
+            operands = inputs[1:]
+        check_same_dtype(*operands)
+        check_kind(function.kinds, input=operands[0])
+        shape = broadcast_shapes(check, *(operand.shape for operand in inputs))
+        return TensorType(BOOL if function.compares else operands[0].dtype, shape)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        function = FUNCTIONS[self.function]
+        with np.errstate(all="ignore"):
+            return np.asarray(function.meaning(*inputs), BOOL if function.compares else inputs[-1].dtype)
+
+
+@dataclass(frozen=True)
+class Cast(Pointwise):
+    """A float becomes an integer by rounding toward zero and saturating; NaN becomes 0."""
+
+    dtype: DType
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        return TensorType(self.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            result = x.astype(self.dtype)
+        if x.dtype.kind == "f" and self.dtype.kind in "iu":
+            limits, wide = np.iinfo(self.dtype), x.astype(np.float64)
+            result[wide >= limits.max] = limits.max
+            result[wide <= limits.min] = limits.min
+            result[np.isnan(x)] = 0
+        return result
+
+
+def apply(function: str, *operands: Operand) -> Value:
+    """Call a function of the table. Numbers and extents take the type of the last tensor among `operands`."""
+    dtype = [operand for operand in operands if isinstance(operand, Value)][-1].dtype
+    return Elementwise(function)(*(as_value(operand, dtype) for operand in operands))
+
+
+def as_value(operand: Operand, dtype: DType) -> Value:
+    if isinstance(operand, Value):
+        return operand
+    if isinstance(operand, Expr):
+        return cast(extents((operand,), ()), dtype)
+    return constant(Cast(dtype).evaluate(np.asarray(operand)))
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else Cast(dtype)(x)
+
+
+def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+    return apply("where", condition, chosen, otherwise)
+
+
+def clip(x: Value, low: Operand, high: Operand) -> Value:
+    return apply("minimum", apply("maximum", x, low), high)
+
+
+def is_call(value: Value, function: str) -> bool:
+    return isinstance(value.op, Elementwise) and value.op.function == function

@@ -1,0 +1,42 @@
+"""The matrix product."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.graph import Checker, Value
+from dunnock.ir.types import Array, TensorType
+from dunnock.ops.base import NUMERIC, Primitive, broadcast_shapes, check_kind, check_same_dtype, invalid, mismatch
+from dunnock.ops.movement import reshape, unsqueeze
+
+
+@dataclass(frozen=True)
+class MatMul(Primitive):
+    """[..., rows, depth] by [..., depth, columns]. The leading axes broadcast."""
+
+    def infer(self, check: Checker, a: TensorType, b: TensorType) -> TensorType:
+        check_same_dtype(a, b)
+        check_kind(NUMERIC, input=a)
+        if min(a.rank, b.rank) < 2:
+            raise invalid(f"{a} and {b} must both be matrices")
+        if check.fails(dims.equal(a.shape[-1], b.shape[-2])):
+            raise mismatch(f"{a} has {a.shape[-1]} columns, but {b} has {b.shape[-2]} rows")
+        return a.with_shape((*broadcast_shapes(check, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
+    def flops(self, result: TensorType, a: TensorType, b: TensorType) -> Dim:
+        return 2 * result.size * a.shape[-1]
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.matmul(a, b))
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """As in NumPy: a vector is a single row on the left, and a single column on the right."""
+    result = MatMul()(unsqueeze(a, [0]) if a.rank == 1 else a, unsqueeze(b, [1]) if b.rank == 1 else b)
+    *batch, rows, columns = result.shape
+    return reshape(result, [*batch, *([rows] if a.rank > 1 else []), *([columns] if b.rank > 1 else [])])

@@ -1,0 +1,73 @@
+"""The geometry of a window that slides over the spatial axes of a channels-last tensor."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim, Shape
+from dunnock.ir.graph import Checker
+from dunnock.ir.types import Array, TensorType
+from dunnock.ops.base import invalid, mismatch
+from dunnock.ops.movement import Pad
+
+
+@dataclass(frozen=True)
+class WindowAxis:
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    before: Dim = 0
+    after: Dim = 0
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def is_padded(self) -> bool:
+        return self.before != 0 or self.after != 0
+
+    def positions(self, extent: Dim) -> Dim:
+        return (extent + self.before + self.after - self.span) // self.stride + 1
+
+    def unpadded(self) -> WindowAxis:
+        return replace(self, before=0, after=0)
+
+
+Window = tuple[WindowAxis, ...]
+
+
+def slide(check: Checker, window: Window, x: TensorType) -> Shape:
+    """The batch and spatial extents of the result."""
+    if x.rank != len(window) + 2 or not window:
+        raise invalid(f"a window over {len(window)} axes needs an input of rank {len(window) + 2}, not {x.rank}")
+    for axis, extent in zip(window, x.shape[1:]):
+        if min(axis.size, axis.stride, axis.dilation) < 1:
+            raise invalid("its kernel sizes, strides and dilations must all be at least 1")
+        if check.fails(dims.at_least(dims.minimum(axis.before, axis.after), 0)):
+            raise invalid(f"its padding must not be negative, but is {axis.before} and {axis.after}")
+        if check.fails(dims.at_least(extent + axis.before + axis.after, axis.span)):
+            padded = extent + axis.before + axis.after
+            raise mismatch(f"its window spans {axis.span} positions, but its input has only {padded}, with padding")
+    return (x.shape[0], *(axis.positions(extent) for axis, extent in zip(window, x.shape[1:])))
+
+
+def border(window: Window) -> Pad:
+    return Pad((0, *(axis.before for axis in window), 0), (0, *(axis.after for axis in window), 0))
+
+
+def taps(window: Window, x: Array, fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """Each place in the window, with the element under it for every position of the result."""
+    padded = border(window).evaluate(x, np.asarray(fill, x.dtype))
+    for tap in itertools.product(*(range(axis.size) for axis in window)):
+        ranges = [
+            slice(place * axis.dilation, extent - axis.span + 1 + place * axis.dilation, axis.stride)
+            for place, axis, extent in zip(tap, window, padded.shape[1:])
+        ]
+        yield tap, padded[(slice(None), *ranges)]
