@@ -130,7 +130,8 @@ def ancestry(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value]
         elif value not in seen and value not in stop:
             seen.add(value)
             stack.append((value, True))
-            stack.extend((source, False) for source in sorted(value.inputs[::-1], key=lambda v: v.depth))
+            deepest_first = sorted(value.inputs, key=lambda source: -source.depth)
+            stack.extend((source, False) for source in reversed(deepest_first))
     return ordered
 
 

@@ -1,0 +1,1 @@
+"""Internal. The objects that the top-level package exports."""

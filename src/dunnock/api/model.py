@@ -1,0 +1,103 @@
+"""A loaded model."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from dunnock.backends.protocol import Options
+from dunnock.backends.registry import usable_cores
+from dunnock.formats.imported import Imported
+from dunnock.ir.errors import error, quoted
+from dunnock.ir.graph import Value
+from dunnock.ir.types import Array, DType, Quantization
+from dunnock.runtime.session import Session
+
+_PRECISIONS = ("float32", "bfloat16", "float16")
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorInfo:
+    """An input or an output. A dynamic dimension is a str: its name, or a formula over such names."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...]
+    quantization: Quantization | None = None
+
+
+def _describe(values: Mapping[str, Value]) -> tuple[TensorInfo, ...]:
+    return tuple(
+        TensorInfo(
+            name=name,
+            dtype=value.dtype,
+            shape=tuple(extent if isinstance(extent, int) else str(extent) for extent in value.shape),
+            quantization=value.type.quantization,
+        )
+        for name, value in values.items()
+    )
+
+
+class Model:
+    """Made by `dunnock.load`. Immutable, and can be pickled."""
+
+    __slots__ = ("_imported",)
+
+    def __init__(self, imported: Imported) -> None:
+        self._imported = imported
+        for array in imported.weights.values():
+            array.flags.writeable = False
+
+    def __reduce__(self) -> tuple[type[Model], tuple[Imported]]:
+        return Model, (self._imported,)
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return _describe(self._imported.graph.inputs)
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return _describe(self._imported.graph.outputs)
+
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        """Read-only arrays, by their names in the file."""
+        return MappingProxyType(self._imported.weights)
+
+    def compile(
+        self,
+        *,
+        backends: Sequence[str] = ("cpu", "reference"),
+        threads: int | None = None,
+        precision: str = "float32",
+        shapes: Mapping[str, Sequence[int]] | None = None,
+    ) -> Session:
+        """Prepare the model to run.
+
+        Each node goes to the first of `backends` that supports it, and no other is used. `threads` defaults to the
+        cores that the process may use. `precision` is the least that arithmetic may drop to. `shapes` sizes the
+        dynamic inputs ahead, for `Session.memory`; other sizes still run.
+        """
+        threads = usable_cores() if threads is None else threads
+        if isinstance(threads, bool) or not isinstance(threads, numbers.Integral) or not 1 <= threads <= _MOST_THREADS:
+            raise error(
+                f"threads must be a whole number from 1 to {_MOST_THREADS}, but is {threads!r}",
+                "give such a number, or leave it out to use every core",
+            )
+        if precision not in _PRECISIONS:
+            raise error(f"there is no precision called {precision!r}", f"choose one of {quoted(_PRECISIONS)}")
+        return Session(self._imported.graph, backends, Options(threads=int(threads), precision=precision), shapes)
+
+    def __repr__(self) -> str:
+        graph = self._imported.graph
+        inputs, outputs = (
+            ", ".join(f"{name}: {value.type}" for name, value in end.items()) for end in (graph.inputs, graph.outputs)
+        )
+        return f"<dunnock.Model ({inputs}) -> ({outputs})>"
+
+
+def imported_of(model: Model) -> Imported:
+    return model._imported

@@ -1,0 +1,1 @@
+"""Internal. The back-end protocol and its implementations."""

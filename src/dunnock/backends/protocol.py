@@ -1,0 +1,67 @@
+"""What the runtime asks of a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+from dunnock.ir.dims import Dim, Sizes
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import Array
+
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    threads: int
+    precision: str = "float32"
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A request for `size` bytes that are in use from step `first` to step `last`, both included."""
+
+    size: Dim
+    first: int
+    last: int
+    overwrites: list[Buffer] = field(default_factory=list)
+    """Buffers of the same size whose place this one may take, if its first step is their last."""
+
+
+Executable: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], None]
+"""Reads the inputs and fills the outputs: aligned C-contiguous arrays, in the order of the graph's."""
+
+
+class Program(Protocol):
+    """A compiled graph, good for all input sizes. It allocates no working memory, but asks for it."""
+
+    @property
+    def step_count(self) -> int: ...
+
+    @property
+    def buffers(self) -> Sequence[Buffer]: ...
+
+    @property
+    def weight_bytes(self) -> int: ...
+
+    def scratch_bytes(self, sizes: Sizes) -> int:
+        """Memory that holds nothing from one step to the next."""
+
+    def bind(self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array) -> Executable:
+        """Fix the sizes, and the bytes that each buffer gets."""
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def refusal(self, node: Value) -> str | None:
+        """Why this back end cannot run `node`, or None if it can. To accept a composite is to claim it whole."""
+
+    def compile(self, graph: Graph) -> Program:
+        """`graph` holds only inputs, constants, extents and accepted nodes. Its outputs are distinct nodes."""
+
+    def devices(self) -> list[dict[str, str | int]]:
+        """A description of each device, with at least its "name"."""

@@ -1,0 +1,75 @@
+"""The back end that runs each primitive's NumPy meaning. It is the oracle for the others."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dunnock.backends.protocol import Buffer, Executable, Options
+from dunnock.ir.dims import Sizes
+from dunnock.ir.errors import DunnockError
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import Array
+from dunnock.ops.base import Primitive
+from dunnock.ops.sources import data_of
+
+
+class ReferenceBackend:
+    name = "reference"
+
+    def __init__(self, options: Options) -> None:
+        """NumPy chooses its own threads, and the precision is always the model's."""
+
+    def refusal(self, node: Value) -> str | None:
+        return None if isinstance(node.op, Primitive) else "it runs composites through their parts"
+
+    def compile(self, graph: Graph) -> ReferenceProgram:
+        return ReferenceProgram(graph)
+
+    def devices(self) -> list[dict[str, str | int]]:
+        return [{"name": f"NumPy {np.__version__}"}]
+
+
+class ReferenceProgram:
+    """Results live in planned buffers. NumPy's temporaries within a step are beyond the plan."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._constants = {node: data for node in graph.nodes if (data := data_of(node)) is not None}
+        self._steps = [node for node in graph.nodes if isinstance(node.op, Primitive) and node not in self._constants]
+        self._buffers: dict[Value, Buffer] = {}
+        outputs = set(graph.outputs.values())
+        for step, node in enumerate(self._steps):
+            for source in node.inputs:
+                if source in self._buffers:
+                    self._buffers[source].last = step
+            if node not in outputs:
+                self._buffers[node] = Buffer(node.type.nbytes, step, step)
+        self.step_count = len(self._steps)
+        self.buffers = list(self._buffers.values())
+        self.weight_bytes = sum(data.nbytes for data in self._constants.values())
+
+    def scratch_bytes(self, sizes: Sizes) -> int:
+        return 0
+
+    def bind(self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array) -> Executable:
+        ops = [sizes.bind(node.op) for node in self._steps]
+        held = self._constants | {
+            node: memory[buffer].view(node.dtype).reshape(sizes.shape(node.shape))
+            for node, buffer in self._buffers.items()
+        }
+
+        def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+            ends = [*self._graph.inputs.values(), *self._graph.outputs.values()]
+            arrays = held | dict(zip(ends, [*inputs, *outputs]))
+            for node, op in zip(self._steps, ops):
+                assert isinstance(op, Primitive)
+                try:
+                    result = op.evaluate(*(arrays[source] for source in node.inputs))
+                except DunnockError as failure:
+                    raise DunnockError(*(problem.at(node.origin) for problem in failure.problems)) from None
+                assert (result.shape, result.dtype) == (arrays[node].shape, node.dtype), node
+                arrays[node][...] = result
+
+        return run

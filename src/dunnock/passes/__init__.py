@@ -1,0 +1,1 @@
+"""Internal. Rewrites of a graph that know no device."""

@@ -1,0 +1,43 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dunnock.ir.graph import Graph, Value
+from dunnock.ops.base import Composite
+from dunnock.passes import algebra, layout
+from dunnock.passes.affine import fold_affine
+from dunnock.passes.rewrite import Rewriter, Rule
+
+
+def _decomposer(is_claimed: Callable[[Value], bool]) -> Rule:
+    def decompose(node: Value) -> Value | None:
+        return node.op.decompose(*node.inputs) if isinstance(node.op, Composite) and not is_claimed(node) else None
+
+    return decompose
+
+
+def decompose_all(graph: Graph) -> Graph:
+    """Primitives alone, and otherwise as the file has it."""
+    return Rewriter(graph).apply([_decomposer(lambda _: False)])
+
+
+def optimize(graph: Graph, is_claimed: Callable[[Value], bool]) -> Graph:
+    """Simplify, keeping whole those composites for which `is_claimed` holds."""
+
+    def find_claimed(node: Value) -> Value | None:
+        found = algebra.find_standardize(node)
+        return found if found is not None and is_claimed(found) else None
+
+    rules = [
+        algebra.fold_constants,
+        algebra.drop_no_ops,
+        *layout.RULES,
+        _decomposer(is_claimed),
+        algebra.expand_small_powers,
+        algebra.absorb_padding,
+        find_claimed,
+    ]
+    # Folding into weights comes apart from the rest: it must know each node's readers, which transposes hide.
+    return fold_affine(Rewriter(graph).apply(rules))

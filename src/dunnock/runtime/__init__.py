@@ -1,0 +1,1 @@
+"""Internal. Partitioning, memory planning and sessions."""

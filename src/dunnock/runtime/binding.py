@@ -1,0 +1,134 @@
+"""Checks a caller's arrays and shapes against a graph, and finds the value of each named dimension."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dunnock.ir import dims
+from dunnock.ir.dims import Sizes
+from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
+from dunnock.ir.graph import Checker, Graph
+from dunnock.ir.types import Array, TensorType
+
+
+class Signature:
+    """The inputs of a graph, and the rules about their sizes that its nodes could not yet check. Holds no weights."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.inputs = {name: value.type for name, value in graph.inputs.items()}
+        self._rules = [
+            (node.requirements, node.op, tuple(source.type for source in node.inputs), node.origin)
+            for node in graph.nodes
+            if node.requirements
+        ]
+
+    def arrays(self, given: Mapping[str, Any]) -> list[Array]:
+        """The inputs in order, as kernels can read them. Their shapes are left for `sizes` to check."""
+        if not isinstance(given, Mapping):
+            raise error(
+                f"the inputs must be a dict of arrays by name, but are a {type(given).__name__}",
+                f"pass a dict with the keys {quoted(self.inputs)}",
+            )
+        arrays = []
+        for name, expected in self.inputs.items():
+            array = given.get(name)
+            if isinstance(array, np.ndarray) and array.dtype == expected.dtype:
+                flags = array.flags
+                if flags.c_contiguous and flags.aligned:
+                    arrays.append(array)
+        if len(arrays) == len(given) == len(self.inputs):
+            return arrays
+        raise_any(self._problems(given))
+        return [np.require(given[name], expected.dtype, "CA") for name, expected in self.inputs.items()]
+
+    def sizes(self, shapes: Mapping[str, Sequence[int]]) -> Sizes:
+        symbols: dict[str, tuple[int, str]] = {}
+        raise_any([problem for name in self.inputs if (problem := self._match(name, shapes[name], symbols))])
+        sizes = Sizes({symbol: size for symbol, (size, _) in symbols.items()})
+        for requirements, op, types, origin in self._rules:
+            if not all(map(sizes, requirements)):
+                try:
+                    sizes.bind(op).infer(Checker(), *sizes.bind(types))
+                except DunnockError as failure:
+                    raise DunnockError(*(problem.at(origin) for problem in failure.problems)) from None
+                raise error(f"it cannot work where {sizes.symbols}", "give inputs of other sizes", origin)
+        return sizes
+
+    def complete(self, shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
+        """A shape for every input: from `shapes`, from the model, or from a dimension shared with one of those."""
+        try:
+            given = {
+                name: tuple(map(operator.index, shape)) for name, shape in ({} if shapes is None else shapes).items()
+            }
+        except (AttributeError, TypeError):
+            raise error(
+                f"shapes must map input names to tuples of integers, but is {shapes!r}",
+                "write it as shapes={'image': (1, 3, 224, 224)}",
+            ) from None
+        symbols: dict[str, tuple[int, str]] = {}
+        raise_any([problem for name in given if (problem := self._match(name, given[name], symbols))])
+        raise_any(self._unsized(name) for name, type in self.inputs.items() if not _names(type) <= symbols.keys())
+        sizes = Sizes({symbol: size for symbol, (size, _) in symbols.items()})
+        return {name: sizes.shape(type.shape) for name, type in self.inputs.items()}
+
+    def _problems(self, given: Mapping[str, Any]) -> list[Problem]:
+        problems = [self._unknown(name) for name in given if name not in self.inputs]
+        symbols: dict[str, tuple[int, str]] = {}
+        for name, expected in self.inputs.items():
+            array = given.get(name)
+            if name not in given:
+                problems.append(Problem(cause=f"input {name!r} is missing", remedy=f"pass it, as {expected}"))
+            elif not isinstance(array, np.ndarray | np.generic):
+                cause = f"input {name!r} must be a NumPy array of {expected}, but is a {type(array).__name__}"
+                problems.append(Problem(cause=cause, remedy=f"convert it with np.asarray(..., np.{expected.dtype})"))
+            else:
+                if array.dtype.newbyteorder("=") != expected.dtype:
+                    cause = f"input {name!r} must be {expected.dtype}, but is {array.dtype}"
+                    problems.append(Problem(cause=cause, remedy=f"convert it with .astype(np.{expected.dtype})"))
+                problems.extend(filter(None, [self._match(name, array.shape, symbols)]))
+        return problems
+
+    def _match(self, name: str, shape: Sequence[int], symbols: dict[str, tuple[int, str]]) -> Problem | None:
+        """Record in `symbols` the size of each named dimension, and the input that first gave it."""
+        if name not in self.inputs:
+            return self._unknown(name)
+        expected = self.inputs[name].shape
+        wrong = f"input {name!r} must have the shape {list(expected)}, but has {list(shape)}"
+        if len(shape) != len(expected):
+            return Problem(cause=wrong, remedy=f"give it {len(expected)} axes, not {len(shape)}")
+        for axis, (size, extent) in enumerate(zip(shape, expected)):
+            if (symbol := dims.symbol_name(extent)) is None:
+                if size != extent:
+                    return Problem(cause=wrong, remedy=f"make axis {axis} of size {extent}, not {size}")
+            elif not 0 <= size <= dims.LARGEST_SYMBOL:
+                return Problem(cause=wrong, remedy=f"keep {symbol!r} from 0 to {dims.LARGEST_SYMBOL}")
+            elif (known := symbols.setdefault(symbol, (size, name)))[0] != size:
+                return Problem(
+                    cause=f"{wrong}, while {symbol!r} is {known[0]} in input {known[1]!r}",
+                    remedy=f"give {symbol!r} the same size everywhere",
+                )
+        return None
+
+    def _unknown(self, name: str) -> Problem:
+        return Problem(cause=f"the model has no input {name!r}", remedy=f"use its own names: {quoted(self.inputs)}")
+
+    def _unsized(self, name: str) -> Problem:
+        shape = self.inputs[name].shape
+        example = tuple(extent if isinstance(extent, int) else 1 for extent in shape)
+        return Problem(
+            cause=f"input {name!r} has the dynamic shape {list(shape)}, and no size was given for it",
+            remedy=f"compile with shapes={ {name: example} }, or pass --shape {name}={','.join(map(str, example))}",
+        )
+
+
+def _names(type: TensorType) -> set[str]:
+    return {name for extent in type.shape if (name := dims.symbol_name(extent)) is not None}
+
+
+def sizes_from_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]] | None) -> Sizes:
+    signature = Signature(graph)
+    return signature.sizes(signature.complete(shapes))

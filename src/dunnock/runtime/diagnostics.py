@@ -1,0 +1,10 @@
+"""Facts about a session's plan, for tests and benchmarks."""
+
+from __future__ import annotations
+
+from dunnock.runtime.session import Session
+
+
+def largest_live_bytes(session: Session) -> int:
+    """The most bytes of activations alive at one step. A tensor that overwrites another counts once."""
+    return session._declared_plan().layout.largest_live

@@ -1,0 +1,111 @@
+"""A whole graph compiled: its programs in order, and the memory that they and the tensors between them need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunnock.backends.protocol import Backend, Buffer, Program
+from dunnock.backends.reference import ReferenceBackend
+from dunnock.ir.dims import Sizes
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import Array
+from dunnock.passes.pipeline import decompose_all, optimize
+from dunnock.runtime import partition
+from dunnock.runtime.planner import Layout, plan_layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryUse:
+    """The bytes that a session holds. The caller's input and output arrays are not among them."""
+
+    weights: int
+    activations: int
+    scratch: int
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.activations + self.scratch
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A schedule at one set of input sizes."""
+
+    sizes: Sizes
+    layout: Layout
+    memory: MemoryUse
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """`inputs` and `outputs` are places in the list of a run's arrays: inputs, outputs, then those between stages."""
+
+    program: Program
+    inputs: list[int]
+    outputs: list[int]
+
+
+def _prepare(graph: Graph, backends: Sequence[Backend]) -> Graph:
+    if isinstance(backends[0], ReferenceBackend):
+        return decompose_all(graph)  # Unoptimised, so that the oracle checks the passes too.
+    return optimize(graph, lambda node: backends[0].refusal(node) is None)
+
+
+class Schedule:
+    def __init__(self, graph: Graph, backends: Sequence[Backend]) -> None:
+        graph = partition.with_own_outputs(_prepare(graph, backends))
+        chosen, self.fallbacks = partition.assign(graph, backends)
+        self._outputs = [value.type for value in graph.outputs.values()]
+        self._stages: list[_Stage] = []
+        self._buffers: list[Buffer] = []
+        places = {value: place for place, value in enumerate([*graph.inputs.values(), *graph.outputs.values()])}
+        between: dict[Value, Buffer] = {}
+        first = 0
+        for segment in partition.split(graph, chosen):
+            program = segment.backend.compile(segment.graph)
+            last = first + max(program.step_count, 1) - 1
+            for buffer in program.buffers:
+                buffer.first, buffer.last = buffer.first + first, buffer.last + first
+            for value in segment.outputs:
+                if value not in places:
+                    places[value], between[value] = len(places), Buffer(value.type.nbytes, first, last)
+            for value in segment.inputs:
+                if value in between:
+                    between[value].last = last
+            self._buffers.extend(program.buffers)
+            self._stages.append(
+                _Stage(program, *([places[v] for v in end] for end in (segment.inputs, segment.outputs)))
+            )
+            first = last + 1
+        self._between = [(value.type, buffer) for value, buffer in between.items()]
+        self._buffers.extend(between.values())
+
+    def plan(self, sizes: Sizes) -> Plan:
+        layout = plan_layout(self._buffers, sizes)
+        programs = [stage.program for stage in self._stages]
+        memory = MemoryUse(
+            weights=sum(program.weight_bytes for program in programs),
+            activations=layout.size,
+            scratch=max((program.scratch_bytes(sizes) for program in programs), default=0),
+        )
+        return Plan(sizes, layout, memory)
+
+    def bind(self, plan: Plan, arena: Array) -> Callable[[list[Array]], list[Array]]:
+        """A function from inputs to outputs. `arena` holds the activations, and the scratch after them."""
+        sizes = plan.sizes
+        memory = {buffer: arena[offset : offset + sizes(buffer.size)] for buffer, offset in plan.layout.offsets.items()}
+        between = [memory[buffer].view(type.dtype).reshape(sizes.shape(type.shape)) for type, buffer in self._between]
+        results = [(sizes.shape(type.shape), type.dtype) for type in self._outputs]
+        stages = [(stage, stage.program.bind(sizes, memory, arena[plan.layout.size :])) for stage in self._stages]
+
+        def run(inputs: list[Array]) -> list[Array]:
+            outputs = [np.empty(shape, dtype) for shape, dtype in results]
+            arrays = inputs + outputs + between
+            for stage, execute in stages:
+                execute([arrays[place] for place in stage.inputs], [arrays[place] for place in stage.outputs])
+            return outputs
+
+        return run
