@@ -1,0 +1,20 @@
+"""One small function for each ONNX operator, in a module for each family. Importing a module registers them."""
+
+from dunnock.formats.onnx.converters import (  # noqa: F401
+    activations,
+    arithmetic,
+    convolution,
+    einsum,
+    indexing,
+    matmul,
+    movement,
+    normalization,
+    pooling,
+    reduction,
+    resize,
+    shapes,
+    sources,
+)
+from dunnock.formats.onnx.converters.registry import CONVERTERS
+
+__all__ = ["CONVERTERS"]

@@ -1,0 +1,121 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+
+from dunnock.formats.onnx.converters.numerics import expm1, expm1_below_one, softplus, widened
+from dunnock.formats.onnx.converters.registry import converts
+from dunnock.formats.onnx.node import Node
+from dunnock.ir.graph import Value
+from dunnock.ops.base import invalid
+from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ops.movement import reshape
+
+
+@converts("Relu")
+def _relu(node: Node) -> Value:
+    return apply("maximum", node.input(), 0)
+
+
+@converts("LeakyRelu")
+def _leaky_relu(node: Node) -> Value:
+    x = node.floating()
+    return where(x < 0, x * node.number("alpha", 0.01), x)
+
+
+@converts("PRelu")
+def _prelu(node: Node) -> Value:
+    x = node.input()
+    return where(x < 0, x * node.input(1), x)
+
+
+@converts("ThresholdedRelu")
+def _thresholded_relu(node: Node) -> Value:
+    x = node.floating()
+    return where(x > node.number("alpha", 1), x, 0)
+
+
+@converts("Clip")
+def _clip(node: Node) -> Value:
+    x = node.input()
+    for index, name, function in ((1, "min", "maximum"), (2, "max", "minimum")):
+        if node.opset < 11:
+            x = apply(function, x, node.number(name)) if node.has(name) else x
+        elif (limit := node.optional(index)) is not None:
+            if limit.type.size != 1:
+                raise invalid(f"its {name} must be one number, but is {limit.type}")
+            x = apply(function, x, reshape(limit, ()))
+    return x
+
+
+@converts("Elu")
+def _elu(node: Node) -> Value:
+    x = node.floating()
+    return where(x < 0, expm1_below_one(x) * node.number("alpha", 1), x)
+
+
+@converts("Selu")
+def _selu(node: Node) -> Value:
+    x = node.floating()
+    alpha, gamma = node.number("alpha", 1.67326319217681884765625), node.number("gamma", 1.05070102214813232421875)
+    return where(x < 0, expm1_below_one(x) * alpha, x) * gamma
+
+
+@converts("Celu")
+def _celu(node: Node) -> Value:
+    x, alpha = node.floating(), node.number("alpha", 1)
+    return where(x < 0, (expm1_below_one if alpha > 0 else expm1)(x / alpha) * alpha, x)
+
+
+@converts("HardSigmoid")
+def _hard_sigmoid(node: Node) -> Value:
+    return clip(node.floating() * node.number("alpha", 0.2) + node.number("beta", 0.5), 0, 1)
+
+
+@converts("HardSwish")
+def _hard_swish(node: Node) -> Value:
+    x = node.floating()
+    return x * clip(x * (1 / 6) + 0.5, 0, 1)
+
+
+@converts("Swish")
+def _swish(node: Node) -> Value:
+    x, alpha = node.floating(), node.number("alpha", 1)
+    return x * apply("sigmoid", x if alpha == 1 else x * alpha)
+
+
+@converts("Gelu")
+def _gelu(node: Node) -> Value:
+    x = node.floating()
+    if node.choice("approximate", ("none", "tanh")) == "tanh":
+        gate = apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+    else:
+        gate = apply("erf", x * math.sqrt(0.5))
+    return x * 0.5 * (gate + 1)
+
+
+@converts("Softplus")
+def _softplus(node: Node) -> Value:
+    return softplus(node.floating())
+
+
+@converts("Softsign")
+def _softsign(node: Node) -> Value:
+    x = node.floating()
+    return x / (apply("abs", x) + 1)
+
+
+@converts("Mish")
+def _mish(node: Node) -> Value:
+    # tanh(softplus(x)) with one exponential. Past 20 the ratio is 1, and the square would soon overflow.
+    x = node.floating()
+    power = apply("exp", apply("minimum", widened(x), 20))
+    grown = power * (power + 2)
+    return x * cast(grown / (grown + 2), x.dtype)
+
+
+@converts("Shrink")
+def _shrink(node: Node) -> Value:
+    x, threshold, bias = node.floating(), node.number("lambd", 0.5), node.number("bias", 0)
+    return where(x < -threshold, x + bias, where(x > threshold, x - bias, 0))

@@ -1,0 +1,119 @@
+"""Arithmetic, comparison, logic and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from dunnock.formats.onnx.converters.numerics import expm1, log1p
+from dunnock.formats.onnx.converters.registry import converts
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.onnx.tensors import dtype_of
+from dunnock.ir.graph import Value
+from dunnock.ir.types import BOOL, FLOAT64
+from dunnock.ops.elementwise import Elementwise, apply, cast, where
+from dunnock.ops.movement import broadcast_to
+from dunnock.ops.sources import constant
+
+_SAME_MEANING = {
+    **{name: name.lower() for name in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Sin", "Sqrt", "Tan")},
+    **{name: name.lower() for name in ("Add", "Equal", "Less", "Sigmoid", "Tanh", "Where")},
+    **{prefix + name: name.lower() for name in ("And", "Not", "Or", "Xor") for prefix in ("", "Bitwise")},
+    "Div": "divide",
+    "LessOrEqual": "less_equal",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Round": "rint",
+    "Sub": "subtract",
+}
+_MIRRORED = {"Greater": "less", "GreaterOrEqual": "less_equal"}
+_VARIADIC = {"Max": "maximum", "Mean": "add", "Min": "minimum", "Sum": "add"}
+
+
+@converts(*_SAME_MEANING)
+def _same_meaning(node: Node) -> Value:
+    return Elementwise(_SAME_MEANING[node.operator])(*node.all_inputs())
+
+
+@converts(*_MIRRORED)
+def _mirrored(node: Node) -> Value:
+    return apply(_MIRRORED[node.operator], node.input(1), node.input(0))
+
+
+@converts(*_VARIADIC)
+def _variadic(node: Node) -> Value:
+    operands = node.all_inputs()
+    result = functools.reduce(Elementwise(_VARIADIC[node.operator]), operands)
+    return result / len(operands) if node.operator == "Mean" else result
+
+
+@converts("Mod")
+def _mod(node: Node) -> Value:
+    return apply("fmod" if node.flag("fmod") else "remainder", node.input(0), node.input(1))
+
+
+@converts("Pow")
+def _pow(node: Node) -> Value:
+    base, exponent = node.input(0), node.input(1)
+    working = FLOAT64 if base.dtype.kind != "f" and exponent.dtype.kind == "f" else base.dtype
+    return cast(apply("power", cast(base, working), cast(exponent, working)), base.dtype)
+
+
+@converts("Reciprocal")
+def _reciprocal(node: Node) -> Value:
+    return 1 / node.floating()
+
+
+@converts("Sign")
+def _sign(node: Node) -> Value:
+    x = node.input()
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+@converts("Log1p")
+def _log1p(node: Node) -> Value:
+    return log1p(node.floating())
+
+
+@converts("Expm1")
+def _expm1(node: Node) -> Value:
+    return expm1(node.floating())
+
+
+@converts("Sinh")
+def _sinh(node: Node) -> Value:
+    x = node.floating()
+    return (expm1(x) - expm1(-x)) * 0.5
+
+
+@converts("Cosh")
+def _cosh(node: Node) -> Value:
+    x = node.floating()
+    return (apply("exp", x) + apply("exp", -x)) * 0.5
+
+
+@converts("Atanh")
+def _atanh(node: Node) -> Value:
+    x = node.floating()
+    return (log1p(x) - log1p(-x)) * 0.5
+
+
+@converts("IsNaN")
+def _is_nan(node: Node) -> Value:
+    x = node.floating()
+    return apply("not", apply("equal", x, x))
+
+
+@converts("IsInf")
+def _is_inf(node: Node) -> Value:
+    x = node.floating()
+    wanted = {"detect_negative": -math.inf, "detect_positive": math.inf}
+    matches = [apply("equal", x, infinity) for name, infinity in wanted.items() if node.flag(name, True)]
+    return functools.reduce(Elementwise("or"), matches) if matches else broadcast_to(constant(False, BOOL), x.shape)
+
+
+@converts("Cast", "CastLike")
+def _cast(node: Node) -> Value:
+    node.ignore("saturate", "round_mode")  # They concern only 8-bit floats.
+    dtype = dtype_of(node.integer("to"), "its result") if node.operator == "Cast" else node.input(1).dtype
+    return cast(node.input(), dtype)

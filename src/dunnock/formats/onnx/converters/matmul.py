@@ -1,0 +1,34 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from dunnock.formats.onnx.converters.registry import converts
+from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.ir.graph import Value
+from dunnock.ops.base import invalid
+from dunnock.ops.matmul import MatMul, matmul
+from dunnock.ops.movement import broadcast_to, transpose
+
+
+@converts("MatMul")
+def _matmul(node: Node) -> Value:
+    return matmul(node.input(0), node.input(1))
+
+
+def _scaled(x: Value, factor: float) -> Value:
+    if x.dtype.kind != "f" and not factor.is_integer():
+        raise unsupported(f"scaling {x.dtype} by {factor}")
+    return x if factor == 1 else x * factor
+
+
+@converts("Gemm")
+def _gemm(node: Node) -> Value:
+    a, b, addend = node.input(0), node.input(1), node.optional(2)
+    if a.rank != 2 or b.rank != 2:
+        raise invalid(f"{a.type} and {b.type} must both be matrices")
+    a, b = (transpose(x, (1, 0)) if node.flag(name) else x for x, name in ((a, "transA"), (b, "transB")))
+    product, beta = _scaled(MatMul()(a, b), node.number("alpha", 1)), node.number("beta", 1)
+    if addend is None or beta == 0:
+        return product
+    # The addend may not enlarge the result; where it could, this adds the check.
+    return broadcast_to(product + _scaled(addend, beta), product.shape)

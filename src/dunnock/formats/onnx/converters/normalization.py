@@ -1,0 +1,139 @@
+"""Softmax and the normalisation layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnx import TensorProto
+
+from dunnock.formats.onnx.converters.numerics import widened
+from dunnock.formats.onnx.converters.registry import converts
+from dunnock.formats.onnx.converters.windows import channels_first, channels_last
+from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.tensors import dtype_of
+from dunnock.ir import dims
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT64
+from dunnock.ops.base import invalid
+from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.movement import along, broadcast_to, reshape
+from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
+from dunnock.ops.pooling import Pool
+from dunnock.ops.reduction import ArgExtreme, mean, reduce
+from dunnock.ops.sources import Iota
+from dunnock.ops.window import WindowAxis
+
+
+def _log_softmax(x: Value, axis: int) -> Value:
+    shifted = x - reduce("maximum", x, [axis])
+    return shifted - apply("log", reduce("add", apply("exp", shifted), [axis]))
+
+
+def _hardmax(x: Value, axis: int) -> Value:
+    positions = along(Iota(x.shape[axis])(), axis, x.rank)
+    return cast(apply("equal", positions, ArgExtreme("maximum", axis)(x)), x.dtype)
+
+
+_SOFTMAXES: dict[str, Callable[[Value, int], Value]] = {
+    "Softmax": lambda x, axis: Softmax(axis)(x),
+    "LogSoftmax": _log_softmax,
+    "Hardmax": _hardmax,
+}
+
+
+@converts(*_SOFTMAXES)
+def _softmax(node: Node) -> Value:
+    x = node.floating()
+    flattens = node.opset < 13
+    axis = node.axis(x.rank, 1 if flattens else -1)
+    rows = reshape(x, [*x.shape[:axis], dims.product(x.shape[axis:])]) if flattens else x
+    return reshape(cast(_SOFTMAXES[node.operator](widened(rows), axis), x.dtype), x.shape)
+
+
+def _epsilon(node: Node) -> float:
+    return node.number("epsilon", 1e-5)
+
+
+def _for_statistics(node: Node, x: Value) -> Value:
+    """`x` in at least the precision that `stash_type` asks for."""
+    return cast(x, FLOAT64) if node.integer("stash_type", TensorProto.FLOAT) == TensorProto.DOUBLE else widened(x)
+
+
+def _scale_channels(node: Node, x: Value) -> Value:
+    gain, bias = node.input(1), node.input(2)
+    if gain.rank != 1 or gain.shape != bias.shape or dims.equal(gain.shape[0], x.shape[1]) == 0:
+        raise invalid(f"its scale and bias must have {x.shape[1]} elements, but are {gain.type} and {bias.type}")
+    return broadcast_to(x * along(gain, 1, x.rank) + along(bias, 1, x.rank), x.shape)
+
+
+@converts("BatchNormalization")
+def _batch_normalization(node: Node) -> Value:
+    node.ignore("momentum")  # It concerns only the running statistics of training.
+    if node.flag("training_mode") or any(node.output_names[1:]):
+        raise unsupported("training mode", "export the model in evaluation mode")
+    if not node.flag("spatial", True):
+        raise unsupported("spatial=0", "export the model to opset 9 or later")
+    x = node.floating(min_rank=1)
+    channelled = reshape(x, [*x.shape, 1]) if x.rank == 1 else x
+    return reshape(BatchNorm(1, _epsilon(node))(channelled, *map(node.floating, range(1, 5))), x.shape)
+
+
+@converts("InstanceNormalization")
+def _instance_normalization(node: Node) -> Value:
+    x = node.floating(min_rank=3)
+    return _scale_channels(node, cast(Standardize(tuple(range(2, x.rank)), _epsilon(node))(widened(x)), x.dtype))
+
+
+@converts("GroupNormalization")
+def _group_normalization(node: Node) -> Value:
+    x, groups = node.floating(min_rank=2), node.positive("num_groups")
+    batch, channels, *space = x.shape
+    grouped = reshape(x, [batch, groups, channels // groups * dims.product(space)])
+    standard = cast(Standardize((2,), _epsilon(node))(_for_statistics(node, grouped)), x.dtype)
+    if node.opset < 21:  # The scale and the bias had one element for each group, not for each channel.
+        return reshape(_scale_channels(node, standard), x.shape)
+    return _scale_channels(node, reshape(standard, x.shape))
+
+
+@converts("LayerNormalization")
+def _layer_normalization(node: Node) -> list[Value]:
+    x, epsilon = node.floating(), _epsilon(node)
+    axes, wide = tuple(range(node.axis(x.rank, -1), x.rank)), _for_statistics(node, x)
+    result = cast(Standardize(axes, epsilon)(wide), x.dtype) * node.input(1)
+    if (bias := node.optional(2)) is not None:
+        result = result + bias
+    center = mean(wide, axes)
+    centered = wide - center
+    inverse_deviation = 1 / apply("sqrt", mean(centered * centered, axes) + epsilon)
+    stash = dtype_of(node.integer("stash_type", TensorProto.FLOAT), "its stash_type")
+    return [broadcast_to(result, x.shape), cast(center, stash), cast(inverse_deviation, stash)]
+
+
+@converts("RMSNormalization")
+def _rms_normalization(node: Node) -> Value:
+    x, gain = node.floating(), node.floating(1)
+    axes, wide = range(node.axis(x.rank, -1), x.rank), _for_statistics(node, x)
+    unit = wide / apply("sqrt", mean(wide * wide, axes) + _epsilon(node))
+    return broadcast_to(cast(unit, gain.dtype) * gain, x.shape)
+
+
+@converts("LpNormalization")
+def _lp_normalization(node: Node) -> Value:
+    x, order = node.floating(), node.integer("p", 2)
+    if order not in (1, 2):
+        raise invalid(f"its p must be 1 or 2, but is {order}")
+    wide = widened(x)
+    total = reduce("add", apply("abs", wide) if order == 1 else wide * wide, [node.axis(x.rank, -1)])
+    norm = total if order == 1 else apply("sqrt", total)
+    return cast(where(apply("equal", norm, 0), 0, wide / norm), x.dtype)
+
+
+@converts("LRN")
+def _local_response_normalization(node: Node) -> Value:
+    x, size = channels_last(node.floating(min_rank=2)), node.positive("size")
+    wide = widened(x)
+    # The channels become the one spatial axis of a pool.
+    squares = reshape(wide * wide, [dims.product(x.shape[:-1]), x.shape[-1], 1])
+    nearby = reshape(Pool("add", (WindowAxis(size, before=(size - 1) // 2, after=size // 2),))(squares), x.shape)
+    level = nearby * (node.number("alpha", 1e-4) / size) + node.number("bias", 1)
+    return channels_first(cast(wide / apply("power", level, node.number("beta", 0.75)), x.dtype))

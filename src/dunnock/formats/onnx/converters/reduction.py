@@ -1,0 +1,93 @@
+"""Reductions and running sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from dunnock.formats.onnx.converters.numerics import widened
+from dunnock.formats.onnx.converters.registry import converts
+from dunnock.formats.onnx.node import Node
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT64
+from dunnock.ops.base import normalize_axis, with_extent
+from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.movement import along, narrow, pad, reshape, unsqueeze
+from dunnock.ops.reduction import ArgExtreme, mean, reduce
+from dunnock.ops.sources import Iota
+
+
+def _real(x: Value) -> Value:
+    return widened(x) if x.dtype.kind == "f" else cast(x, FLOAT64)
+
+
+def _sum_of_squares(x: Value, axes: Sequence[int]) -> Value:
+    return reduce("add", x * x, axes)
+
+
+def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    peak = reduce("maximum", x, axes)
+    shift = where(apply("abs", peak) < math.inf, peak, 0)
+    return apply("log", reduce("add", apply("exp", x - shift), axes)) + shift
+
+
+_REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
+    "ReduceSum": lambda x, axes: reduce("add", x, axes),
+    "ReduceProd": lambda x, axes: reduce("multiply", x, axes),
+    "ReduceMax": lambda x, axes: reduce("maximum", x, axes),
+    "ReduceMin": lambda x, axes: reduce("minimum", x, axes),
+    "ReduceMean": lambda x, axes: mean(widened(x), axes),
+    "ReduceSumSquare": _sum_of_squares,
+    "ReduceL1": lambda x, axes: reduce("add", apply("abs", x), axes),
+    "ReduceL2": lambda x, axes: apply("sqrt", _sum_of_squares(_real(x), axes)),
+    "ReduceLogSum": lambda x, axes: apply("log", reduce("add", _real(x), axes)),
+    "ReduceLogSumExp": lambda x, axes: _log_sum_exp(_real(x), axes),
+}
+
+
+def _drop_axes(node: Node, result: Value, axes: Sequence[int]) -> Value:
+    if node.flag("keepdims", True):
+        return result
+    return reshape(result, [extent for axis, extent in enumerate(result.shape) if axis not in axes])
+
+
+@converts(*_REDUCTIONS)
+def _reduce(node: Node) -> Value:
+    x = node.input()
+    listed = node.axes(1, input_since=13 if node.operator == "ReduceSum" else 18)
+    axes = sorted({normalize_axis(axis, x.rank) for axis in listed})
+    if not node.flag("noop_with_empty_axes") and not axes:
+        axes = list(range(x.rank))
+    return _drop_axes(node, cast(_REDUCTIONS[node.operator](x, axes), x.dtype), axes)
+
+
+@converts("ArgMax", "ArgMin")
+def _arg_extreme(node: Node) -> Value:
+    x = node.input()
+    axis = node.axis(x.rank, 0)
+    find = ArgExtreme("maximum" if node.operator == "ArgMax" else "minimum", axis, node.flag("select_last_index"))
+    return _drop_axes(node, find(x), [axis])
+
+
+def _shifted(x: Value, axis: int, distance: int, *, backward: bool) -> Value:
+    zeros = (0,) * x.rank
+    amounts = with_extent(zeros, axis, distance)
+    grown = pad(x, zeros, amounts) if backward else pad(x, amounts, zeros)
+    return narrow(grown, axis, distance if backward else 0, x.shape[axis])
+
+
+@converts("CumSum")
+def _cumulative_sum(node: Node) -> Value:
+    x, backward = node.input(), node.flag("reverse")
+    axis = normalize_axis(node.scalar(1, "axis", "i", fixed=True), x.rank)
+    extent = x.shape[axis]
+    if node.flag("exclusive"):
+        x = _shifted(x, axis, 1, backward=backward)
+    if isinstance(extent, int):
+        for doubling in range(max(extent - 1, 0).bit_length()):
+            x = x + _shifted(x, axis, 2**doubling, backward=backward)
+        return x
+    # The number of doublings is unknown, so each position sums a masked copy of the axis.
+    target, source = (along(Iota(extent)(), place, x.rank + 1) for place in (axis, axis + 1))
+    counts = apply("less_equal", target, source) if backward else apply("less_equal", source, target)
+    return reshape(reduce("add", where(counts, unsqueeze(x, [axis]), 0), [axis + 1]), x.shape)

@@ -1,0 +1,21 @@
+"""The table from ONNX operator names to converters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from dunnock.formats.onnx.node import Node
+from dunnock.ir.graph import Value
+
+Converter: TypeAlias = Callable[[Node], Value | Sequence[Value]]
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*operators: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(operators, converter))
+        return converter
+
+    return register

@@ -1,0 +1,75 @@
+"""Operators that keep the elements and their order."""
+
+from __future__ import annotations
+
+from dunnock.formats.onnx.converters.registry import converts
+from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.ir import dims
+from dunnock.ir.errors import error
+from dunnock.ir.graph import Value
+from dunnock.ir.types import BOOL
+from dunnock.ops.base import invalid, mismatch, normalize_axes, normalize_axis, with_extent
+from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
+from dunnock.ops.sources import constant
+
+
+@converts("Identity")
+def _identity(node: Node) -> Value:
+    return node.input()
+
+
+@converts("Dropout")
+def _dropout(node: Node) -> list[Value]:
+    node.ignore("ratio", "seed")  # Outside training nothing is dropped.
+    x, ratio = node.input(), node.optional(1)
+    training = node.optional(2) is not None and node.scalar(2, "training_mode", "b", fixed=True)
+    if training and (ratio is None or node.scalar(1, "ratio", fixed=True) != 0):
+        raise unsupported("training mode", "export the model in evaluation mode")
+    return [x, broadcast_to(constant(1, BOOL if node.opset >= 10 else x.dtype), x.shape)]
+
+
+@converts("Reshape")
+def _reshape(node: Node) -> Value:
+    x, shape = node.input(), node.extents(1, "shape")
+    if not node.flag("allowzero"):
+        if 0 in shape[x.rank :]:
+            raise invalid(f"a 0 in its shape {shape} copies an axis that {x.type} does not have")
+        shape = [x.shape[axis] if extent == 0 else extent for axis, extent in enumerate(shape)]
+    if -1 in shape:
+        axis = shape.index(-1)
+        others = with_extent(tuple(shape), axis)
+        if -1 in others or 0 in others:
+            raise invalid(f"its shape {shape} leaves the size of the -1 open")
+        shape[axis] = dims.floor_div(x.type.size, dims.product(others))
+    return reshape(x, shape)
+
+
+@converts("Flatten")
+def _flatten(node: Node) -> Value:
+    x, axis = node.input(), node.integer("axis", 1)
+    axis = axis if axis == x.rank else normalize_axis(axis, x.rank)
+    return reshape(x, [dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
+
+
+@converts("Squeeze")
+def _squeeze(node: Node) -> Value:
+    x = node.input()
+    is_one = [dims.equal(extent, 1) for extent in x.shape]
+    axes = normalize_axes(node.axes(1, input_since=13), x.rank)
+    if not axes:
+        if not dims.is_static(is_one):
+            raise error(
+                f"it names no axes, so the rank of its result depends on the sizes of {x.type}",
+                "name the axes to squeeze, or export the model with fixed input shapes",
+            )
+        axes = tuple(axis for axis in range(x.rank) if is_one[axis] == 1)
+    if any(is_one[axis] == 0 for axis in axes):
+        raise mismatch(f"the axes {list(axes)} of {x.type} must have size 1 to be squeezed")
+    return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+
+
+@converts("Unsqueeze")
+def _unsqueeze(node: Node) -> Value:
+    if not node.has("axes") and node.optional(1) is None:
+        raise invalid("its axes are required, but missing")
+    return unsqueeze(node.input(), node.axes(1, input_since=13))

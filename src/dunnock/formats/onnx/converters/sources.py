@@ -1,0 +1,97 @@
+"""Operators that make a tensor from attributes or shapes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dunnock.formats.onnx.converters.numerics import widened
+from dunnock.formats.onnx.converters.registry import converts
+from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.tensors import dtype_of
+from dunnock.ir import dims
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT32, INT64, Array
+from dunnock.ops.base import invalid
+from dunnock.ops.elementwise import apply, cast
+from dunnock.ops.movement import along, broadcast_to, reshape
+from dunnock.ops.sources import Constant, Iota, constant, extents
+
+
+def _constant_data(node: Node) -> Array:
+    for name, read, dtype in (
+        ("value_float", node.number, FLOAT32),
+        ("value_floats", node.numbers, FLOAT32),
+        ("value_int", node.integer, INT64),
+        ("value_ints", node.integers, INT64),
+    ):
+        if node.has(name):
+            return np.array(read(name), dtype)
+    if any(map(node.has, ("sparse_value", "value_string", "value_strings"))):
+        raise unsupported("a sparse or string constant")
+    return node.tensor("value")
+
+
+@converts("Constant")
+def _constant(node: Node) -> Value:
+    return Constant(_constant_data(node), node.output_names[0])()
+
+
+@converts("ConstantOfShape")
+def _constant_of_shape(node: Node) -> Value:
+    fill = node.tensor("value") if node.has("value") else np.zeros((), FLOAT32)
+    if fill.size != 1:
+        raise invalid(f"its value must be one number, but has {fill.size}")
+    return broadcast_to(constant(fill.reshape(())), node.extents(0, "shape"))
+
+
+@converts("Shape")
+def _shape(node: Node) -> Value:
+    x = node.input()
+    chosen = x.shape[node.integer("start", 0) : node.integer("end", x.rank)]
+    return extents(chosen, (len(chosen),))
+
+
+@converts("Size")
+def _size(node: Node) -> Value:
+    return extents((node.input().type.size,), ())
+
+
+def _range_length(start: Any, limit: Any, delta: Any) -> int:
+    steps = (limit - start) / delta if delta else 0
+    return max(math.ceil(steps), 0) if math.isfinite(steps) else 0
+
+
+@converts("Range")
+def _range(node: Node) -> Value:
+    node.ignore("stash_type")  # Narrow floats are always counted in float32.
+    start, limit, delta = (node.scalar(index, role) for index, role in enumerate(("start", "limit", "delta")))
+    dtype = node.input().dtype
+    if delta == 0:
+        raise invalid("its delta is 0")
+    if dtype.kind != "f" and isinstance(delta, int):
+        length = dims.maximum(-((start - limit) // delta), 0)
+    elif dims.is_static((start, limit, delta)):
+        length = _range_length(start, limit, delta)
+    else:
+        length = dims.call(_range_length, start, limit, delta, within=(0, math.inf))
+    first, step = (widened(reshape(node.input(index), ())) for index in (0, 2))
+    result = cast(Iota(length)(), first.dtype)
+    result = result if delta == 1 else result * step
+    return cast(result if start == 0 else result + first, dtype)
+
+
+def diagonal_numbers(rows: dims.Dim, columns: dims.Dim) -> Value:
+    """A matrix of how far each position lies above the main diagonal."""
+    return along(Iota(columns)(), 1, 2) - along(Iota(rows)(), 0, 2)
+
+
+@converts("EyeLike")
+def _eye_like(node: Node) -> Value:
+    x = node.input()
+    if x.rank != 2:
+        raise invalid(f"its input must be a matrix, but is {x.type}")
+    dtype = dtype_of(node.integer("dtype"), "its result") if node.has("dtype") else x.dtype
+    return cast(apply("equal", diagonal_numbers(*x.shape), node.integer("k", 0)), dtype)
