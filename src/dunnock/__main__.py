@@ -1,0 +1,6 @@
+"""`python -m dunnock`."""
+
+from dunnock.cli.app import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The `dunnock` command. It reads options, calls the API and prints."""

@@ -1,0 +1,83 @@
+"""`dunnock inspect`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import dunnock
+from dunnock.api.summary import summarize
+from dunnock.cli.fallbacks import FALLBACK_FIELDS, describe_fallbacks
+from dunnock.cli.options import (
+    BackendOption,
+    JsonOption,
+    ModelArgument,
+    ShapeOption,
+    ThreadsOption,
+    compile_model,
+    parse_shapes,
+)
+from dunnock.cli.printing import errors_reported, format_amount, format_shape, print_json, print_line, print_table
+
+_MEMORY_PARTS = ("weights", "activations", "scratch")
+
+
+def inspect(
+    source: ModelArgument,
+    shapes: ShapeOption = None,
+    backends: BackendOption = None,
+    threads: ThreadsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a model's inputs, outputs, operators, parameters, FLOPs and planned memory."""
+    with errors_reported(as_json):
+        given = parse_shapes(shapes)
+        model = dunnock.load(source)
+        summary = summarize(model, given)
+        session = compile_model(model, backends, threads, given)
+        memory = None if summary.flops is None else session.memory
+        report = {
+            "inputs": [_describe_tensor(info) for info in model.inputs],
+            "outputs": [_describe_tensor(info) for info in model.outputs],
+            **asdict(summary),
+            "memory": memory and {part: getattr(memory, part) for part in ("total", *_MEMORY_PARTS)},
+            "fallbacks": describe_fallbacks(session),
+        }
+    (print_json if as_json else _print_report)(report)
+
+
+def _describe_tensor(info: dunnock.TensorInfo) -> dict[str, Any]:
+    return {"name": info.name, "dtype": info.dtype.name, "shape": info.shape}
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    for title, tensors in (("Input", report["inputs"]), ("Output", report["outputs"])):
+        rows = [(tensor["name"], tensor["dtype"], format_shape(tensor["shape"])) for tensor in tensors]
+        print_table((title, "Type", "Shape"), rows)
+        print()
+    print_table(("Operator", "Count"), report["operator_counts"].items())
+    print()
+    _print_costs(report)
+    print()
+    if report["fallbacks"]:
+        fallbacks = [[fallback[field] for field in FALLBACK_FIELDS] for fallback in report["fallbacks"]]
+        print_table(("Node", "Operator", "Falls back to", "Why"), fallbacks)
+    else:
+        print_line("No node falls back to another back end.")
+
+
+def _print_costs(report: dict[str, Any]) -> None:
+    rows = [("Parameters", f"{report['parameters']:,} ({format_amount(report['parameter_bytes'], 'B')})")]
+    if memory := report["memory"]:
+        parts = ", ".join(f"{part} {format_amount(memory[part], 'B')}" for part in _MEMORY_PARTS)
+        rows.append(("FLOPs", format_amount(report["flops"], "FLOP")))
+        rows.append(("Planned memory", f"{format_amount(memory['total'], 'B')} ({parts})"))
+    print_table(None, rows)
+    if not memory:
+        dynamic = [tensor for tensor in report["inputs"] if any(isinstance(size, str) for size in tensor["shape"])]
+        needed = " ".join(_shape_option(tensor["name"], tensor["shape"]) for tensor in dynamic)
+        print_line(f"FLOPs and planned memory need the sizes of the dynamic dimensions: add {needed}")
+
+
+def _shape_option(name: str, shape: tuple[int | str, ...]) -> str:
+    return f"--shape {name}=" + ",".join(f"<{size}>" if isinstance(size, str) else str(size) for size in shape)

@@ -1,0 +1,52 @@
+"""The arguments and options that commands share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dunnock.ir.errors import error
+
+if TYPE_CHECKING:
+    from dunnock import Model, Session
+
+# Not a Path, which would turn hf:// into hf:/.
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL")]
+InputsArgument = Annotated[list[str] | None, typer.Argument(metavar="[INPUT]...")]
+ShapeOption = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="NAME=SIZES", help="An input's shape, as in image=1,3,224,224. Repeatable."),
+]
+BackendOption = Annotated[
+    list[str] | None,
+    typer.Option("--backend", metavar="NAME", help="A back end to use. Repeat it, in order of preference."),
+]
+ThreadsOption = Annotated[int | None, typer.Option("--threads", metavar="N", help="How many threads to compute on.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object, for an error too.")]
+
+
+def parse_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    for text in texts or ():
+        match = re.fullmatch(r"(.+)=((?: *[0-9]{1,18} *,)* *[0-9]{1,18} *)?", text)
+        if match is None:
+            raise error(
+                f"--shape takes an input's name and whole numbers, but got {text!r}",
+                "write it as in --shape image=1,3,224,224",
+            )
+        name, sizes = match.groups()
+        if name in shapes:
+            raise error(f"--shape is given twice for {name!r}", "give one shape for each input")
+        shapes[name] = tuple(map(int, sizes.split(","))) if sizes else ()
+    return shapes
+
+
+def compile_model(
+    model: Model, backends: Sequence[str] | None, threads: int | None, shapes: Mapping[str, tuple[int, ...]]
+) -> Session:
+    """Options that were left out are not passed on, so the defaults are the API's."""
+    options: dict[str, Any] = {"backends": backends or None, "threads": threads, "shapes": shapes or None}
+    return model.compile(**{name: value for name, value in options.items() if value is not None})
