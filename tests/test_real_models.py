@@ -1,0 +1,77 @@
+"""Real models on the CPU back end alone, against ONNX Runtime."""
+
+import functools
+import platform
+
+import numpy as np
+import pytest
+
+import dunnock
+from benchmarks.agreement import TOLERANCE, output_error
+from benchmarks.models import DYNAMIC_BATCH, NAMES, model_path, sample_inputs, why_unavailable
+from benchmarks.runtimes import Arrays, open_onnxruntime
+from dunnock.runtime.diagnostics import largest_live_bytes
+
+ARENA_ALLOWANCE = 1.15
+ONLY_ON_X86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs an x86 CPU")
+
+
+@pytest.fixture(scope="module", params=NAMES)
+def name(request: pytest.FixtureRequest) -> str:
+    if reason := why_unavailable(request.param):
+        pytest.skip(reason)
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(name: str) -> dunnock.Model:
+    return dunnock.load(model_path(name))
+
+
+def batches_of(name: str) -> tuple[int, ...]:
+    return (1, 3) if name in DYNAMIC_BATCH else (1,)
+
+
+@functools.cache
+def cases(name: str) -> list[tuple[Arrays, Arrays]]:
+    """Inputs, and ONNX Runtime's outputs. Batch 1 comes again last, to meet whatever the earlier runs left behind."""
+    oracle = open_onnxruntime(model_path(name), threads=1)
+    samples = [sample_inputs(name, batch, seed) for seed, batch in enumerate((*batches_of(name), 1))]
+    return [(inputs, oracle(inputs)) for inputs in samples]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("cpu", [pytest.param(None, id="host"), pytest.param("haswell", marks=ONLY_ON_X86)])
+def test_outputs_agree_with_onnx_runtime(
+    name: str, model: dunnock.Model, cpu: str | None, threads: int, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    if cpu is not None:
+        monkeypatch.setenv("DUNNOCK_CPU", cpu)
+    session = model.compile(backends=["cpu"], threads=threads)
+    for inputs, expected in cases(name):
+        outputs = session.run(inputs)
+        assert list(outputs) == list(expected)
+        assert output_error(outputs, expected) <= TOLERANCE, [array.shape for array in inputs.values()]
+
+
+def test_arena_is_close_to_the_largest_live_set(name: str, model: dunnock.Model) -> None:
+    for batch in batches_of(name):
+        shapes = {key: array.shape for key, array in sample_inputs(name, batch).items()}
+        session = model.compile(backends=["cpu"], threads=2, shapes=shapes)
+        assert 0 < session.memory.activations <= ARENA_ALLOWANCE * largest_live_bytes(session), f"batch {batch}"
+
+
+def test_outputs_depend_on_the_input_far_more_than_the_tolerance(name: str) -> None:
+    """Otherwise agreement would show nothing."""
+    (_, first), *_, (_, last) = cases(name)
+    assert output_error(first, last) > 50 * TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [np.float32([1, np.nan]), np.float32([1, 1.001]), np.float32([1]), np.float64([1, 1])],
+    ids=["nan", "value", "shape", "type"],
+)
+def test_the_error_measure_notices_one_wrong_output(wrong: np.ndarray) -> None:
+    right = np.float32([1, 1])
+    assert output_error({"a": right, "b": wrong}, {"a": right, "b": right}) > TOLERANCE
