@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from dunnock.formats.imported import Imported
-from dunnock.formats.onnx.converters import CONVERTERS
+from dunnock.formats.onnx.converters import CONVERTERS, convert
 from dunnock.formats.onnx.node import Node, unsupported
 from dunnock.formats.onnx.signature import InputTypes
 from dunnock.formats.onnx.tensors import TensorReader, dtype_of
+from dunnock.formats.onnx.wire import Parsed
 from dunnock.formats.onnx.wiring import Wiring, origin_of
 from dunnock.ir.errors import DunnockError, Origin, Problem, error, raise_any
 from dunnock.ir.graph import Graph, Value, ancestry
@@ -23,11 +24,12 @@ OPSETS = range(7, 30)
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
-def import_model(model: ModelProto, tensors: TensorReader) -> Imported:
+def import_model(parsed: Parsed, tensors: TensorReader) -> Imported:
+    model = parsed.model
     counts = Counter(node.op_type for node in model.graph.node)
     if model.functions:
         model = _inline_functions(model)
-    importer = _Importer(model, tensors)
+    importer = _Importer(model, parsed.raw_weights, tensors)
     graph = importer.build()
     weights = {
         name: value.op.data
@@ -51,12 +53,13 @@ def _inline_functions(model: ModelProto) -> ModelProto:
 class _Importer:
     """A name whose source failed is absent from `values`, and nodes that read it are passed over in silence."""
 
-    def __init__(self, model: ModelProto, tensors: TensorReader) -> None:
+    def __init__(self, model: ModelProto, raw_weights: dict[str, bytes], tensors: TensorReader) -> None:
         self.values: dict[str, Value] = {}
         self._graph: GraphProto = model.graph
         self._opset = max(
             (entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default=None
         )
+        self._raw_weights = raw_weights
         self._tensors = tensors
         self._wiring = Wiring(self._graph)
         self._problems: list[Problem] = list(self._wiring.problems)
@@ -93,7 +96,8 @@ class _Importer:
     def _add_weights(self) -> None:
         for tensor in self._graph.initializer:
             try:
-                self.values[tensor.name] = Constant(self._tensors(tensor, tensor.name), tensor.name)()
+                data = self._tensors(tensor, tensor.name, self._raw_weights.get(tensor.name))
+                self.values[tensor.name] = Constant(data, tensor.name)()
             except DunnockError as failure:
                 if tensor.name in self._wiring.needed:
                     self._problems.extend(failure.problems)
@@ -128,10 +132,7 @@ class _Importer:
         ):
             return
         inputs = [self.values[name] if name else None for name in proto.input]
-        node = Node(proto, inputs, self._opset, self._known, self._tensors)
-        converted = CONVERTERS[proto.op_type](node)
-        node.check_all_read()
-        results = [converted] if isinstance(converted, Value) else converted
+        results = convert(Node(proto, inputs, self._opset, self._known, self._tensors))
         for name in proto.output[len(results) :]:
             if name in self._wiring.needed:
                 raise unsupported(f"its extra output {name!r}")

@@ -39,6 +39,7 @@ class Node:
     def __init__(
         self, proto: NodeProto, inputs: Sequence[Value | None], opset: int, known: KnownValues, tensors: TensorReader
     ) -> None:
+        self.proto = proto
         self.operator: str = proto.op_type
         self.output_names: list[str] = list(proto.output)
         self.opset = opset
@@ -48,6 +49,10 @@ class Node:
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}
         self._unread_attributes = set(self._attributes)
         self._unread_inputs = {index for index, value in enumerate(inputs) if value is not None}
+
+    def inner(self, proto: NodeProto, inputs: Sequence[Value | None], opset: int) -> Node:
+        """A node of the function that defines this one."""
+        return Node(proto, inputs, opset, self._known, self._tensors)
 
     def check_all_read(self) -> None:
         if self._unread_attributes:
@@ -129,6 +134,10 @@ class Node:
     def ignore(self, *names: str) -> None:
         """For attributes that cannot change the result."""
         self._unread_attributes.difference_update(names)
+
+    def accept(self, name: str, kind: int) -> None:
+        """For an optional attribute that is passed on as it is."""
+        self._attribute(name, kind, ())
 
     def _attribute(self, name: str, kind: int, default: Any) -> Any:
         self._unread_attributes.discard(name)

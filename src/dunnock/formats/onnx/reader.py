@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
+from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
 
+from dunnock.formats.onnx.wire import Parsed, parse_stream
 from dunnock.ir.errors import DunnockError, error
 
 _LOOKALIKES = {
@@ -23,38 +25,41 @@ _LOOKALIKES = {
 }
 
 
-def parse(source: Path | bytes) -> ModelProto:
-    data = _contents(source) if isinstance(source, Path) else source
-    model = ModelProto()
+def parse(source: Path | bytes) -> Parsed:
+    if not isinstance(source, Path):
+        return _parse_model(io.BytesIO(source), "the data")
+    subject = repr(str(source))
     try:
-        model.ParseFromString(data)
-    except (DecodeError, UnicodeDecodeError):
-        raise _not_a_model(source, data) from None
-    # Operator sets follow the graph in the file, so a cut that leaves the graph whole still loses them.
-    if not (model.HasField("graph") and model.opset_import):
-        raise _not_a_model(source, data)
-    return model
-
-
-def _contents(path: Path) -> bytes:
-    try:
-        if path.is_dir():
-            raise error(f"{str(path)!r} is a directory", "give the path of the .onnx file inside it")
-        return path.read_bytes()
+        if source.is_dir():
+            raise error(f"{subject} is a directory", "give the path of the .onnx file inside it")
+        with source.open("rb") as file:
+            return _parse_model(file if file.seekable() else io.BytesIO(file.read()), subject)
     except FileNotFoundError:
-        raise error(f"the file {str(path)!r} does not exist", "check the path") from None
+        raise error(f"the file {subject} does not exist", "check the path") from None
     except OSError as failure:
-        raise error(f"{str(path)!r} cannot be read ({failure.strerror})", "check the path and permissions") from None
+        raise error(f"{subject} cannot be read ({failure.strerror})", "check the path and permissions") from None
 
 
-def _not_a_model(source: Path | bytes, data: bytes) -> DunnockError:
-    subject = repr(str(source)) if isinstance(source, Path) else "the data"
-    if not data:
+def _parse_model(stream: BinaryIO, subject: str) -> Parsed:
+    try:
+        parsed = parse_stream(stream)
+    except (DecodeError, UnicodeDecodeError):
+        raise _not_a_model(stream, subject) from None
+    # Operator sets follow the graph in the file, so a cut that leaves the graph whole still loses them.
+    if not (parsed.model.HasField("graph") and parsed.model.opset_import):
+        raise _not_a_model(stream, subject)
+    return parsed
+
+
+def _not_a_model(stream: BinaryIO, subject: str) -> DunnockError:
+    size = stream.seek(0, io.SEEK_END)
+    if not size:
         return error(f"{subject} is empty", "download or export the model again")
     for (offset, signature), (cause, remedy) in _LOOKALIKES.items():
-        if data.startswith(signature, offset):
+        stream.seek(offset)
+        if stream.read(len(signature)) == signature:
             return error(f"{subject} {cause}", remedy)
     return error(
-        f"{subject} ({len(data)} bytes) is not an ONNX model, or is truncated or damaged",
+        f"{subject} ({size} bytes) is not an ONNX model, or is truncated or damaged",
         "check that it is an .onnx file, and download or export it again",
     )

@@ -49,7 +49,8 @@ class TensorReader:
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path
 
-    def __call__(self, tensor: TensorProto, name: str) -> Array:
+    def __call__(self, tensor: TensorProto, name: str, raw_data: bytes | None = None) -> Array:
+        """`raw_data` stands in for the tensor's own, where parsing kept that apart."""
         subject = f"the tensor {name!r}"
         dtype, shape = dtype_of(tensor.data_type, subject), tuple(tensor.dims)
         if min(shape, default=0) < 0:
@@ -57,6 +58,8 @@ class TensorReader:
         expected = math.prod(shape) * dtype.itemsize
         if tensor.data_location == TensorProto.EXTERNAL:
             stored = self._external(tensor, subject, expected)
+        elif raw_data is not None:
+            stored = raw_data
         elif tensor.HasField("raw_data"):
             stored = tensor.raw_data
         else:

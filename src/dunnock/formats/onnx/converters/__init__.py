@@ -5,6 +5,7 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     arithmetic,
     convolution,
     einsum,
+    functions,
     indexing,
     matmul,
     movement,
@@ -15,6 +16,6 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     shapes,
     sources,
 )
-from dunnock.formats.onnx.converters.registry import CONVERTERS
+from dunnock.formats.onnx.converters.registry import CONVERTERS, convert
 
-__all__ = ["CONVERTERS"]
+__all__ = ["CONVERTERS", "convert"]

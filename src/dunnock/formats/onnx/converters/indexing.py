@@ -15,7 +15,7 @@ from dunnock.ir.errors import error
 from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
 from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.elementwise import Cast, apply, cast, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Concat, along, narrow, reshape, unsqueeze
 from dunnock.ops.sources import Iota, constant
@@ -94,7 +94,7 @@ def _one_hot(node: Node) -> Value:
     if values.shape != (2,):
         raise invalid(f"its values must be two numbers, but are {values.type}")
     if node.input(1).dtype.kind == "f":
-        depth = int(node.scalar(1, "depth", fixed=True))
+        depth = int(Cast(INT64).evaluate(np.array(node.scalar(1, "depth", fixed=True))))
     axis = node.axis(indices.rank + 1, -1)
     positions = unsqueeze(where(indices < 0, indices + depth, indices), [axis])
     is_hot = apply("equal", positions, along(Iota(depth)(), axis, positions.rank))

@@ -6,8 +6,8 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node, unsupported
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
-from dunnock.ops.matmul import MatMul, matmul
-from dunnock.ops.movement import broadcast_to, transpose
+from dunnock.ops.matmul import matmul
+from dunnock.ops.movement import broadcast_to, move_axis
 
 
 @converts("MatMul")
@@ -24,10 +24,10 @@ def _scaled(x: Value, factor: float) -> Value:
 @converts("Gemm")
 def _gemm(node: Node) -> Value:
     a, b, addend = node.input(0), node.input(1), node.optional(2)
-    if a.rank != 2 or b.rank != 2:
+    if b.rank != 2 or (a.rank != 2 and node.opset < 29):
         raise invalid(f"{a.type} and {b.type} must both be matrices")
-    a, b = (transpose(x, (1, 0)) if node.flag(name) else x for x, name in ((a, "transA"), (b, "transB")))
-    product, beta = _scaled(MatMul()(a, b), node.number("alpha", 1)), node.number("beta", 1)
+    a, b = (move_axis(x, -1, -2) if node.flag(name) and x.rank > 1 else x for x, name in ((a, "transA"), (b, "transB")))
+    product, beta = _scaled(matmul(a, b), node.number("alpha", 1)), node.number("beta", 1)
     if addend is None or beta == 0:
         return product
     # The addend may not enlarge the result; where it could, this adds the check.

@@ -109,7 +109,15 @@ def _slice(node: Node) -> Value:
     return x
 
 
+def _cut(x: Value, axis: int, before: Dim, after: Dim) -> Value:
+    """Remove what negative amounts of padding ask for."""
+    start, excess = (dims.maximum(amount, 0) - amount for amount in (before, after))
+    return narrow(x, axis, start, x.shape[axis] - start - excess)
+
+
 def _pad_from_itself(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
+    if before == after == 0:
+        return x
     extent = x.shape[axis]
     positions = Iota(before + extent + after)() - before
     if mode == "edge":
@@ -136,17 +144,14 @@ def _pad(node: Node) -> Value:
     axes = normalize_axes(node.fixed_integers(3, "axes"), x.rank) or range(x.rank)
     if len(pads) != 2 * len(axes):
         raise invalid(f"it needs {2 * len(axes)} pads for {x.type}, but has {list(pads)}")
-    before: list[Dim] = [0] * x.rank
-    after: list[Dim] = [0] * x.rank
-    for axis, first, last in zip(axes, pads, pads[len(axes) :]):
-        before[axis], after[axis] = dims.maximum(first, 0), dims.maximum(last, 0)
-        # A negative amount cuts.
-        x = narrow(x, axis, before[axis] - first, x.shape[axis] + first - before[axis] + last - after[axis])
+    amounts = dict(zip(axes, zip(pads, pads[len(axes) :])))
     if mode == "constant":
-        return pad(x, before, after, fill)
-    for axis in axes:
-        if (before[axis], after[axis]) != (0, 0):
-            x = _pad_from_itself(x, axis, before[axis], after[axis], mode)
+        before, after = ([dims.maximum(amounts.get(axis, (0, 0))[end], 0) for axis in range(x.rank)] for end in (0, 1))
+        x = pad(x, before, after, fill)
+    for axis, (first, last) in amounts.items():
+        x = _cut(x, axis, first, last)
+        if mode != "constant":
+            x = _pad_from_itself(x, axis, dims.maximum(first, 0), dims.maximum(last, 0), mode)
     return x
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from onnx import TensorProto
 
-from dunnock.formats.onnx.converters.numerics import widened
+from dunnock.formats.onnx.converters.numerics import log1p, widened
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import channels_first, channels_last
 from dunnock.formats.onnx.node import Node, unsupported
@@ -25,8 +25,11 @@ from dunnock.ops.window import WindowAxis
 
 
 def _log_softmax(x: Value, axis: int) -> Value:
+    """The peak's own 1 is kept out of the sum, where it would round away a confident prediction's small loss."""
     shifted = x - reduce("maximum", x, [axis])
-    return shifted - apply("log", reduce("add", apply("exp", shifted), [axis]))
+    is_lower = shifted < 0
+    ties = reduce("add", cast(apply("not", is_lower), x.dtype), [axis]) - 1
+    return shifted - log1p(reduce("add", where(is_lower, apply("exp", shifted), 0), [axis]) + ties)
 
 
 def _hardmax(x: Value, axis: int) -> Value:

@@ -19,3 +19,10 @@ def converts(*operators: str) -> Callable[[Converter], Converter]:
         return converter
 
     return register
+
+
+def convert(node: Node) -> Sequence[Value]:
+    """The node's outputs, as far as they are supported."""
+    results = CONVERTERS[node.operator](node)
+    node.check_all_read()
+    return [results] if isinstance(results, Value) else results

@@ -23,6 +23,9 @@ from dunnock.ops.indexing import Take
 from dunnock.ops.movement import along
 from dunnock.ops.sources import Iota, extents
 
+_WIDEST_RADIUS = 256
+"""Each tap of the filter is a few nodes."""
+
 
 @dataclass(frozen=True)
 class _Stretch:
@@ -156,6 +159,8 @@ class _Resampler:
             raise unsupported("antialiasing by a factor that follows the input shapes", "export with fixed shapes")
         shrink = min(stretch.factor, 1) if self.antialiases and stretch.new != 0 else 1
         radius = math.ceil((1 if self.mode == "linear" else 2) / shrink)
+        if radius > _WIDEST_RADIUS:
+            raise unsupported(f"antialiasing by a factor as small as {shrink:.3g}", "shrink in several steps")
         below = apply("floor", positions)
         taps = [below + offset for offset in range(1 - radius, radius + 1)]
         weights = [self._weight(apply("abs", tap - positions) * shrink) for tap in taps]
