@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=[["reference"]], ids="+".join)
+def backends(request):
+    return request.param
