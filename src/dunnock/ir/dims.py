@@ -34,11 +34,12 @@ class Atom:
     def __reduce__(self) -> tuple[Any, ...]:
         return _atom, (self.head, self.arguments, self.bounds)
 
+    @property
+    def name(self) -> str:
+        return self.head if isinstance(self.head, str) else getattr(self.head, "__name__", str(self.head)).lstrip("_")
+
     def __str__(self) -> str:
-        if isinstance(self.head, str):
-            return self.head
-        name = getattr(self.head, "__name__", str(self.head)).lstrip("_")
-        return f"{name}({', '.join(map(str, self.arguments))})"
+        return self.name if isinstance(self.head, str) else f"{self.name}({', '.join(map(str, self.arguments))})"
 
 
 _ATOMS: weakref.WeakValueDictionary[object, Atom] = weakref.WeakValueDictionary()

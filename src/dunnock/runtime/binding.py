@@ -43,7 +43,7 @@ class Signature:
         if len(arrays) == len(given) == len(self.inputs):
             return arrays
         raise_any(self._problems(given))
-        return [np.require(given[name], expected.dtype, "CA") for name, expected in self.inputs.items()]
+        return [np.require(given[name], expected.dtype, ["C", "A"]) for name, expected in self.inputs.items()]
 
     def sizes(self, shapes: Mapping[str, Sequence[int]]) -> Sizes:
         symbols: dict[str, tuple[int, str]] = {}

@@ -1,0 +1,1 @@
+"""Internal. The back end that generates machine code for each model."""

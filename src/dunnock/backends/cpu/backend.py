@@ -1,0 +1,62 @@
+"""What the CPU back end accepts, and its road from a graph to a program."""
+
+from __future__ import annotations
+
+from dunnock.backends.cpu.lowering.graph import lower
+from dunnock.backends.cpu.native.cache import cache_folder
+from dunnock.backends.cpu.program import CpuProgram
+from dunnock.backends.cpu.target import host_target
+from dunnock.backends.protocol import Options
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import FLOAT32, FLOAT64, DType
+from dunnock.ops.convolution import Conv
+from dunnock.ops.elementwise import Elementwise, Pointwise
+from dunnock.ops.indexing import Take
+from dunnock.ops.matmul import MatMul
+from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.normalization import Softmax, Standardize
+from dunnock.ops.pooling import Pool
+from dunnock.ops.reduction import Reduce
+from dunnock.ops.sources import Iota
+
+
+def _has_arithmetic(dtype: DType) -> bool:
+    return dtype.kind in "biu" or dtype in (FLOAT32, FLOAT64)
+
+
+def _are_last_axes(axes: tuple[int, ...], rank: int) -> bool:
+    return bool(axes) and axes == tuple(range(rank - len(axes), rank))
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def __init__(self, options: Options) -> None:
+        self._threads, self._target = options.threads, host_target()
+
+    def refusal(self, node: Value) -> str | None:
+        match node.op:
+            case Reshape() | Transpose() | BroadcastTo() | Slice() | Concat() | Pad() | Take():
+                return None if node.dtype.itemsize in (1, 2, 4, 8) else f"it cannot move {node.dtype}"
+            case Elementwise("power") if node.dtype.kind != "f":
+                return "it has no power of integers"
+            case Pointwise() | Reduce() | Pool() | Iota():
+                lacking = [value.dtype for value in (node, *node.inputs) if not _has_arithmetic(value.dtype)]
+                return f"it has no arithmetic in {lacking[0]}" if lacking else None
+            case Conv() | MatMul() | Softmax() | Standardize() if node.dtype != FLOAT32:
+                return f"its {type(node.op).__name__} is for float32, not {node.dtype}"
+            case Conv() | MatMul():
+                return None
+            case Softmax(axis) if _are_last_axes((axis,), node.rank):
+                return None
+            case Standardize(axes) if _are_last_axes(axes, node.rank):
+                return None
+        return f"it has no kernel for {node.op}"
+
+    def compile(self, graph: Graph) -> CpuProgram:
+        return CpuProgram(lower(graph, self._target.unit, self._threads), self._target, self._threads)
+
+    def devices(self) -> list[dict[str, str | int]]:
+        target = self._target
+        details = {"vectors": target.unit.name, "triple": target.triple, "kernel_cache": str(cache_folder())}
+        return [{"name": target.cpu, "threads": self._threads, **details}]

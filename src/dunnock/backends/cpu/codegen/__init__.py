@@ -1,0 +1,1 @@
+"""A small language for writing vector LLVM IR from Python."""

@@ -1,0 +1,56 @@
+"""How every kernel stores its results: through the formula that was fused after it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dunnock.backends.cpu.codegen import functions
+from dunnock.backends.cpu.codegen.builder import Builder
+from dunnock.backends.cpu.codegen.vectors import Vec, literal
+from dunnock.backends.cpu.kernels.base import Access
+from dunnock.ir.dims import Dim
+from dunnock.ops.elementwise import Elementwise
+from dunnock.ops.fused import Call, Formula, Literal, Read
+
+_COSTLY_TERM = 12
+
+
+@dataclass(frozen=True)
+class Output:
+    """The formula's operands are what the kernel computed, if anything, and then `operands`."""
+
+    formula: Formula
+    result: Access
+    operands: tuple[Access, ...]
+
+    @property
+    def cost(self) -> int:
+        """Roughly, in instructions for each vector."""
+        calls = [term.op for term in self.formula if isinstance(term, Call)]
+        costly = sum(isinstance(op, Elementwise) and op.function in functions.COSTLY for op in calls)
+        return 1 + len(self.operands) + len(calls) + costly * _COSTLY_TERM
+
+    def row(self, k: Builder, row: Dim) -> RowWriter:
+        return RowWriter(k, self, row)
+
+
+class RowWriter:
+    def __init__(self, k: Builder, output: Output, row: Dim) -> None:
+        self._k, self._output = k, output
+        self._result = output.result.row(k, row)
+        self._operands = [(access.row(k, row), access.stride) for access in output.operands]
+
+    def write(self, column: Dim, count: Dim, *computed: Vec) -> None:
+        loaded = ((start + column * stride).load(count, stride) for start, stride in self._operands)
+        operands = [*computed, *loaded]
+        values: list[Vec] = []
+        for term in self._output.formula:
+            match term:
+                case Read(index):
+                    values.append(operands[index])
+                case Literal():
+                    values.append(literal(self._k, term.array, term.dtype))
+                case Call(op, arguments):
+                    values.append(functions.render(op, *(values[position] for position in arguments)))
+        stride = self._output.result.stride
+        (self._result + column * stride).store(values[-1], count, stride)

@@ -1,0 +1,208 @@
+"""Matrix products and convolutions, as one kernel: rows of patches by panels of weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dunnock.backends.cpu.codegen.builder import Builder, block_length
+from dunnock.backends.cpu.codegen.memory import Pointer, memo, on_stack, operand, scratch, zeros
+from dunnock.backends.cpu.codegen.vectors import literal
+from dunnock.backends.cpu.kernels.base import Axes, Kernel, unflatten
+from dunnock.backends.cpu.kernels.output import Output
+from dunnock.backends.cpu.kernels.tile import UNROLL, Lookahead, Sums, Tile
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim, Shape
+from dunnock.ir.types import FLOAT32
+from dunnock.ops.window import Window
+
+_MOST_INLINE_COST = 8
+"""A dearer epilogue is emitted once, in a loop, and not for each register."""
+
+
+@dataclass(frozen=True)
+class Border:
+    """Tells which taps of a padded convolution fall outside its input."""
+
+    window: Window
+    extents: Shape
+    positions: Shape
+
+    def excludes(self, row: Dim, tap: Sequence[Dim]) -> Dim:
+        _, *place = unflatten(row, (0, *self.positions))
+        inside: Dim = 1
+        for axis, extent, position, offset in zip(self.window, self.extents, place, tap):
+            if axis.is_padded:
+                coordinate = position * axis.stride - axis.before + offset * axis.dilation
+                inside = inside * dims.at_least(coordinate, 0) * dims.at_least(extent - 1, coordinate)
+        return 1 - inside
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The left operand. Each row is read as `depth` elements, `stride` apart, at each of its taps."""
+
+    slot: int
+    groups: Axes
+    rows: Axes
+    taps: Axes
+    depth: Dim
+    stride: Dim
+    border: Border | None = None
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    """A right operand that arrives at run time, and is packed one panel at a time."""
+
+    groups: Axes
+    depths: Axes
+    stride: Dim
+
+
+@dataclass(frozen=True)
+class ProductKernel(Kernel):
+    """A task is one panel of columns by `block_tiles` tiles of rows. Packed weights are [group][panel][depth][column].
+
+    The groups follow one another along the result's rows, as a batch does, or along its columns.
+    """
+
+    tile: Tile
+    groups: Dim
+    groups_are_columns: bool
+    rows: Dim
+    columns: Dim
+    block_tiles: int
+    left: Patches
+    right_slot: int
+    unpacked: Unpacked | None
+    looks_ahead: bool
+    output: Output
+
+    @property
+    def _blocks(self) -> Dim:
+        return dims.ceil_div(self.rows, self.block_tiles * self.tile.rows)
+
+    @property
+    def _panels(self) -> Dim:
+        return dims.ceil_div(self.columns, self.tile.columns)
+
+    @property
+    def _depth(self) -> Dim:
+        return self.left.taps.size * self.left.depth
+
+    @property
+    def _panel_size(self) -> Dim:
+        return self._depth * self.tile.columns
+
+    @property
+    def tasks(self) -> Dim:
+        return self.groups * self._blocks * self._panels
+
+    @property
+    def work(self) -> Dim:
+        return self.groups * (self.rows + 4) * self._panels * self.tile.vectors * (self._depth + self.output.cost)
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        return 0 if self.unpacked is None else self._panel_size * FLOAT32.itemsize
+
+    def emit(self, k: Builder) -> None:
+        for task in k.tasks(self.tasks):
+            extents = (self.groups, self._blocks, self._panels)
+            group, block, panel = (
+                0 if extent == 1 else k.hold(coordinate, (0, dims.bounds(extent)[1] - 1))
+                for coordinate, extent in zip(unflatten(task, extents), extents)
+            )
+            _Task(k, self, group, panel).multiply(block)
+
+
+class _Task:
+    def __init__(self, k: Builder, kernel: ProductKernel, group: Dim, panel: Dim) -> None:
+        self._k, self._kernel, self._tile = k, kernel, kernel.tile
+        column = panel * self._tile.columns
+        self._width = k.hold(block_length(kernel.columns, self._tile.columns, column), (0, self._tile.columns))
+        self._first_row = 0 if kernel.groups_are_columns else group * kernel.rows
+        self._first_column = column + (group * kernel.columns if kernel.groups_are_columns else 0)
+        self._left = operand(k, kernel.left.slot, FLOAT32) + kernel.left.groups.offset(group)
+        self._spill = on_stack(k, self._tile.rows * self._tile.columns)
+        self._lookahead: Lookahead | None = None
+        right = operand(k, kernel.right_slot, FLOAT32)
+        if kernel.unpacked is None:
+            self._panel = right + (group * kernel._panels + panel) * kernel._panel_size
+        else:
+            self._panel = scratch(k)
+            source = right + (kernel.unpacked.groups.offset(group) + column * kernel.unpacked.stride)
+            self._pack(source, kernel.unpacked, group * kernel._panels + panel)
+
+    def _pack(self, source: Pointer, layout: Unpacked, number: Dim) -> None:
+        k = self._k
+        for _ in k.when(k.integer(memo(k).scalar()) - number):
+            memo(k).set_scalar(k.index(number))
+            for depth in k.loop(self._kernel._depth):
+                start, destination = source + layout.depths.offset(depth), self._panel + depth * self._tile.columns
+                for vector in range(self._tile.vectors if self._width != self._tile.columns else 0):
+                    (destination + vector * k.lanes).store(literal(k, 0, FLOAT32))
+                for column, count in k.vectors(self._width):
+                    (destination + column).store((start + column * layout.stride).load(count, layout.stride))
+
+    def multiply(self, block: Dim) -> None:
+        k, kernel, height = self._k, self._kernel, self._tile.rows
+        all_tiles, first = dims.ceil_div(kernel.rows, height), block * kernel.block_tiles
+        tiles = k.hold(block_length(all_tiles, kernel.block_tiles, first), (0, kernel.block_tiles))
+        if kernel.looks_ahead:
+            steps = tiles * kernel.left.taps.size * dims.maximum(kernel.left.depth // UNROLL, 1)
+            self._lookahead = Lookahead(self._panel + kernel._panel_size, kernel._panel_size, steps)
+        whole = kernel.rows // height
+        for tile in k.loop(dims.minimum(first + tiles, whole) if whole != all_tiles else first + tiles, first):
+            self._whole_tile(tile * height)
+        if whole != all_tiles:
+            for _ in k.when(dims.at_least(first + tiles - 1, whole)):
+                self._last_tile(whole * height, k.hold(kernel.rows - whole * height, (1, height - 1)))
+
+    def _whole_tile(self, row: Dim) -> None:
+        k, tile, output = self._k, self._tile, self._kernel.output
+        sums = self._sums([row + offset for offset in range(tile.rows)], UNROLL)
+        width = self._width if isinstance(self._width, int) else tile.columns
+        is_inline = dims.equal(self._width, width) * (output.cost <= _MOST_INLINE_COST)
+        for _ in k.when(is_inline):
+            for offset, values in enumerate(sums.rows()):
+                writer = output.row(k, self._first_row + row + offset)
+                for column, value in zip(range(0, width, k.lanes), values):
+                    writer.write(self._first_column + column, min(k.lanes, width - column), value)
+        for _ in k.when(1 - is_inline):
+            sums.store(self._spill, tile.columns)
+            self._write_spilled(row, tile.rows)
+
+    def _last_tile(self, row: Dim, count: Dim) -> None:
+        """Where `count` varies, the least of a few heights that holds it is used, and the last row is repeated."""
+        most = self._tile.rows - 1
+        heights = [count] if isinstance(count, int) else [*(height for height in (1, 2, 4) if height < most), most]
+        for lower, height in zip([0, *heights], heights):
+            for _ in self._k.when(dims.at_least(count, lower + 1) * dims.at_least(height, count)):
+                rows = [row + (at if at <= lower else dims.minimum(at, count - 1)) for at in range(height)]
+                self._sums(rows, 2).store(self._spill, self._tile.columns)
+        self._write_spilled(row, count)
+
+    def _write_spilled(self, row: Dim, count: Dim) -> None:
+        k = self._k
+        for offset in k.loop(count):
+            writer = self._kernel.output.row(k, self._first_row + row + offset)
+            for column, size in k.vectors(self._width):
+                value = (self._spill + (offset * self._tile.columns + column)).load()
+                writer.write(self._first_column + column, size, value)
+
+    def _sums(self, rows: Sequence[Dim], unroll: int) -> Sums:
+        k, left = self._k, self._kernel.left
+        sums = Sums(k, len(rows), self._tile.vectors)
+        starts = [self._left + left.rows.offset(row) for row in rows]
+        for tap in k.nest([(0, extent) for extent in left.taps.extents]):
+            pointers = [start + left.taps.offset_at(tap) for start in starts]
+            if left.border is not None:
+                assert isinstance(left.depth, int) and left.stride == 1
+                padding = zeros(k, left.depth)
+                pointers = [start.unless(left.border.excludes(row, tap), padding) for start, row in zip(pointers, rows)]
+            number = sum(at * dims.product(left.taps.extents[axis + 1 :]) for axis, at in enumerate(tap))
+            panel = self._panel + number * left.depth * self._tile.columns
+            sums.accumulate(pointers, left.stride, panel, left.depth, self._lookahead, unroll)
+        return sums

@@ -1,0 +1,155 @@
+"""Pooling and depthwise convolution: windows in which each channel keeps to itself."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from dunnock.backends.cpu.codegen import functions
+from dunnock.backends.cpu.codegen.builder import Builder
+from dunnock.backends.cpu.codegen.memory import Pointer, operand
+from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal
+from dunnock.backends.cpu.kernels.base import Kernel, unflatten
+from dunnock.backends.cpu.kernels.output import Output
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim, Shape
+from dunnock.ir.types import DType
+from dunnock.ops.reduction import identity_of
+from dunnock.ops.window import Window, WindowAxis
+
+_LONGEST_UNROLLED = 11
+_MOST_EDGE_PATTERNS = 4
+_Inside: TypeAlias = frozenset[int] | None
+"""The columns that a run of pixels reads, counted from its first; None for a lone pixel that clips its own window."""
+
+
+def _taps_inside(k: Builder, axis: WindowAxis, origin: Dim, extent: Dim) -> tuple[Dim, Dim]:
+    """The range of taps that fall on the input, for a window that starts at `origin`."""
+    if not axis.is_padded:
+        return 0, axis.size
+    start = dims.maximum(dims.ceil_div(-origin, axis.dilation), 0)
+    return k.hold(start), k.hold(dims.minimum(dims.ceil_div(extent - origin, axis.dilation), axis.size))
+
+
+@dataclass(frozen=True)
+class WindowKernel(Kernel):
+    """A task is one line of the result along its last spatial axis. With weights, which are [tap][channel], it sums."""
+
+    function: Literal["add", "maximum"]
+    window: Window
+    dtype: DType
+    source_slot: int
+    source_strides: Shape
+    extents: Shape
+    """The input's batch and spatial extents."""
+    channels: Dim
+    weights_slot: int | None
+    run: int
+    """Neighbouring pixels that are computed together, and share their loads."""
+    output: Output
+
+    @property
+    def _positions(self) -> Shape:
+        return (self.extents[0], *(axis.positions(extent) for axis, extent in zip(self.window, self.extents[1:])))
+
+    @property
+    def tasks(self) -> Dim:
+        return dims.product(self._positions[:-1])
+
+    @property
+    def work(self) -> Dim:
+        taps = math.prod(axis.size for axis in self.window)
+        return dims.product(self._positions) * (self.channels // 8 + 1) * (taps + self.output.cost)
+
+    def emit(self, k: Builder) -> None:
+        for task in k.tasks(self.tasks):
+            image, *place = unflatten(task, self._positions[:-1])
+            origins = [k.hold(at * axis.stride - axis.before) for at, axis in zip(place, self.window)]
+            ranges = [_taps_inside(k, *each) for each in zip(self.window, origins, self.extents[1:])]
+            offset = sum(at * stride for at, stride in zip((image, *origins), self.source_strides))
+            line = operand(k, self.source_slot, self.dtype) + offset
+            for first, count, inside in self._runs(k):
+                writers = [self.output.row(k, task * self._positions[-1] + first + pixel) for pixel in range(count)]
+                for channel, size in k.vectors(self.channels):
+                    results = self._compute(k, line, ranges, first, count, inside, channel, size)
+                    for writer, result in zip(writers, results):
+                        writer.write(channel, size, result)
+
+    def _columns(self, count: int) -> frozenset[int]:
+        axis = self.window[-1]
+        return frozenset(
+            pixel * axis.stride + tap * axis.dilation for pixel in range(count) for tap in range(axis.size)
+        )
+
+    def _runs(self, k: Builder) -> Iterator[tuple[Dim, int, _Inside]]:
+        """The first pixel and the length of each run of a line."""
+        axis, width, positions = self.window[-1], self.extents[-1], self._positions[-1]
+        if axis.size > _LONGEST_UNROLLED:
+            yield from ((pixel, 1, None) for pixel in k.loop(positions))
+        elif (groups := self._fixed_runs()) is not None:
+            for start, repeats, count, inside in groups:
+                yield from ((start + number * count, count, inside) for number in k.loop(repeats))
+        else:
+            first = k.hold(dims.minimum(dims.ceil_div(axis.before, axis.stride), positions), (0, math.inf))
+            unclipped = (width + axis.before - axis.span) // axis.stride + 1
+            runs = k.hold(dims.maximum(unclipped - first, 0) // self.run)
+            yield from ((first + number * self.run, self.run, self._columns(self.run)) for number in k.loop(runs))
+            for number in k.loop(positions - runs * self.run):
+                yield k.hold(number + dims.at_least(number, first) * runs * self.run), 1, None
+
+    def _fixed_runs(self) -> list[tuple[int, int, int, _Inside]] | None:
+        """Where the width is known, each edge gets code of its own: start, repeats, length and columns of each kind."""
+        axis, width, positions = self.window[-1], self.extents[-1], self._positions[-1]
+        if not (isinstance(width, int) and isinstance(positions, int) and isinstance(axis.before, int)):
+            return None
+        before = axis.before
+
+        def pattern(first: int) -> tuple[int, _Inside]:
+            count, origin = min(self.run, positions - first), first * axis.stride - before
+            return count, frozenset(column for column in self._columns(count) if 0 <= origin + column < width)
+
+        grouped = [(kind, list(starts)) for kind, starts in itertools.groupby(range(0, positions, self.run), pattern)]
+        groups = [(starts[0], len(starts), *kind) for kind, starts in grouped]
+        return groups if len(groups) <= _MOST_EDGE_PATTERNS else None
+
+    def _compute(
+        self,
+        k: Builder,
+        line: Pointer,
+        ranges: Sequence[tuple[Dim, Dim]],
+        first: Dim,
+        count: int,
+        inside: _Inside,
+        channel: Dim,
+        size: Dim,
+    ) -> list[Vec]:
+        axis, step = self.window[-1], self.source_strides[-1]
+        origin = first * axis.stride - axis.before
+        totals = [Variable(literal(k, identity_of(self.function, self.dtype), self.dtype)) for _ in range(count)]
+        for outer in k.nest(ranges):
+            offset = sum(at * each.dilation * by for at, each, by in zip(outer, self.window, self.source_strides[1:]))
+            source = line + (offset + origin * step + channel)
+            if inside is None:
+                start, stop = _taps_inside(k, axis, origin, self.extents[-1])
+                for tap in k.loop(stop, start):
+                    value = (source + tap * axis.dilation * step).load(size)
+                    totals[0].value = self._combiner(k, (*outer, tap), channel, size)(totals[0].value, value)
+                continue
+            combiners = [self._combiner(k, (*outer, tap), channel, size) for tap in range(axis.size)]
+            for column in sorted(inside):
+                value = (source + column * step).load(size)
+                for tap, combine in enumerate(combiners):
+                    pixel, misses = divmod(column - tap * axis.dilation, axis.stride)
+                    if not misses and 0 <= pixel < count:
+                        totals[pixel].value = combine(totals[pixel].value, value)
+        return [total.value for total in totals]
+
+    def _combiner(self, k: Builder, tap: Sequence[Dim], channel: Dim, size: Dim) -> Callable[[Vec, Vec], Vec]:
+        if self.weights_slot is None:
+            return lambda total, value: functions.call(self.function, total, value)
+        number = sum(at * math.prod(axis.size for axis in self.window[index + 1 :]) for index, at in enumerate(tap))
+        weight = (operand(k, self.weights_slot, self.dtype) + (number * self.channels + channel)).load(size)
+        return lambda total, value: value.multiply_add(weight, total)

@@ -1,0 +1,209 @@
+"""3x3 convolution by Winograd's minimal filtering: a tile of 4x4 outputs takes 36 multiplications, not 144."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from dunnock.backends.cpu.codegen.builder import Builder, block_length
+from dunnock.backends.cpu.codegen.memory import Pointer, memo, on_stack, operand, scratch, zeros
+from dunnock.backends.cpu.codegen.vectors import Vec
+from dunnock.backends.cpu.kernels.base import Kernel, unflatten
+from dunnock.backends.cpu.kernels.output import Output
+from dunnock.backends.cpu.kernels.tile import UNROLL, Lookahead, Sums, Tile
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim, Shape
+from dunnock.ir.types import FLOAT32, Array
+
+_Transform: TypeAlias = Callable[[Sequence[Vec]], list[Vec]]
+_SKEW = 16
+"""Floats between planes of scratch, so that the same place in each does not fall in one set of the cache."""
+
+
+def _input_2(d: Sequence[Vec]) -> list[Vec]:
+    return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]
+
+
+def _output_2(m: Sequence[Vec]) -> list[Vec]:
+    return [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
+
+
+def _input_4(d: Sequence[Vec]) -> list[Vec]:
+    even, odd = d[2].multiply_add(-4, d[4]), d[1].multiply_add(-4, d[3])
+    near_even, near_odd = d[4] - d[2], d[3] - d[1]
+    return [
+        (d[0] - d[2]).multiply_add(4, near_even),
+        even + odd,
+        even - odd,
+        near_odd.multiply_add(2, near_even),
+        near_odd.multiply_add(-2, near_even),
+        near_odd.multiply_add(-4, d[5] - d[3]),
+    ]
+
+
+def _output_4(m: Sequence[Vec]) -> list[Vec]:
+    even, odd, far_even, far_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return [
+        m[0] + even + far_even,
+        far_odd.multiply_add(2, odd),
+        far_even.multiply_add(4, even),
+        far_odd.multiply_add(8, odd + m[5]),
+    ]
+
+
+# Interpolation at 0, 1, -1 and infinity; for tiles of 4, at 2 and -2 as well.
+_TRANSFORMS: dict[int, tuple[_Transform, _Transform]] = {2: (_input_2, _output_2), 4: (_input_4, _output_4)}
+_FILTER_TRANSFORMS = {
+    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
+    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
+}
+
+
+def filter_transform(side: int) -> Array:
+    """The matrix that turns the 9 taps of a filter into its points."""
+    return np.kron(_FILTER_TRANSFORMS[side], _FILTER_TRANSFORMS[side]).astype(FLOAT32)
+
+
+@dataclass(frozen=True)
+class WinogradKernel(Kernel):
+    """A task is one panel of filters by `block` image tiles. Weights are [panel][point][channel][column].
+
+    The transformed inputs and products stay in the thread's scratch, and so in its cache.
+    """
+
+    side: int
+    tile: Tile
+    block: int
+    source_slot: int
+    source_strides: Shape
+    extents: Shape
+    """The input's batch, height and width."""
+    before: Shape
+    positions: Shape
+    channels: int
+    filters: int
+    weights_slot: int
+    looks_ahead: bool
+    output: Output
+
+    @property
+    def _grid(self) -> Shape:
+        return (self.extents[0], *(dims.ceil_div(extent, self.side) for extent in self.positions))
+
+    @property
+    def _span(self) -> int:
+        return self.side + 2
+
+    @property
+    def _panels(self) -> int:
+        return -(-self.filters // self.tile.columns)
+
+    @property
+    def _row_size(self) -> int:
+        return -(-self.channels // self.tile.lanes) * self.tile.lanes
+
+    @property
+    def _plane_size(self) -> int:
+        """Of the transformed inputs at one point."""
+        return self.block * self._row_size + _SKEW
+
+    @property
+    def _products_size(self) -> int:
+        """Of one image tile."""
+        return self._span**2 * self.tile.columns + _SKEW
+
+    @property
+    def tasks(self) -> Dim:
+        return dims.ceil_div(dims.product(self._grid), self.block) * self._panels
+
+    @property
+    def work(self) -> Dim:
+        return self.tasks * self.block * self._span**2 * self.channels * self.tile.vectors
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        return (self._span**2 * self._plane_size + self.block * self._products_size) * FLOAT32.itemsize
+
+    def emit(self, k: Builder) -> None:
+        inputs = scratch(k)
+        products = inputs + self._span**2 * self._plane_size
+        total = dims.product(self._grid)
+        for task in k.tasks(self.tasks):
+            block = task // self._panels
+            panel, first = k.hold(task - block * self._panels), k.hold(block * self.block)
+            count = k.hold(block_length(total, self.block, first), (1, self.block))
+            for _ in k.when(k.integer(memo(k).scalar()) - block):
+                memo(k).set_scalar(k.index(block))
+                for number in k.loop(count):
+                    self._transform_input(k, first + number, inputs + number * self._row_size)
+            self._multiply(k, inputs, panel, count, products)
+            for number in k.loop(count):
+                self._transform_output(k, products + number * self._products_size, first + number, panel)
+
+    def _transform_input(self, k: Builder, number: Dim, destination: Pointer) -> None:
+        image, *place = map(k.hold, unflatten(number, self._grid))
+        top, left = (k.hold(at * self.side - before) for at, before in zip(place, self.before))
+        corner = operand(k, self.source_slot, FLOAT32) + sum(
+            at * stride for at, stride in zip((image, top, left), self.source_strides)
+        )
+
+        def pixel(y: int, x: int) -> Pointer:
+            inside = dims.product(
+                dims.at_least(at, 0) * dims.at_least(extent - 1, at)
+                for at, extent in zip((top + y, left + x), self.extents[1:])
+            )
+            start = corner + (y * self.source_strides[1] + x * self.source_strides[2])
+            return start.unless(1 - inside, zeros(k, self.channels))
+
+        span, (transform, _) = range(self._span), _TRANSFORMS[self.side]
+        pixels = [[pixel(y, x) for y in span] for x in span]
+        for channel, count in k.vectors(self.channels):
+            columns = [transform([(start + channel).load(count) for start in column]) for column in pixels]
+            for y, row in enumerate(zip(*columns)):
+                for x, value in enumerate(transform(row)):
+                    (destination + (channel + (y * self._span + x) * self._plane_size)).store(value)
+
+    def _multiply(self, k: Builder, inputs: Pointer, panel: Dim, count: Dim, products: Pointer) -> None:
+        """Rows past `count` may be multiplied too: they hold stale numbers, and nothing reads their results."""
+        points, size, height = self._span**2, self.channels * self.tile.columns, self.tile.rows
+        weights = operand(k, self.weights_slot, FLOAT32) + panel * points * size
+        whole, rest = divmod(self.block, height)
+        tiles = k.hold(dims.ceil_div(count, height))
+        for point in k.loop(points):
+            steps = dims.ceil_div(self.block, height) * max(self.channels // UNROLL, 1)
+            lookahead = Lookahead(weights + (point + 1) * size, size, steps) if self.looks_ahead else None
+
+            def multiply(first: Dim, rows: int, point: Dim = point, lookahead: Lookahead | None = lookahead) -> None:
+                starts = [inputs + (point * self._plane_size + (first + row) * self._row_size) for row in range(rows)]
+                sums = Sums(k, rows, self.tile.vectors)
+                sums.accumulate(starts, 1, weights + point * size, self.channels, lookahead, UNROLL)
+                sums.store(products + (first * self._products_size + point * self.tile.columns), self._products_size)
+
+            for tile in k.loop(dims.minimum(tiles, whole)):
+                multiply(tile * height, height)
+            for _ in k.when(dims.at_least(tiles, whole + 1) if rest else 0):
+                multiply(whole * height, rest)
+
+    def _transform_output(self, k: Builder, products: Pointer, number: Dim, panel: Dim) -> None:
+        image, *place = map(k.hold, unflatten(number, self._grid))
+        top, left = (at * self.side for at in place)
+        height, width = self.positions
+        span, (_, transform) = range(self._span), _TRANSFORMS[self.side]
+        halfway = on_stack(k, self.side * self._span * k.lanes)
+        first = panel * self.tile.columns
+        for column, count in k.vectors(k.hold(block_length(self.filters, self.tile.columns, first))):
+            for x in span:
+                loaded = [(products + (column + (y * self._span + x) * self.tile.columns)).load() for y in span]
+                for y, value in enumerate(transform(loaded)):
+                    (halfway + (y * self._span + x) * k.lanes).store(value)
+            for row in k.loop(block_length(height, self.side, top)):
+                start = k.hold((image * height + top + row) * width + left, (0, math.inf))
+                for x, value in enumerate(
+                    transform([(halfway + (row * self._span + x) * k.lanes).load() for x in span])
+                ):
+                    for _ in k.when(dims.at_least(block_length(width, self.side, left), x + 1) if x else 1):
+                        self.output.row(k, start + x).write(first + column, count, value)

@@ -1,0 +1,1 @@
+"""From graph nodes to steps: which kernel runs, on which views of which memory."""

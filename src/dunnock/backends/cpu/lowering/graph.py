@@ -1,0 +1,136 @@
+"""Walks a fused graph, and turns each node into a view or into steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dunnock.backends.cpu.kernels.elementwise import MapKernel
+from dunnock.backends.cpu.kernels.take import TakeKernel
+from dunnock.backends.cpu.lowering.homes import concat_parts, find_homes
+from dunnock.backends.cpu.lowering.products import lower_matmul
+from dunnock.backends.cpu.lowering.reductions import lower_reduce, lower_rows
+from dunnock.backends.cpu.lowering.steps import Operands, Sink, Step, Steps, as_bits, matrix_shape
+from dunnock.backends.cpu.lowering.views import Measured, Storage, View
+from dunnock.backends.cpu.lowering.windows import lower_conv, lower_window
+from dunnock.backends.cpu.target import VectorUnit
+from dunnock.ir import dims
+from dunnock.ir.graph import Graph, Op, Value
+from dunnock.ops.convolution import Conv
+from dunnock.ops.fused import Fused
+from dunnock.ops.indexing import Take
+from dunnock.ops.matmul import MatMul
+from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.normalization import Softmax, Standardize
+from dunnock.ops.pooling import Pool
+from dunnock.ops.reduction import Reduce
+from dunnock.ops.sources import Constant, Extents, Iota
+from dunnock.passes.fusion import fuse
+
+
+@dataclass(frozen=True)
+class Lowered:
+    steps: list[Step]
+    ends: list[Storage]
+    """Of the inputs, and then the outputs."""
+
+
+def _takes_epilogue(node: Value) -> bool:
+    return isinstance(node.op, Conv | MatMul | Pool | Reduce | Softmax | Standardize | Iota)
+
+
+def lower(graph: Graph, unit: VectorUnit, threads: int) -> Lowered:
+    graph, steps = fuse(graph, _takes_epilogue), Steps(unit, threads)
+    views = {value: View.whole(Storage(), value.type) for value in graph.inputs.values()}
+    outputs = {value: View.whole(Storage(), value.type) for value in graph.outputs.values()}
+    ends = [view.storage for view in (*views.values(), *outputs.values())]
+    homes = find_homes(steps, graph, outputs)
+    for node in graph.nodes:
+        if node not in views:
+            steps.origin = node.origin
+            inputs = [views[source] for source in node.inputs]
+            if (view := _as_view(steps, node, inputs)) is None:
+                view = homes.get(node) or steps.allocate(node.type)
+                _compute(steps, node, inputs, view)
+            views[node] = view
+        if node in outputs:
+            steps.copy(views[node], outputs[node])
+    return Lowered(steps.steps, ends)
+
+
+def _as_view(steps: Steps, node: Value, inputs: list[View]) -> View | None:
+    match node.op:
+        case Constant():
+            return steps.constant(node.op.data)
+        case Extents():
+            return View.whole(Measured(node.op), node.type)
+        case Reshape(shape):
+            return inputs[0].reshape(shape)
+        case Transpose(order):
+            return inputs[0].transpose(order)
+        case Slice(axis, start, count, step):
+            return inputs[0].narrow(axis, start, count, step)
+        case BroadcastTo(shape):
+            return inputs[0].broadcast(shape)
+    return None
+
+
+def _compute(steps: Steps, node: Value, inputs: list[View], result: View) -> None:
+    match node.op:
+        case Reshape():
+            if (unshaped := result.reshape(inputs[0].shape)) is not None:
+                steps.copy(inputs[0], unshaped)
+            else:
+                steps.copy(View.whole(steps.dense(inputs[0]).storage, node.type), result)
+        case Concat():
+            for part, (_, place) in zip(inputs, concat_parts(node, result)):
+                steps.copy(part, place)
+        case Pad(before):
+            steps.pad(inputs[0], inputs[1], before, result)
+        case Take(axis):
+            _lower_take(steps, axis, as_bits(inputs[0]), inputs[1], Sink(as_bits(result)))
+        case Fused(formula, _, anchor, arity):
+            sink = Sink(result, formula, tuple(view.broadcast(result.shape) for view in inputs[arity:]))
+            if anchor is None:
+                steps.map(sink)
+            else:
+                _lower_anchor(steps, anchor, inputs[:arity], sink)
+        case op:
+            _lower_anchor(steps, op, inputs, Sink(result))
+
+
+def _lower_anchor(steps: Steps, op: Op, inputs: list[View], sink: Sink) -> None:
+    match op:
+        case Conv():
+            lower_conv(steps, op, inputs[0], inputs[1], sink)
+        case MatMul():
+            lower_matmul(steps, inputs[0], inputs[1], sink)
+        case Pool(function, window):
+            lower_window(steps, function, window, inputs[0], None, sink)
+        case Reduce():
+            lower_reduce(steps, op, inputs[0], sink)
+        case Softmax() | Standardize():
+            lower_rows(steps, op, inputs[0], sink)
+        case Iota(count):
+            operands = Operands()
+            steps.add(MapKernel(1, count, operands.output(sink, 0), counts=True), operands)
+        case _:
+            raise AssertionError(f"{op} was accepted, but has no lowering")
+
+
+def _lower_take(steps: Steps, axis: int, x: View, indices: View, whole_sink: Sink) -> None:
+    x = x if x.is_matrix(axis + 1) else steps.dense(x)
+    split = axis + len(indices.shape)
+    with steps.as_matrix(whole_sink, split, x.dtype) as sink:
+        operands = Operands()
+        kernel = TakeKernel(
+            source=operands.access(x.narrow(axis, 0, 1), axis + 1),
+            outer=dims.product(x.shape[:axis]),
+            extent=x.shape[axis],
+            axis_stride=x.strides[axis],
+            columns=matrix_shape(x.shape, axis + 1)[1],
+            index_slot=operands.slot(indices),
+            index_dtype=indices.dtype,
+            indices=indices.axes(),
+            output=operands.output(sink, split),
+        )
+        steps.add(kernel, operands)

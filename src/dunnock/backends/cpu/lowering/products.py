@@ -1,0 +1,92 @@
+"""Lowers matrix products, and convolutions that are made into them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from dunnock.backends.cpu.kernels.base import Axes
+from dunnock.backends.cpu.kernels.product import Patches, ProductKernel, Unpacked
+from dunnock.backends.cpu.kernels.tile import Tile
+from dunnock.backends.cpu.lowering import tuning
+from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps
+from dunnock.backends.cpu.lowering.views import View
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.types import Array
+
+
+def _packer(weights: Array, groups: int, tile: Tile) -> tuple[tuple[int, ...], Callable[[Array], None]]:
+    """`weights` is [*depth, groups * columns]."""
+    columns = weights.shape[-1] // groups
+    panels = math.ceil(columns / tile.columns)
+
+    def fill(packed: Array) -> None:
+        for group in range(groups):
+            own = weights[..., group * columns : (group + 1) * columns]
+            for panel in range(panels):
+                part = own[..., panel * tile.columns : (panel + 1) * tile.columns]
+                packed[group, panel, ..., : part.shape[-1]] = part
+
+    return (groups, panels, *weights.shape[:-1], tile.columns), fill
+
+
+def add_product(
+    steps: Steps,
+    operands: Operands,
+    left: Patches,
+    right: View,
+    layout: Unpacked,
+    sink: Sink,
+    *,
+    groups: Dim,
+    groups_are_columns: bool,
+    rows: Dim,
+    columns: Dim,
+) -> None:
+    """`layout` describes `right` as it lies. It is used unless `right` is a constant that can be packed ahead."""
+    data = steps.data_of(right) if groups_are_columns or groups == 1 else None
+    depth = left.taps.size * left.depth
+    sizes = tuning.typical(rows), tuning.typical(columns), tuning.typical(depth)
+    tile = tuning.choose_tile(steps.unit, *sizes)
+    row_depth = max(tuning.typical(left.depth), sizes[2] // 3)  # Neighbouring patches overlap.
+    blocking = tuning.choose_blocking(steps.unit, steps.threads, tile, *sizes, row_depth, data is not None)
+    if data is not None:
+        assert isinstance(groups, int)
+        right = steps.packed(right, (groups, tile.columns), *_packer(data, groups, tile))
+    kernel = ProductKernel(
+        tile=tile,
+        groups=groups,
+        groups_are_columns=groups_are_columns,
+        rows=rows,
+        columns=columns,
+        block_tiles=blocking.tiles,
+        left=left,
+        right_slot=operands.slot(right),
+        unpacked=layout if data is None else None,
+        looks_ahead=blocking.looks_ahead,
+        output=operands.output(sink, len(sink.result.shape) - 1),
+    )
+    steps.add(kernel, operands)
+
+
+def lower_matmul(steps: Steps, a: View, b: View, sink: Sink) -> None:
+    *batch, rows, columns = sink.result.shape
+    depth = a.shape[-1]
+    # Batch axes over which `b` stays the same are only more rows.
+    shared = len(batch) if b.axes(0, -2).size == 1 else 0
+    split = len(batch) - shared
+    a, batched = a.broadcast((*batch, rows, depth)), b.broadcast((*batch, *b.shape[-2:]))
+    operands = Operands()
+    add_product(
+        steps,
+        operands,
+        Patches(operands.slot(a), a.axes(0, split), a.axes(split, -1), Axes(), depth, a.strides[-1]),
+        b,
+        Unpacked(batched.axes(0, split), b.axes(-2, -1), b.axes(-1).split_last()[2]),
+        sink,
+        groups=dims.product(batch[:split]),
+        groups_are_columns=False,
+        rows=dims.product([*batch[split:], rows]),
+        columns=columns,
+    )

@@ -1,0 +1,122 @@
+"""Chooses tiles, blocks and algorithms from a model of the core. Any choice is correct; only speed depends on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dunnock.backends.cpu.kernels.tile import Tile
+from dunnock.backends.cpu.target import VectorUnit
+from dunnock.ir.dims import Dim
+
+_UNKNOWN_EXTENT = 840
+"""Large, and a multiple of every likely tile."""
+_MOST_ROWS = 8
+"""Each row of a tile may need a register for its address."""
+_FIRST_CACHE_BYTES = 32 << 10
+_MEMORY_BYTES_PER_CYCLE = 6
+_LEAST_WINOGRAD_CHANNELS = 16
+_WINOGRAD_MARGIN = 0.8
+"""Its weights take up to 4 times the memory, so it must win by this much."""
+
+
+def typical(extent: Dim, least_trusted: int = 32) -> int:
+    """The size to tune for. A large multiple of one dynamic dimension is taken to be a batch, of one."""
+    if isinstance(extent, int):
+        return max(extent, 1)
+    match list(extent.terms.items()):
+        case [((_,), factor)] if factor >= least_trusted:
+            return factor
+    return _UNKNOWN_EXTENT
+
+
+def tiles_for(unit: VectorUnit) -> Iterator[Tile]:
+    for vectors in range(1, 5):
+        most_rows = min((unit.registers - vectors - 1) // vectors, _MOST_ROWS)
+        yield from (Tile(rows, vectors, unit.lanes) for rows in range(most_rows, 0, -1))
+
+
+def _cycles(tile: Tile, rows: int, columns: int) -> float:
+    """For one step of depth, on a core that starts two multiply-adds and two loads in a cycle."""
+
+    def cycles(height: int) -> float:
+        # Eight sums are needed to hide the latency of each. Loads cost a little even when they are not the limit.
+        return max(height * tile.vectors, height + tile.vectors, 8) / 2 + (height + 2 * tile.vectors) / 20
+
+    whole, rest = divmod(rows, tile.rows)
+    return math.ceil(columns / tile.columns) * (whole * cycles(tile.rows) + (cycles(rest) if rest else 0))
+
+
+def choose_tile(unit: VectorUnit, rows: int, columns: int, depth: int) -> Tile:
+    """A panel must leave room in the cache for the next one, and for the rows."""
+    fitting = [t for t in tiles_for(unit) if t.vectors <= 2 or 4 * depth * t.columns <= unit.cache_bytes // 4]
+    return min(fitting, key=lambda tile: _cycles(tile, rows, columns))
+
+
+@dataclass(frozen=True)
+class Blocking:
+    tiles: int
+    looks_ahead: bool
+
+
+def choose_blocking(
+    unit: VectorUnit, threads: int, tile: Tile, rows: int, columns: int, depth: int, row_depth: int, is_packed: bool
+) -> Blocking:
+    """Small weights stay in the cache while short blocks of rows pass; large ones pass once for each long block."""
+    streams = 4 * depth * columns > unit.cache_bytes // 2
+    room = unit.cache_bytes // 2 if streams or not is_packed else _FIRST_CACHE_BYTES // 2
+    most = max(room // (4 * row_depth * tile.rows), 1)
+    all_tiles, panels = math.ceil(rows / tile.rows), math.ceil(columns / tile.columns)
+    blocks = max(math.ceil(all_tiles / most), math.ceil(2 * threads / panels) if threads > 1 and is_packed else 1)
+    return Blocking(math.ceil(all_tiles / blocks), streams and is_packed)
+
+
+@dataclass(frozen=True)
+class WinogradPlan:
+    side: int
+    tile: Tile
+    block: int
+    looks_ahead: bool
+    cycles: float
+
+
+def _plan_winograd(unit: VectorUnit, side: int, count: int, channels: int, filters: int) -> WinogradPlan:
+    points = (side + 2) ** 2
+    weight_bytes = 4 * points * channels * filters
+    streams = weight_bytes > unit.cache_bytes
+    # Weights from beyond the cache should serve many tiles; with nearer ones, the tiles themselves should stay near.
+    most = max(unit.cache_bytes // (1 if streams else 4) // (4 * points * channels), 16)
+    blocks = math.ceil(count / most)
+
+    def product_cycles(tile: Tile, block: int) -> float:
+        whole, rest = divmod(count, block)
+        last = min(math.ceil(rest / tile.rows) * tile.rows, block)
+        return points * channels * (whole * _cycles(tile, block, filters) + _cycles(tile, last, filters))
+
+    even = math.ceil(count / blocks)
+    options = [
+        (tile, block)
+        for tile in tiles_for(unit)
+        for block in (even, math.ceil(even / tile.rows) * tile.rows if blocks > 1 else even)
+    ]
+    tile, block = min(options, key=lambda option: product_cycles(*option))
+    transforms = count * points * 4 * (channels + filters) / unit.lanes
+    cycles = max(product_cycles(tile, block), weight_bytes / _MEMORY_BYTES_PER_CYCLE) + transforms
+    return WinogradPlan(side, tile, block, streams, cycles)
+
+
+def choose_winograd(unit: VectorUnit, height: Dim, width: Dim, channels: int, filters: int) -> WinogradPlan | None:
+    """For a 3x3 convolution with results of `height` by `width`. None where the direct form is about as fast."""
+    if min(channels, filters) < _LEAST_WINOGRAD_CHANNELS:
+        return None
+    sizes = [extent if isinstance(extent, int) else 56 for extent in (height, width)]
+    rows, depth = max(math.prod(sizes), 1), 9 * channels
+    direct = depth * _cycles(choose_tile(unit, rows, filters, depth), rows, filters)
+    best = None
+    for side in (2, 4):
+        count = max(math.prod(math.ceil(size / side) for size in sizes), 1)
+        plan = _plan_winograd(unit, side, count, channels, filters)
+        if plan.cycles < _WINOGRAD_MARGIN * (direct if best is None else best.cycles):
+            best = plan
+    return best

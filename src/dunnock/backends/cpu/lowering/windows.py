@@ -1,0 +1,149 @@
+"""Lowers convolution and pooling, each to the kernel that suits its shape."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from dunnock.backends.cpu.kernels.base import Axes
+from dunnock.backends.cpu.kernels.product import Border, Patches, Unpacked
+from dunnock.backends.cpu.kernels.window import WindowKernel
+from dunnock.backends.cpu.kernels.winograd import WinogradKernel, filter_transform
+from dunnock.backends.cpu.lowering import tuning
+from dunnock.backends.cpu.lowering.products import add_product
+from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps
+from dunnock.backends.cpu.lowering.views import View
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.types import Array
+from dunnock.ops.convolution import Conv
+from dunnock.ops.movement import Transpose
+from dunnock.ops.window import Window, border
+
+_LEAST_UNPADDED_DEPTH = 8
+"""With fewer channels, checking each tap against the border costs more than copying the input into a padded one."""
+_RUN = 7
+
+
+def _with_adjacent_channels(steps: Steps, x: View) -> View:
+    return x if x.strides[-1] == 1 or x.shape[-1] == 1 else steps.dense(x)
+
+
+def lower_window(
+    steps: Steps, function: Literal["add", "maximum"], window: Window, x: View, weights: View | None, sink: Sink
+) -> None:
+    x, operands = _with_adjacent_channels(steps, x), Operands()
+    kernel = WindowKernel(
+        function=function,
+        window=window,
+        dtype=x.dtype,
+        source_slot=operands.slot(x),
+        source_strides=x.strides[:-1],
+        extents=x.shape[:-1],
+        channels=x.shape[-1],
+        weights_slot=None if weights is None else operands.slot(steps.dense(weights)),
+        run=_RUN,
+        output=operands.output(sink, len(x.shape) - 1),
+    )
+    steps.add(kernel, operands)
+
+
+def lower_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> None:
+    depth, filters = weights.shape[-2:]
+    assert isinstance(depth, int) and isinstance(filters, int)
+    x = replace(x, shape=(*x.shape[:-1], depth * op.groups))
+    if depth == 1 and filters == op.groups > 1:
+        lower_window(steps, "add", op.window, x, weights, sink)
+        return
+    data = steps.data_of(weights)
+    is_plain = op.groups == 1 and [(axis.size, axis.stride, axis.dilation) for axis in op.window] == [(3, 1, 1)] * 2
+    if is_plain and data is not None:
+        height, width = sink.result.shape[1:3]
+        if (plan := tuning.choose_winograd(steps.unit, height, width, depth, filters)) is not None:
+            _lower_winograd(steps, plan, op.window, x, weights, data, sink)
+            return
+    _lower_direct(steps, op, x, weights, sink, depth, filters // op.groups)
+
+
+def _lower_winograd(
+    steps: Steps, plan: tuning.WinogradPlan, window: Window, x: View, weights: View, data: Array, sink: Sink
+) -> None:
+    (channels, filters), columns, transform = data.shape[-2:], plan.tile.columns, filter_transform(plan.side)
+
+    def fill(packed: Array) -> None:
+        for panel, destination in enumerate(packed):
+            taps = np.zeros((3, 3, channels, columns), data.dtype)
+            part = data[..., panel * columns : (panel + 1) * columns]
+            taps[..., : part.shape[-1]] = part
+            np.matmul(transform, taps.reshape(9, -1), out=destination)
+
+    shape = (math.ceil(filters / columns), len(transform), channels * columns)
+    x, operands = _with_adjacent_channels(steps, x), Operands()
+    kernel = WinogradKernel(
+        side=plan.side,
+        tile=plan.tile,
+        block=plan.block,
+        source_slot=operands.slot(x),
+        source_strides=x.strides[:-1],
+        extents=x.shape[:-1],
+        before=tuple(axis.before for axis in window),
+        positions=sink.result.shape[1:3],
+        channels=channels,
+        filters=filters,
+        weights_slot=operands.slot(steps.packed(weights, ("winograd", plan.side, columns), shape, fill)),
+        looks_ahead=plan.looks_ahead,
+        output=operands.output(sink, 3),
+    )
+    steps.add(kernel, operands)
+
+
+def _padded_copy(steps: Steps, window: Window, x: View) -> View:
+    """Channels that lie in planes stay so, which keeps the copy a matter of whole lines."""
+    pad, rank = border(window), len(x.shape)
+    turn = Transpose(tuple(range(rank)) if x.strides[-1] == 1 else (0, rank - 1, *range(1, rank - 1)))
+    shape = tuple(pad.before[axis] + x.shape[axis] + pad.after[axis] for axis in turn.order)
+    padded, zero = steps.allocate(x.type.with_shape(shape)), steps.constant(np.zeros((), x.dtype))
+    steps.pad(x.transpose(turn.order), zero, [pad.before[axis] for axis in turn.order], padded)
+    return padded.transpose(turn.inverse)
+
+
+def _lower_direct(steps: Steps, op: Conv, x: View, weights: View, sink: Sink, depth: int, columns: int) -> None:
+    window, positions = op.window, sink.result.shape[1:-1]
+    is_padded = any(axis.is_padded for axis in window)
+    if depth >= _LEAST_UNPADDED_DEPTH:
+        x = _with_adjacent_channels(steps, x)
+    elif is_padded:
+        x, window, is_padded = _padded_copy(steps, window, x), tuple(axis.unpadded() for axis in window), False
+    spatial = list(zip(window, x.strides[1:]))
+    taps = Axes(tuple(axis.size for axis in window), tuple(axis.dilation * stride for axis, stride in spatial))
+    run: Dim = depth
+    stride = x.strides[-1]
+    if not is_padded:
+        taps, run, stride = Axes.of((*taps.extents, depth), (*taps.strides, stride)).split_last()
+    origin, operands = replace(x, offset=x.offset - sum(axis.before * by for axis, by in spatial)), Operands()
+    patches = Patches(
+        slot=operands.slot(origin),
+        groups=Axes.of([op.groups], [depth * x.strides[-1]]),
+        rows=Axes.of((x.shape[0], *positions), (x.strides[0], *(axis.stride * by for axis, by in spatial))),
+        taps=taps,
+        depth=run,
+        stride=stride,
+        border=Border(window, x.shape[1:-1], positions) if is_padded else None,
+    )
+    layout = Unpacked(Axes.of([op.groups], [columns * weights.strides[-1]]), weights.axes(0, -1), weights.strides[-1])
+    rows = dims.product(sink.result.shape[:-1])
+    add_product(
+        steps,
+        operands,
+        patches,
+        weights,
+        layout,
+        sink,
+        groups=op.groups,
+        groups_are_columns=True,
+        rows=rows,
+        columns=columns,
+    )

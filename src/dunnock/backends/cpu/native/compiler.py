@@ -1,0 +1,59 @@
+"""LLVM IR to object files, and object files to addresses."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from dunnock.backends.cpu.target import Target
+
+LLVM_VERSION = str(llvm.llvm_version_info)
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _machine(target: Target) -> Any:
+    _initialize()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimized(source: str, target: Target, machine: Any) -> Any:
+    """Kernels arrive unrolled and vectorised, so a few cheap passes are all that they gain from."""
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def compile_object(source: str, target: Target) -> bytes:
+    machine = _machine(target)
+    return bytes(machine.emit_object(_optimized(source, target, machine)))
+
+
+class Library:
+    """Linked code, which is freed with this object. Each has a linker of its own, since a shared one never shrinks."""
+
+    def __init__(self, objects: Mapping[str, bytes], target: Target, extra_symbols: tuple[str, ...] = ()) -> None:
+        """Each of `objects` defines the function that it is keyed by."""
+        self._linker = llvm.create_lljit_compiler(_machine(target), suppress_errors=True)
+        builder, symbols = llvm.JITLibraryBuilder().add_current_process(), (*objects, *extra_symbols)
+        for code in objects.values():
+            builder.add_object_img(code)
+        for name in symbols:
+            builder.export_symbol(name)
+        self._tracker = builder.link(self._linker, "kernels")
+        self.addresses: dict[str, int] = {name: self._tracker[name] for name in symbols}

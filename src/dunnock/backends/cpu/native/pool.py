@@ -1,0 +1,67 @@
+"""Worker threads. A pool serves one run at a time, and all sessions with its number of threads share it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections import defaultdict
+
+import numpy as np
+
+from dunnock.backends import pages
+from dunnock.backends.cpu.native import walker
+from dunnock.backends.cpu.native.cache import cached_object
+from dunnock.backends.cpu.native.compiler import Library
+from dunnock.backends.cpu.native.walker import Shared, Slot
+from dunnock.backends.cpu.target import Target
+
+_POINTER = ctypes.c_void_p
+_IDLE_POOLS: defaultdict[tuple[Walker, int], list[int]] = defaultdict(list)
+
+
+def _keep_forever(subject: object) -> None:
+    """Workers outlive the interpreter, which would otherwise free their code and memory under them as it exits."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(subject))
+
+
+class Walker:
+    def __init__(self, target: Target) -> None:
+        name, code = cached_object("walker", target, lambda name: walker.source(name, target))
+        library = Library({name: code}, target, (f"{name}.worker",))
+        _keep_forever(library)
+        self._walk = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER)(library.addresses[name])
+        self._worker = library.addresses[f"{name}.worker"]
+
+    def walk(self, frame: int, threads: int) -> int:
+        """Run the steps that the frame at this address names, without the GIL. Gives the one that faulted, or -1."""
+        if threads == 1:
+            return int(self._walk(None, frame))
+        idle = _IDLE_POOLS[self, threads]
+        try:
+            pool = idle.pop()
+        except IndexError:
+            pool = self._start_pool(threads)
+        try:
+            return int(self._walk(pool, frame))
+        finally:
+            idle.append(pool)
+
+    def _start_pool(self, threads: int) -> int:
+        libc = ctypes.CDLL(None)
+        words = pages.allocate(8 * (Shared.SLOTS + Slot.SIZE * threads)).view(np.int64)
+        _keep_forever(words)
+        words[Shared.THREADS] = threads
+        libc.pthread_mutex_init(_POINTER(words[Shared.MUTEX :].ctypes.data), None)
+        libc.pthread_cond_init(_POINTER(words[Shared.CONDITION :].ctypes.data), None)
+        for thread, slot in enumerate(words[Shared.SLOTS :].reshape(threads, Slot.SIZE)[1:], start=1):
+            slot[Slot.POOL], slot[Slot.THREAD] = words.ctypes.data, thread
+            # If the system refuses a thread, the others take its share.
+            libc.pthread_create(ctypes.byref(_POINTER()), None, _POINTER(self._worker), _POINTER(slot.ctypes.data))
+        return words.ctypes.data
+
+
+walker_for = functools.cache(Walker)
+
+# A forked child has none of the workers, and their lock may be held.
+os.register_at_fork(after_in_child=_IDLE_POOLS.clear)

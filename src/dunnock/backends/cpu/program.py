@@ -1,0 +1,142 @@
+"""A lowered graph with its code and weights in place, and the table of steps for one set of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dunnock.backends import pages
+from dunnock.backends.cpu.generic import generalize
+from dunnock.backends.cpu.kernels.base import Kernel
+from dunnock.backends.cpu.kernels.take import TakeKernel
+from dunnock.backends.cpu.lowering.graph import Lowered
+from dunnock.backends.cpu.lowering.views import Activation, Measured, Storage, Weight
+from dunnock.backends.cpu.native.cache import cached_object
+from dunnock.backends.cpu.native.compiler import Library
+from dunnock.backends.cpu.native.pool import walker_for
+from dunnock.backends.cpu.native.walker import Frame, Record
+from dunnock.backends.cpu.target import Target
+from dunnock.backends.protocol import ALIGNMENT, Buffer, Executable
+from dunnock.ir.dims import Dim, Sizes
+from dunnock.ir.errors import DunnockError, Origin
+from dunnock.ir.types import Array
+from dunnock.ops.indexing import index_error
+
+_LEAST_CHUNK_WORK = 4000
+"""Handing out less than this costs more than it saves."""
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A step, with all that it names replaced by places in the table of addresses."""
+
+    kernel: Kernel
+    function: int
+    arguments: list[Dim]
+    elements: Dim
+    origin: Origin | None
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _place_weights(weights: Sequence[Weight]) -> dict[Storage, Array]:
+    """One block holds them in the order of use, so that reading ahead runs on from each layer into the next."""
+    block = pages.allocate(sum(_aligned(weight.size) for weight in weights if weight.shared is None))
+    placed: dict[Storage, Array] = {}
+    for weight in weights:
+        if weight.shared is None:
+            placed[weight], block = block[: weight.size], block[_aligned(weight.size) :]
+            weight.fill(placed[weight])
+        else:
+            placed[weight] = weight.shared
+    return placed
+
+
+class CpuProgram:
+    """The table of addresses holds the inputs and outputs, the other storage, and then the functions."""
+
+    def __init__(self, lowered: Lowered, target: Target, threads: int) -> None:
+        self._threads, self._walker = threads, walker_for(target)
+        touched = (view.storage for step in lowered.steps for view in step.operands)
+        places = {storage: place for place, storage in enumerate(dict.fromkeys([*lowered.ends, *touched]))}
+        functions: dict[Kernel, int] = {}
+        objects: dict[str, bytes] = {}
+        self._calls: list[_Call] = []
+        for step in lowered.steps:
+            if step.elements == 0:
+                continue
+            generic = generalize(step.kernel, len(step.operands))
+            if generic.kernel not in functions:
+                name, code = cached_object(repr(generic.kernel), target, partial(generic.source, unit=target.unit))
+                functions[generic.kernel], objects[name] = len(places) + len(objects), code
+            words = [
+                word for view in step.operands for word in (places[view.storage], view.offset * view.dtype.itemsize)
+            ]
+            arguments = [*words, *generic.extents]
+            self._calls.append(_Call(step.kernel, functions[generic.kernel], arguments, step.elements, step.origin))
+        self._library = Library(objects, target)
+        self._storage_count = len(places)
+        weights = _place_weights([storage for storage in places if isinstance(storage, Weight)])
+        self._weights = {places[storage]: array for storage, array in weights.items()}
+        self._measured = {place: storage.op for storage, place in places.items() if isinstance(storage, Measured)}
+        self._buffers = {
+            place: storage.buffer
+            for storage, place in places.items()
+            if isinstance(storage, Activation) and storage.buffer
+        }
+        self.step_count = len(lowered.steps)
+        self.buffers = list(self._buffers.values())
+        self.weight_bytes = sum(array.nbytes for array in weights.values())
+
+    def scratch_bytes(self, sizes: Sizes) -> int:
+        return self._threads * _aligned(max((sizes(call.kernel.scratch_bytes) for call in self._calls), default=0))
+
+    def bind(self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array) -> Executable:
+        arrays = {
+            **self._weights,
+            **{place: sizes.bind(op).evaluate() for place, op in self._measured.items()},
+            **{place: memory[buffer] for place, buffer in self._buffers.items()},
+        }
+        stored = (arrays[place].ctypes.data if place in arrays else 0 for place in range(self._storage_count))
+        addresses = np.array([*stored, *self._library.addresses.values()], np.int64)
+        table, frame = self._table(sizes), np.zeros(len(Frame), np.int64)
+        frame[Frame.STEPS], frame[Frame.STEP_COUNT] = table.ctypes.data, len(self._calls)
+        frame[Frame.ADDRESSES], frame[Frame.SCRATCH] = addresses.ctypes.data, scratch.ctypes.data
+        frame[Frame.SCRATCH_STRIDE] = self.scratch_bytes(sizes) // self._threads
+        walk = partial(self._walker.walk, frame.ctypes.data, self._threads)
+
+        def run(inputs: Sequence[Array], outputs: Sequence[Array], _alive: object = (arrays, table, scratch)) -> None:
+            for place, array in enumerate((*inputs, *outputs)):
+                addresses[place] = array.ctypes.data
+            if (step := walk()) >= 0:
+                raise _explain_fault(self._calls[step], int(frame[Frame.FAULT_VALUE]), sizes)
+
+        return run
+
+    def _table(self, sizes: Sizes) -> Array:
+        """The records of all steps, and then their arguments."""
+        records: list[int] = []
+        arguments: list[int] = []
+        for call in self._calls:
+            tasks = sizes(call.kernel.tasks) if sizes(call.elements) else 0
+            distance = len(Record) * len(self._calls) - len(records) + len(arguments)
+            records += [call.function, tasks, self._chunks(call.kernel, tasks, sizes), distance]
+            arguments += map(sizes, call.arguments)
+        return np.array(records + arguments, np.int64)
+
+    def _chunks(self, kernel: Kernel, tasks: int, sizes: Sizes) -> int:
+        if self._threads == 1:
+            return min(tasks, 1)
+        chunks = min(sizes(kernel.work) // _LEAST_CHUNK_WORK, self._threads * kernel.most_chunks_per_thread)
+        return min(tasks, max(chunks - chunks % self._threads if chunks > self._threads else chunks, 1))
+
+
+def _explain_fault(call: _Call, value: int, sizes: Sizes) -> DunnockError:
+    assert isinstance(call.kernel, TakeKernel), "no other kernel can fault"
+    (problem,) = index_error(value, sizes(call.kernel.extent)).problems
+    return DunnockError(problem.at(call.origin))

@@ -1,0 +1,74 @@
+"""The processor that code is generated for."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from dunnock.ir.errors import error, quoted
+
+
+@dataclass(frozen=True)
+class VectorUnit:
+    """All that a kernel knows of the processor."""
+
+    name: str
+    lanes: int
+    """Of float32."""
+    registers: int
+    has_masks: bool
+    """Whether a masked load or store costs no more than a plain one."""
+    cache_bytes: int
+    """The second-level cache that cores with this unit can be expected to have."""
+
+
+AVX512 = VectorUnit("AVX-512", lanes=16, registers=32, has_masks=True, cache_bytes=1 << 20)
+AVX2 = VectorUnit("AVX2", lanes=8, registers=16, has_masks=False, cache_bytes=512 << 10)
+SSE = VectorUnit("SSE", lanes=4, registers=16, has_masks=False, cache_bytes=256 << 10)
+NEON = VectorUnit("NEON", lanes=4, registers=32, has_masks=False, cache_bytes=256 << 10)
+
+_NEEDED_FEATURES = {
+    AVX512: {"avx512f", "avx512vl", "avx512bw", "avx512dq"},
+    AVX2: {"avx2", "fma"},
+    NEON: {"neon"},
+    SSE: {"sse2"},
+}
+
+# LLVM aborts the process on a name that it does not know, and cannot be asked for its list.
+_NAMED_CPUS = {
+    AVX512: "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake sapphirerapids "
+    "emeraldrapids graniterapids znver4 znver5",
+    AVX2: "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake znver1 znver2 znver3",
+    SSE: "x86-64 x86-64-v2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
+    NEON: "cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 "
+    "neoverse-v2 apple-m1",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    unit: VectorUnit
+
+
+def host_target() -> Target:
+    """This processor, or the one that `DUNNOCK_CPU` names."""
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    present = {feature for feature, enabled in features.items() if enabled}
+    units = [unit for unit, needed in _NEEDED_FEATURES.items() if needed <= present]
+    if not units:
+        raise error(f"the 'cpu' back end needs x86-64 or AArch64, but this is {triple}", "use backends=['reference']")
+    if not (name := os.environ.get("DUNNOCK_CPU", "").strip().lower()):
+        return Target(triple, llvm.get_host_cpu_name(), features.flatten(), units[0])
+    runnable = {cpu: unit for unit in units for cpu in _NAMED_CPUS[unit].split()}
+    if name not in runnable:
+        raise error(
+            f"DUNNOCK_CPU is {name!r}, which is not a CPU whose code this machine is known to run",
+            f"unset it, or choose one of {quoted(runnable)}",
+        )
+    absent = ",".join(f"-{feature}" for feature in sorted(features.keys() - present))
+    return Target(triple, name, absent, runnable[name])
