@@ -1,6 +1,6 @@
 import pytest
 
 
-@pytest.fixture(params=[["reference"]], ids="+".join)
+@pytest.fixture(params=[["reference"], ["cpu", "reference"]], ids="+".join)
 def backends(request):
     return request.param

@@ -27,6 +27,8 @@ from dunnock.ops.indexing import index_error
 
 _LEAST_CHUNK_WORK = 4000
 """Handing out less than this costs more than it saves."""
+_MOST_CHUNKS_PER_THREAD = 8
+"""More chunks even out the threads' finishing times; fewer cost less to hand out."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class CpuProgram:
     def _chunks(self, kernel: Kernel, tasks: int, sizes: Sizes) -> int:
         if self._threads == 1:
             return min(tasks, 1)
-        chunks = min(sizes(kernel.work) // _LEAST_CHUNK_WORK, self._threads * kernel.most_chunks_per_thread)
+        chunks = min(sizes(kernel.work) // _LEAST_CHUNK_WORK, self._threads * _MOST_CHUNKS_PER_THREAD)
         return min(tasks, max(chunks - chunks % self._threads if chunks > self._threads else chunks, 1))
 
 

@@ -19,10 +19,9 @@ _ROUNDER = 1.5 * 2**23
 _MANTISSA_BITS = 23
 
 _EXP = (1, 1, 0.49999988, 0.16666518, 0.041669544, 0.008368993, 0.0013751151)
-_ERF = (
-    (1.1283791, 0.18966761, 0.052668188, 0.0037383805, 0.0002850631, 2.0664688e-06),
-    (1.0, 0.50142133, 0.113819286, 0.014914346, 0.0011573848, 3.8270024e-05),
-)
+_ERF_BELOW_1 = (1.1283791, -0.37612626, 0.112835854, -0.026853811, 0.0051883254, -0.00080101733, 7.853788e-05)
+_ERFC_ROOT = (1.260112, 0.4156759, 0.2013292, 0.05811773, 0.014687119, 0.0051917057, -0.00021687476, 0.00054788665)
+"""erfc(1 + x) to the power of -1/8."""
 _TANH = (
     (1.0, 0.13381027, 0.0034955891, 2.0609097e-05, 1.3354681e-08),
     (1.0, 0.46714342, 0.025876986, 0.00032856365, 7.776567e-07),
@@ -58,17 +57,17 @@ def log(x: Vec) -> Vec:
     return (x < 0).choose(math.nan, x.apply("equal", 0).choose(-math.inf, (x < math.inf).choose(result, x)))
 
 
-def _odd_rational(x: Vec, coefficients: tuple[Sequence[float], Sequence[float]], limit: float) -> Vec:
-    """A function that rises from -1 to 1, and is exactly that beyond `limit`."""
-    size = x.intrinsic("fabs")
-    square = size * size
-    result = size * _polynomial(square, coefficients[0]) / _polynomial(square, coefficients[1])
-    return (size > limit).choose(1, (result > 1).choose(1, result)).intrinsic("copysign", x)
-
-
 def erf(x: Vec) -> Vec:
-    return _odd_rational(x, _ERF, 3.9)
+    """Beyond 1 it is taken from its complement, so that GELU's 1 + erf(x) keeps its last bits."""
+    size = x.intrinsic("fabs")
+    inverse = _polynomial(size - 1, _ERFC_ROOT)
+    for _ in range(3):
+        inverse = inverse * inverse
+    far = (x.like(1) - x.like(1) / inverse).intrinsic("copysign", x)
+    return (size < 1).choose(x * _polynomial(x * x, _ERF_BELOW_1), far)
 
 
 def tanh(x: Vec) -> Vec:
-    return _odd_rational(x, _TANH, 9)
+    size = x.intrinsic("fabs")
+    result = size * _polynomial(size * size, _TANH[0]) / _polynomial(size * size, _TANH[1])
+    return (size > 9).choose(1, (result > 1).choose(1, result)).intrinsic("copysign", x)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer, operand
@@ -16,9 +15,6 @@ from dunnock.ir.types import DType
 @dataclass(frozen=True)
 class Kernel:
     """Its fields say all that its code depends on. Numbers are compiled in; symbolic extents arrive at run time."""
-
-    most_chunks_per_thread: ClassVar[int] = 8
-    """More chunks even out the threads' finishing times; fewer cost less to hand out."""
 
     @property
     def tasks(self) -> Dim:

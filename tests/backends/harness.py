@@ -1,0 +1,106 @@
+"""Describes a case as a function on graph values, and holds a back end's results to the reference's."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dunnock.backends import pages
+from dunnock.backends.protocol import Options
+from dunnock.backends.reference import ReferenceBackend
+from dunnock.ir import dims
+from dunnock.ir.graph import Graph
+from dunnock.ir.types import TensorType
+from dunnock.ops.sources import Input, constant
+from dunnock.runtime.binding import Signature
+from dunnock.runtime.schedule import Schedule
+from tests.backends.fences import POISON
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An operand. A str in its shape is a dynamic dimension; `values` are drawn from, in place of random numbers."""
+
+    shape: tuple
+    dtype: type = np.float32
+    is_constant: bool = False
+    values: tuple | None = None
+
+    def sample(self, rng, symbols):
+        shape = tuple(symbols.get(extent, extent) for extent in self.shape)
+        dtype = np.dtype(self.dtype)
+        if self.values is not None:
+            return np.asarray(rng.choice(np.array(self.values, dtype), shape), dtype)
+        if dtype.kind in "iu":
+            return np.asarray(rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
+        return np.asarray(rng.standard_normal(shape) > 0 if dtype.kind == "b" else rng.standard_normal(shape), dtype)
+
+
+def given(*shape, dtype=np.float32, values=None):
+    return Tensor(shape, dtype, False, values)
+
+
+def fixed(*shape, dtype=np.float32, values=None):
+    return Tensor(shape, dtype, True, values)
+
+
+@dataclass(frozen=True)
+class Case:
+    """`build` returns one value or a list. It is compiled once, and run at each of `sizes`."""
+
+    build: Callable
+    operands: tuple
+    sizes: list = field(default_factory=lambda: [{}])
+    tolerance: float = 2e-5
+    """Of each element, relative to its own size plus the typical size of its tensor."""
+    least_scale: float = 0
+    """For results that may be no more than what is left when larger numbers cancel."""
+
+    def graph(self, rng):
+        values = [
+            constant(operand.sample(rng, {}))
+            if operand.is_constant
+            else Input(f"x{index}", TensorType(np.dtype(operand.dtype), _symbolic(operand.shape)))()
+            for index, operand in enumerate(self.operands)
+        ]
+        results = self.build(*values)
+        return Graph(
+            {value.op.name: value for value in values if isinstance(value.op, Input)},
+            {f"y{index}": value for index, value in enumerate(results if isinstance(results, list) else [results])},
+        )
+
+
+def case(build, *operands, **options):
+    return Case(build, operands, **options)
+
+
+def _symbolic(shape):
+    return tuple(dims.symbol(extent) if isinstance(extent, str) else extent for extent in shape)
+
+
+def _run(graph, schedule, inputs):
+    plan = schedule.plan(Signature(graph).sizes({name: array.shape for name, array in zip(graph.inputs, inputs)}))
+    arena = pages.allocate(plan.memory.activations + plan.memory.scratch)
+    arena[:] = POISON
+    return schedule.bind(plan, arena)(inputs)
+
+
+def assert_agrees(actual, expected, tolerance, least_scale):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind != "f" or tolerance == 0:
+        np.testing.assert_array_equal(actual, expected)
+        return
+    finite = np.abs(expected[np.isfinite(expected)].astype(np.float64))
+    scale = float(np.median(finite[finite > 0])) if finite.any() else 0
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=max(tolerance * max(scale, least_scale), 2e-38))
+
+
+def check(name, case, backends):
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    graph = case.graph(rng)
+    tested, reference = Schedule(graph, backends), Schedule(graph, [ReferenceBackend(Options(threads=1))])
+    for symbols in case.sizes:
+        inputs = [operand.sample(rng, symbols) for operand in case.operands if not operand.is_constant]
+        for actual, expected in zip(_run(graph, tested, inputs), _run(graph, reference, inputs), strict=True):
+            assert_agrees(actual, expected, case.tolerance, case.least_scale)

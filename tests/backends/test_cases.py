@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from dunnock.backends.cpu.codegen.memory import Pointer
+from dunnock.backends.protocol import Options
+from dunnock.backends.registry import create_backends
+from dunnock.ir.dims import Sizes
+from tests.backends.cases import CASES
+from tests.backends.fences import FencedBackend
+from tests.backends.harness import case, check, given
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_with_the_reference(name, backend):
+    check(name, CASES[name], [backend])
+
+
+def test_the_guard_bytes_catch_a_store_past_the_end(monkeypatch, tmp_path):
+    """A kernel that stores whole vectors gives right answers here, so only the fence can tell."""
+    monkeypatch.setenv("DUNNOCK_CACHE_DIR", str(tmp_path))
+    whole_store = Pointer.store
+    monkeypatch.setattr(Pointer, "store", lambda self, value, count=None, stride=1: whole_store(self, value))
+    (cpu,) = create_backends(["cpu"], Options(threads=1))
+    graph = case(lambda x: -x, given(3)).graph(None)
+    program = FencedBackend(cpu).compile(graph)
+    with pytest.raises(AssertionError, match="wrote outside"):
+        program.run_fenced(Sizes({}), [np.ones(3, np.float32)], [np.empty(3, np.float32)], flush_front=True)
