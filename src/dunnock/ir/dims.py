@@ -74,9 +74,14 @@ class Expr:
         raise TypeError(f"the truth of {self} is not known until the input shapes are")
 
     def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr):
+            terms = self.terms | {(): self.terms.get((), 0) + int(other)}
+            return Expr({atoms: factor for atoms, factor in terms.items() if factor}) if other else self
         return _polynomial([*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr):
+            return Expr({atoms: factor * int(other) for atoms, factor in self.terms.items()}) if other else 0
         return _polynomial((a + b, x * y) for a, x in self.terms.items() for b, y in _terms(other).items())
 
     __radd__, __rmul__ = __add__, __mul__
@@ -145,9 +150,11 @@ def call(function: Callable[..., Any], *arguments: Dim, within: Bounds = (-math.
 
 def bounds(dim: Dim) -> Bounds:
     """The least and the most that `dim` can be. Safe rather than tight."""
+    if not isinstance(dim, Expr):
+        return dim, dim
     low: float = 0
     high: float = 0
-    for atoms, factor in _terms(dim).items():
+    for atoms, factor in dim.terms.items():
         term: Bounds = (factor, factor)
         for atom in atoms:
             corners = [a * b if a and b else 0 for a in term for b in atom.bounds]
@@ -221,6 +228,8 @@ def round_up(a: Dim, multiple: int) -> Dim:
 
 
 def _extreme(pick: Callable[..., Any], sign: int, dims: tuple[Dim, ...]) -> Dim:
+    if is_static(dims):
+        return int(pick(dims))
     kept: list[Dim] = []
     for dim in (argument for given in dims for argument in _arguments_of(pick, given)):
         if not any(bounds((other - dim) * sign)[0] >= 0 for other in kept):

@@ -89,7 +89,11 @@ def broadcast_shapes(check: Checker, *shapes: Shape) -> Shape:
     for shape in shapes[1:]:
         pairs = list(zip(result, left_pad(shape, rank)))
         for a, b in pairs:
-            if a != b and check.fails(dims.maximum(dims.equal(a, b), dims.equal(a, 1), dims.equal(b, 1))):
+            if (
+                b != 1
+                and a not in (1, b)
+                and check.fails(dims.maximum(dims.equal(a, b), dims.equal(a, 1), dims.equal(b, 1)))
+            ):
                 listed = " and ".join(str(list(shape)) for shape in shapes)
                 raise mismatch(f"the shapes {listed} do not broadcast: {a} and {b} differ, and neither is 1")
         result = tuple(dims.broadcast(a, b) for a, b in pairs)

@@ -11,13 +11,15 @@ from dunnock.ops.elementwise import Cast, apply, is_call
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, reshape
 from dunnock.ops.normalization import Standardize
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import data_of, scalar_of
+from dunnock.ops.sources import Constant, Extents, data_of, scalar_of
 
 _LARGEST_FOLDED_GROWTH = 1 << 20
 
 
 def fold_constants(node: Value) -> Value | None:
     """Compute what needs no input, unless the result would be far larger than what it is made from."""
+    if not all(isinstance(source.op, Constant | Extents) for source in node.inputs):
+        return None
     size = node.type.nbytes
     held = sum(data.nbytes for data in map(data_of, node.inputs) if data is not None)
     if isinstance(size, int) and size > 8 * held + _LARGEST_FOLDED_GROWTH:

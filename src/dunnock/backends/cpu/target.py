@@ -32,7 +32,6 @@ NEON = VectorUnit("NEON", lanes=4, registers=32, has_masks=False, cache_bytes=25
 _NEEDED_FEATURES = {
     AVX512: {"avx512f", "avx512vl", "avx512bw", "avx512dq"},
     AVX2: {"avx2", "fma"},
-    NEON: {"neon"},
     SSE: {"sse2"},
 }
 
@@ -55,11 +54,16 @@ class Target:
     unit: VectorUnit
 
 
+def is_aarch64(triple: str) -> bool:
+    return triple.startswith(("aarch64", "arm64"))
+
+
 def host_target() -> Target:
     """This processor, or the one that `DUNNOCK_CPU` names."""
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     present = {feature for feature, enabled in features.items() if enabled}
-    units = [unit for unit, needed in _NEEDED_FEATURES.items() if needed <= present]
+    # Every AArch64 core has NEON, even where the system lists no features.
+    units = [NEON] if is_aarch64(triple) else [unit for unit, needed in _NEEDED_FEATURES.items() if needed <= present]
     if not units:
         raise error(f"the 'cpu' back end needs x86-64 or AArch64, but this is {triple}", "use backends=['reference']")
     if not (name := os.environ.get("DUNNOCK_CPU", "").strip().lower()):

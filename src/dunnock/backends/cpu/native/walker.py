@@ -10,7 +10,7 @@ from __future__ import annotations
 import time
 from enum import IntEnum
 
-from dunnock.backends.cpu.target import Target
+from dunnock.backends.cpu.target import Target, is_aarch64
 
 SPIN_NANOSECONDS = 4_000_000
 """How long an idle worker stays awake. Waking one takes about 150 microseconds."""
@@ -66,7 +66,7 @@ def _field(name: str, base: str, word: int, load: str | None = None) -> str:
 
 def source(name: str, target: Target) -> str:
     """Defines `i64 name(pool, frame)`, which gives the step that faulted or else -1, and `name.worker(slot)`."""
-    pause = "@llvm.aarch64.hint(i32 1)" if target.triple.startswith(("aarch64", "arm64")) else "@llvm.x86.sse2.pause()"
+    pause = "@llvm.aarch64.hint(i32 1)" if is_aarch64(target.triple) else "@llvm.x86.sse2.pause()"
     return f"""
 declare void @llvm.aarch64.hint(i32)
 declare void @llvm.x86.sse2.pause()
