@@ -9,6 +9,7 @@ import numpy as np
 from dunnock.backends import pages
 from dunnock.backends.protocol import Options
 from dunnock.backends.reference import ReferenceBackend
+from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import TensorType
@@ -80,7 +81,9 @@ def _symbolic(shape):
 
 
 def _run(graph, schedule, inputs):
-    plan = schedule.plan(Signature(graph).sizes({name: array.shape for name, array in zip(graph.inputs, inputs)}))
+    plan = schedule.plan(
+        Signature(Imported(graph, {}, {})).sizes({name: array.shape for name, array in zip(graph.inputs, inputs)})
+    )
     arena = pages.allocate(plan.memory.activations + plan.memory.scratch)
     arena[:] = POISON
     return schedule.bind(plan, arena)(inputs)

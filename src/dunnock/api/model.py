@@ -56,11 +56,11 @@ class Model:
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return _describe(self._imported.graph.inputs)
+        return _describe(self._imported.inputs)
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return _describe(self._imported.graph.outputs)
+        return _describe(self._imported.outputs)
 
     @property
     def weights(self) -> Mapping[str, Array]:
@@ -89,13 +89,11 @@ class Model:
             )
         if precision not in _PRECISIONS:
             raise error(f"there is no precision called {precision!r}", f"choose one of {quoted(_PRECISIONS)}")
-        return Session(self._imported.graph, backends, Options(threads=int(threads), precision=precision), shapes)
+        return Session(self._imported, backends, Options(threads=int(threads), precision=precision), shapes)
 
     def __repr__(self) -> str:
-        graph = self._imported.graph
-        inputs, outputs = (
-            ", ".join(f"{name}: {value.type}" for name, value in end.items()) for end in (graph.inputs, graph.outputs)
-        )
+        ends = self._imported.inputs, self._imported.outputs
+        inputs, outputs = (", ".join(f"{name}: {value.type}" for name, value in end.items()) for end in ends)
         return f"<dunnock.Model ({inputs}) -> ({outputs})>"
 
 

@@ -27,20 +27,20 @@ class Summary:
 def summarize(model: Model, shapes: Shapes | None = None) -> Summary:
     imported = imported_of(model)
     graph = imported.graph
-    is_bound = bool(shapes) or all(is_static(value.shape) for value in graph.inputs.values())
+    is_bound = bool(shapes or imported.default_sizes) or all(is_static(value.shape) for value in graph.inputs.values())
     return Summary(
         operator_counts=dict(sorted(imported.operator_counts.items(), key=lambda item: (-item[1], item[0]))),
         parameters=sum(weight.size for weight in imported.weights.values()),
         parameter_bytes=sum(weight.nbytes for weight in imported.weights.values()),
-        flops=_count_flops(graph.nodes, sizes_from_shapes(graph, shapes or {})) if is_bound else None,
+        flops=_count_flops(graph.nodes, sizes_from_shapes(imported, shapes or {})) if is_bound else None,
     )
 
 
 def input_shapes(model: Model, shapes: Shapes) -> dict[str, tuple[int, ...]]:
     """The shape of every input, once `shapes` has bound the dynamic dimensions."""
-    graph = imported_of(model).graph
-    sizes = sizes_from_shapes(graph, shapes)
-    return {name: sizes.shape(value.shape) for name, value in graph.inputs.items()}
+    imported = imported_of(model)
+    sizes = sizes_from_shapes(imported, shapes)
+    return {name: sizes.shape(value.shape) for name, value in imported.inputs.items()}
 
 
 def _count_flops(nodes: Iterable[Value], sizes: Sizes) -> int:

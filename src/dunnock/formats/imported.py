@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from dunnock.ir.graph import Graph
+from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
 
 
 @dataclass(frozen=True)
 class Imported:
-    """`weights` and `operator_counts` use the file's own names."""
+    """`weights` and `operator_counts` use the file's own names. The graph's inputs and outputs include the states."""
 
     graph: Graph
     weights: dict[str, Array]
     operator_counts: dict[str, int]
+    states: dict[str, Array] = field(default_factory=dict)
+    """Tensors kept between runs, with their first values. Each is an input, and an output of the same name and type."""
+    default_sizes: dict[str, int] = field(default_factory=dict)
+    """For those named dimensions to which the file gives a size."""
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        return {name: value for name, value in self.graph.inputs.items() if name not in self.states}
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        return {name: value for name, value in self.graph.outputs.items() if name not in self.states}

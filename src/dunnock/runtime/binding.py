@@ -8,21 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
-from dunnock.ir.graph import Checker, Graph
+from dunnock.ir.graph import Checker
 from dunnock.ir.types import Array, TensorType
 
 
 class Signature:
     """The inputs of a graph, and the rules about their sizes that its nodes could not yet check. Holds no weights."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.inputs = {name: value.type for name, value in graph.inputs.items()}
+    def __init__(self, imported: Imported) -> None:
+        self.inputs = {name: value.type for name, value in imported.inputs.items()}
+        self._default_sizes = imported.default_sizes
         self._rules = [
             (node.requirements, node.op, tuple(source.type for source in node.inputs), node.origin)
-            for node in graph.nodes
+            for node in imported.graph.nodes
             if node.requirements
         ]
 
@@ -71,8 +73,9 @@ class Signature:
             ) from None
         symbols: dict[str, tuple[int, str]] = {}
         raise_any([problem for name in given if (problem := self._match(name, given[name], symbols))])
-        raise_any(self._unsized(name) for name, type in self.inputs.items() if not _names(type) <= symbols.keys())
-        sizes = Sizes({symbol: size for symbol, (size, _) in symbols.items()})
+        known = self._default_sizes | {symbol: size for symbol, (size, _) in symbols.items()}
+        raise_any(self._unsized(name) for name, type in self.inputs.items() if not _names(type) <= known.keys())
+        sizes = Sizes(known)
         return {name: sizes.shape(type.shape) for name, type in self.inputs.items()}
 
     def _problems(self, given: Mapping[str, Any]) -> list[Problem]:
@@ -129,6 +132,6 @@ def _names(type: TensorType) -> set[str]:
     return {name for extent in type.shape if (name := dims.symbol_name(extent)) is not None}
 
 
-def sizes_from_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]] | None) -> Sizes:
-    signature = Signature(graph)
+def sizes_from_shapes(imported: Imported, shapes: Mapping[str, Sequence[int]] | None) -> Sizes:
+    signature = Signature(imported)
     return signature.sizes(signature.complete(shapes))

@@ -8,9 +8,12 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from dunnock.backends import pages
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
+from dunnock.formats.imported import Imported
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
@@ -27,13 +30,19 @@ class Session:
     """Made by `Model.compile`. Any number of threads may call it; they take turns."""
 
     def __init__(
-        self, graph: Graph, backends: Sequence[str], options: Options, shapes: Mapping[str, Sequence[int]] | None
+        self, imported: Imported, backends: Sequence[str], options: Options, shapes: Mapping[str, Sequence[int]] | None
     ) -> None:
-        self._signature = Signature(graph)
+        self._signature = Signature(imported)
+        held = imported.graph
+        graph = Graph(
+            imported.inputs | {name: held.inputs[name] for name in imported.states},
+            imported.outputs | {name: held.outputs[name] for name in imported.states},
+        )
+        self._first_states = self._states = [np.array(state, order="C") for state in imported.states.values()]
         sizes = None if shapes is None else self._signature.sizes(self._signature.complete(shapes))
         self._schedule = Schedule(graph, create_backends(backends, options))
         self._declared = None if sizes is None else self._schedule.plan(sizes)
-        self._output_names = tuple(graph.outputs)
+        self._output_names = tuple(imported.outputs)
         self._threads = options.threads
         self._arena = pages.allocate(0)
         self._bound: dict[_Shapes, Callable[[list[Array]], list[Array]]] = {}
@@ -62,9 +71,16 @@ class Session:
             try:
                 # Taken out and put back, which leaves the least recently used first.
                 self._bound[shapes] = execute = self._bound.pop(shapes, None) or self._bind(shapes)
-                return dict(zip(self._output_names, execute(arrays)))
+                results = execute(arrays + self._states)
             except MemoryError as failure:
                 raise error(f"memory ran out: {failure}", "use smaller inputs, or free memory") from None
+            self._states = results[len(self._output_names) :]
+            return dict(zip(self._output_names, results))
+
+    def reset(self) -> None:
+        """Give the model's variable tensors, which keep their values from run to run, their first values again."""
+        with self._turn:
+            self._states = self._first_states
 
     def _declared_plan(self) -> Plan:
         if self._declared is None:

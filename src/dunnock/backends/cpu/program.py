@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +14,7 @@ from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.take import TakeKernel
 from dunnock.backends.cpu.lowering.graph import Lowered
 from dunnock.backends.cpu.lowering.views import Activation, Measured, Storage, Weight
-from dunnock.backends.cpu.native.cache import cached_object
+from dunnock.backends.cpu.native.cache import cached_objects
 from dunnock.backends.cpu.native.compiler import Library
 from dunnock.backends.cpu.native.pool import walker_for
 from dunnock.backends.cpu.native.walker import Frame, Record
@@ -67,21 +67,21 @@ class CpuProgram:
         touched = (view.storage for step in lowered.steps for view in step.operands)
         places = {storage: place for place, storage in enumerate(dict.fromkeys([*lowered.ends, *touched]))}
         functions: dict[Kernel, int] = {}
-        objects: dict[str, bytes] = {}
+        writers: dict[str, Callable[[str], str]] = {}
         self._calls: list[_Call] = []
         for step in lowered.steps:
             if step.elements == 0:
                 continue
             generic = generalize(step.kernel, len(step.operands))
             if generic.kernel not in functions:
-                name, code = cached_object(repr(generic.kernel), target, partial(generic.source, unit=target.unit))
-                functions[generic.kernel], objects[name] = len(places) + len(objects), code
+                functions[generic.kernel] = len(places) + len(writers)
+                writers[repr(generic.kernel)] = partial(generic.source, unit=target.unit)
             words = [
                 word for view in step.operands for word in (places[view.storage], view.offset * view.dtype.itemsize)
             ]
             arguments = [*words, *generic.extents]
             self._calls.append(_Call(step.kernel, functions[generic.kernel], arguments, step.elements, step.origin))
-        self._library = Library(objects, target)
+        self._library = Library(cached_objects(writers, target), target)
         self._storage_count = len(places)
         weights = _place_weights([storage for storage in places if isinstance(storage, Weight)])
         self._weights = {places[storage]: array for storage, array in weights.items()}

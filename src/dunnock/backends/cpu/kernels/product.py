@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -117,6 +118,14 @@ class ProductKernel(Kernel):
             _Task(k, self, group, panel).multiply(block)
 
 
+def _last_heights(rows: Dim, height: int) -> list[int]:
+    if isinstance(rows, int):
+        return [rows % height]
+    factor = math.gcd(height, *rows.terms.values())
+    possible = range(factor, height, factor)
+    return [rest for rest in possible if rest in (1, 2, 4, possible[-1]) or len(possible) < 4]
+
+
 class _Task:
     def __init__(self, k: Builder, kernel: ProductKernel, group: Dim, panel: Dim) -> None:
         self._k, self._kernel, self._tile = k, kernel, kernel.tile
@@ -176,8 +185,7 @@ class _Task:
 
     def _last_tile(self, row: Dim, count: Dim) -> None:
         """Where `count` varies, the least of a few heights that holds it is used, and the last row is repeated."""
-        most = self._tile.rows - 1
-        heights = [count] if isinstance(count, int) else [*(height for height in (1, 2, 4) if height < most), most]
+        heights = _last_heights(self._kernel.rows, self._tile.rows)
         for lower, height in zip([0, *heights], heights):
             for _ in self._k.when(dims.at_least(count, lower + 1) * dims.at_least(height, count)):
                 rows = [row + (at if at <= lower else dims.minimum(at, count - 1)) for at in range(height)]

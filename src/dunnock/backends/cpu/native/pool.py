@@ -11,7 +11,7 @@ import numpy as np
 
 from dunnock.backends import pages
 from dunnock.backends.cpu.native import walker
-from dunnock.backends.cpu.native.cache import cached_object
+from dunnock.backends.cpu.native.cache import cached_objects
 from dunnock.backends.cpu.native.compiler import Library
 from dunnock.backends.cpu.native.walker import Shared, Slot
 from dunnock.backends.cpu.target import Target
@@ -27,8 +27,9 @@ def _keep_forever(subject: object) -> None:
 
 class Walker:
     def __init__(self, target: Target) -> None:
-        name, code = cached_object("walker", target, lambda name: walker.source(name, target))
-        library = Library({name: code}, target, (f"{name}.worker",))
+        objects = cached_objects({"walker": lambda name: walker.source(name, target)}, target)
+        (name,) = objects
+        library = Library(objects, target, (f"{name}.worker",))
         _keep_forever(library)
         self._walk = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER)(library.addresses[name])
         self._worker = library.addresses[f"{name}.worker"]

@@ -1,0 +1,116 @@
+"""Between real numbers and the integers that store them.
+
+A quantised operator is written as its float form between `Dequantize` and `Quantize`. `passes/quantized.py` turns that
+into integer arithmetic, the same for every back end.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunnock.ir import dims
+from dunnock.ir.graph import Checker, Value
+from dunnock.ir.types import FLOAT32, INT64, Array, DType, Quantization, TensorType
+from dunnock.ops.base import Composite, check_kind, invalid, mismatch
+from dunnock.ops.elementwise import Pointwise, apply, cast
+from dunnock.ops.sources import constant
+
+
+@dataclass(frozen=True)
+class Saturate(Pointwise):
+    """Round a float32 to the nearest integer, ties to even; add `zero_point`; and keep it from `low` to `high`.
+
+    NaN gives `low`. For results of 8 and 16 bits.
+    """
+
+    dtype: DType
+    zero_point: int
+    low: int
+    high: int
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        assert x.dtype == FLOAT32 and self.dtype.itemsize <= 2
+        return TensorType(self.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return np.asarray(np.fmin(np.fmax(np.rint(x) + self.zero_point, self.low), self.high)).astype(self.dtype)
+
+
+def saturate(x: Value, zero_point: int | Value, dtype: DType) -> Value:
+    """Round, shift and clamp to the range of `dtype`."""
+    if dtype.itemsize > 2:
+        return cast(
+            apply("rint", x) + (zero_point if isinstance(zero_point, int) else cast(zero_point, x.dtype)), dtype
+        )
+    if isinstance(zero_point, Value):
+        x, zero_point = apply("rint", x) + cast(zero_point, x.dtype), 0
+    limits = np.iinfo(dtype)
+    return Saturate(dtype, zero_point, int(limits.min), int(limits.max))(cast(x, FLOAT32))
+
+
+def parameters(quantization: Quantization, rank: int) -> tuple[Array, Array]:
+    """The float32 scale and the int64 zero point, shaped to broadcast. Each is a scalar where it does not vary."""
+
+    def shaped(numbers: Array) -> Array:
+        if (numbers == numbers.flat[0]).all():
+            return np.asarray(numbers.flat[0])
+        assert quantization.axis is not None
+        return numbers.reshape(-1, *[1] * (rank - 1 - quantization.axis))
+
+    return shaped(np.asarray(quantization.scale, FLOAT32)), shaped(np.asarray(quantization.zero_point, INT64))
+
+
+def _check(check: Checker, quantization: Quantization, x: TensorType) -> None:
+    scales, axis = np.ravel(quantization.scale), quantization.axis
+    if not scales.size or not all(0 <= scale < math.inf for scale in scales):
+        raise invalid("its quantisation scales must be finite and not negative")
+    for count in {scales.size, np.size(quantization.zero_point)} - {1}:
+        if axis is None or not 0 <= axis < x.rank or check.fails(dims.equal(count, x.shape[axis])):
+            raise mismatch(f"it has {count} scales or zero points, which do not fit axis {axis} of {x}")
+
+
+@dataclass(frozen=True)
+class Quantize(Composite):
+    """saturate(round(x / scale) + zero_point), in float32. `quantization.axis` must not be negative."""
+
+    dtype: DType
+    quantization: Quantization
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        result = TensorType(self.dtype, x.shape, self.quantization)
+        if x.dtype != FLOAT32:
+            raise invalid(f"its input must be float32, but is {x}")
+        check_kind("iu", result=result)
+        _check(check, self.quantization, x)
+        return result
+
+    def decompose(self, x: Value) -> Value:
+        scale, zero_point = parameters(self.quantization, x.rank)
+        return saturate(x / constant(scale), constant(zero_point) if zero_point.ndim else int(zero_point), self.dtype)
+
+
+@dataclass(frozen=True)
+class Dequantize(Composite):
+    """(x - zero_point) * scale, in float32."""
+
+    quantization: Quantization
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        check_kind("iu", input=x)
+        _check(check, self.quantization, x)
+        return TensorType(FLOAT32, x.shape)
+
+    def decompose(self, x: Value) -> Value:
+        scale, zero_point = parameters(self.quantization, x.rank)
+        return centered(x, zero_point) * constant(scale)
+
+
+def centered(x: Value, zero_point: Array) -> Value:
+    """x - zero_point, as float32."""
+    if not zero_point.any():
+        return cast(x, FLOAT32)
+    exact = FLOAT32 if x.dtype.itemsize <= 2 else INT64
+    return cast(cast(x, exact) - constant(zero_point, exact), FLOAT32)
