@@ -10,7 +10,6 @@ import itertools
 import numpy as np
 
 from dunnock.ir.types import FLOAT32
-from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import FUNCTIONS, apply, cast, clip, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import matmul
@@ -19,34 +18,12 @@ from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.reduction import ArgExtreme, mean, reduce
 from dunnock.ops.sources import Iota, extents
-from dunnock.ops.window import WindowAxis
+from tests.backends import quantized_cases
+from tests.backends.edges import GEOMETRIES, ROW_EDGES, SPECIALS, VECTOR_EDGES, conv, over, relu, same, window
 from tests.backends.harness import case, fixed, given
 
-ROW_EDGES = [*range(19), 23, 24, 25]
-VECTOR_EDGES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65]
-SPECIALS = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 3.0, 1e-30, 80.0, -80.0, 3e38)
 INTEGER_TYPES = (np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64)
 WINOGRAD_TOLERANCE = 1e-4
-
-
-def over(**sizes):
-    return [dict(zip(sizes, values)) for values in itertools.product(*sizes.values())]
-
-
-def relu(x):
-    return apply("maximum", x, 0)
-
-
-def window(*sizes, stride=1, dilation=1, pads=(0, 0)):
-    return tuple(WindowAxis(size, stride, dilation, *pads) for size in sizes)
-
-
-def conv(x, weights, groups=1, **geometry):
-    return Conv(window(*weights.shape[:-2], **geometry), groups)(x, weights)
-
-
-def same(x, weights, groups=1):
-    return conv(x, weights, groups, pads=(weights.shape[0] // 2,) * 2)
 
 
 def integer_edges(dtype):
@@ -216,16 +193,6 @@ def _attention(query, key, value, mask):
     return reshape(transpose(matmul(Softmax(3)(scores), value), (0, 2, 1, 3)), (batch, length, width))
 
 
-GEOMETRIES = {
-    "valid": {},
-    "padded": {"pads": (1, 1)},
-    "strided": {"stride": 2, "pads": (0, 1)},
-    "dilated": {"dilation": 2, "pads": (2, 2)},
-    "strided-and-dilated": {"stride": 3, "dilation": 2, "pads": (3, 1)},
-    "pads-wider-than-the-window": {"pads": (4, 5)},
-}
-
-
 def window_cases():
     images = over(b=[1, 2], h=[5, 6], w=[5, 8, 9, 10, 16, 17, 23]) + over(b=[0], h=[5], w=[5])
     for (name, geometry), (kind, shape, sizes) in itertools.product(
@@ -358,3 +325,4 @@ def reduction_cases():
 
 _FAMILIES = (elementwise_cases, movement_cases, product_cases, window_cases, winograd_cases, reduction_cases)
 CASES = {name.replace(" ", ""): each for family in _FAMILIES for name, each in family()}
+QUANTIZED_CASES = {name: each for family in quantized_cases.FAMILIES for name, each in family()}

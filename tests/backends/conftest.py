@@ -1,10 +1,9 @@
 import dataclasses
-import platform
 
 import pytest
 
 from dunnock.backends.cpu import backend as cpu_backend
-from dunnock.backends.cpu.target import AVX2, AVX512, NEON, host_target
+from dunnock.backends.cpu.target import AVX2, AVX512, NEON, Dot, host_target
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from tests.backends.fences import FencedBackend
@@ -17,9 +16,11 @@ def backend(request, monkeypatch):
     """Each vector unit's lanes and tiles run on any host, since LLVM splits or widens vectors to fit it."""
     if request.param in UNITS:
         unit = UNITS[request.param]
-        if unit == AVX2 and platform.machine() == "x86_64" and host_target().unit == AVX512:
+        if unit == AVX2 and host_target().unit.lanes >= AVX2.lanes:
             monkeypatch.setenv("DUNNOCK_CPU", "haswell")
-        target = dataclasses.replace(host_target(), unit=unit)
+        target = host_target()
+        if target.unit.name != unit.name:
+            target = dataclasses.replace(target, unit=dataclasses.replace(unit, dot=Dot.PORTABLE))
         monkeypatch.setattr(cpu_backend, "host_target", lambda: target)
     (created,) = create_backends(["cpu" if request.param in UNITS else request.param], Options(threads=3))
     return FencedBackend(created)

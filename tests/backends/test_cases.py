@@ -5,7 +5,7 @@ from dunnock.backends.cpu.codegen.memory import Pointer
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.ir.dims import Sizes
-from tests.backends.cases import CASES
+from tests.backends.cases import CASES, QUANTIZED_CASES
 from tests.backends.fences import FencedBackend
 from tests.backends.harness import case, check, given
 
@@ -13,6 +13,11 @@ from tests.backends.harness import case, check, given
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_the_reference(name, backend):
     check(name, CASES[name], [backend])
+
+
+@pytest.mark.parametrize("name", QUANTIZED_CASES)
+def test_gives_the_bytes_of_the_reference(name, backend):
+    check(name, QUANTIZED_CASES[name], [backend])
 
 
 def test_the_guard_bytes_catch_a_store_past_the_end(monkeypatch, tmp_path):

@@ -17,7 +17,7 @@ from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
 from dunnock.ops.reduction import mean, reduce
 from dunnock.ops.sources import constant
-from tests.backends.cases import over, same, window
+from tests.backends.edges import over, same, window
 from tests.backends.fences import FencedBackend
 from tests.backends.harness import case, check, given
 

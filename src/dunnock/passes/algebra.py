@@ -63,7 +63,9 @@ def absorb_padding(node: Value) -> Value | None:
     if not isinstance(node.op, Conv) or not isinstance(pad := node.inputs[0].op, Pad):
         return None
     image, fill = node.inputs[0].inputs
-    if scalar_of(fill) != 0 or any(amounts[axis] != 0 for amounts in (pad.before, pad.after) for axis in (0, -1)):
+    if scalar_of(fill) != node.op.zero_point or any(
+        amounts[axis] != 0 for amounts in (pad.before, pad.after) for axis in (0, -1)
+    ):
         return None
     window = tuple(
         replace(axis, before=axis.before + before, after=axis.after + after)

@@ -8,6 +8,7 @@ from dunnock.ir.graph import Graph, Value
 from dunnock.ops.base import Composite
 from dunnock.passes import algebra, layout
 from dunnock.passes.affine import fold_affine
+from dunnock.passes.quantized import settle_quantization
 from dunnock.passes.rewrite import Rewriter, Rule
 
 
@@ -20,7 +21,7 @@ def _decomposer(is_claimed: Callable[[Value], bool]) -> Rule:
 
 def decompose_all(graph: Graph) -> Graph:
     """Primitives alone, and otherwise as the file has it."""
-    return Rewriter(graph).apply([_decomposer(lambda _: False)])
+    return Rewriter(settle_quantization(graph)).apply([_decomposer(lambda _: False)])
 
 
 def optimize(graph: Graph, is_claimed: Callable[[Value], bool]) -> Graph:
@@ -40,4 +41,4 @@ def optimize(graph: Graph, is_claimed: Callable[[Value], bool]) -> Graph:
         find_claimed,
     ]
     # Folding into weights comes apart from the rest: it must know each node's readers, which transposes hide.
-    return fold_affine(Rewriter(graph).apply(rules))
+    return fold_affine(Rewriter(settle_quantization(graph)).apply(rules))

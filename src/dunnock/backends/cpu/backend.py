@@ -8,7 +8,7 @@ from dunnock.backends.cpu.program import CpuProgram
 from dunnock.backends.cpu.target import host_target
 from dunnock.backends.protocol import Options
 from dunnock.ir.graph import Graph, Value
-from dunnock.ir.types import FLOAT32, FLOAT64, DType
+from dunnock.ir.types import FLOAT32, FLOAT64, INT8, UINT8, DType
 from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import Elementwise, Pointwise
 from dunnock.ops.indexing import Take
@@ -43,6 +43,10 @@ class CpuBackend:
             case Pointwise() | Reduce() | Pool() | Iota():
                 lacking = [value.dtype for value in (node, *node.inputs) if not _has_arithmetic(value.dtype)]
                 return f"it has no arithmetic in {lacking[0]}" if lacking else None
+            case Conv() | MatMul() if (node.inputs[0].dtype, node.inputs[1].dtype) == (UINT8, INT8):
+                return None
+            case Conv() if node.inputs[0].dtype == UINT8 and node.op.is_depthwise(node.inputs[1].shape):
+                return None
             case Conv() | MatMul() | Softmax() | Standardize() if node.dtype != FLOAT32:
                 return f"its {type(node.op).__name__} is for float32, not {node.dtype}"
             case Conv() | MatMul():
@@ -58,5 +62,10 @@ class CpuBackend:
 
     def devices(self) -> list[dict[str, str | int]]:
         target = self._target
-        details = {"vectors": target.unit.name, "triple": target.triple, "kernel_cache": str(cache_folder())}
+        details = {
+            "vectors": target.unit.name,
+            "8-bit": target.unit.dot.value,
+            "triple": target.triple,
+            "kernel_cache": str(cache_folder()),
+        }
         return [{"name": target.cpu, "threads": self._threads, **details}]

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
+from enum import Enum
 
 import llvmlite.binding as llvm
 
 from dunnock.ir.errors import error, quoted
+
+
+class Dot(Enum):
+    """How 8-bit numbers are multiplied and summed."""
+
+    VNNI = "VNNI"
+    SDOT = "NEON dot product"
+    PAIRS = "16-bit pairs"
+    PORTABLE = "portable"
 
 
 @dataclass(frozen=True)
@@ -22,12 +34,13 @@ class VectorUnit:
     """Whether a masked load or store costs no more than a plain one."""
     cache_bytes: int
     """The second-level cache that cores with this unit can be expected to have."""
+    dot: Dot = Dot.PAIRS
 
 
 AVX512 = VectorUnit("AVX-512", lanes=16, registers=32, has_masks=True, cache_bytes=1 << 20)
 AVX2 = VectorUnit("AVX2", lanes=8, registers=16, has_masks=False, cache_bytes=512 << 10)
 SSE = VectorUnit("SSE", lanes=4, registers=16, has_masks=False, cache_bytes=256 << 10)
-NEON = VectorUnit("NEON", lanes=4, registers=32, has_masks=False, cache_bytes=256 << 10)
+NEON = VectorUnit("NEON", lanes=4, registers=32, has_masks=False, cache_bytes=256 << 10, dot=Dot.PORTABLE)
 
 _NEEDED_FEATURES = {
     AVX512: {"avx512f", "avx512vl", "avx512bw", "avx512dq"},
@@ -44,6 +57,10 @@ _NAMED_CPUS = {
     NEON: "cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 "
     "neoverse-v2 apple-m1",
 }
+_NAMED_WITHOUT_DOT = (
+    "x86-64-v4 skylake-avx512 x86-64-v3 haswell broadwell skylake znver1 znver2 znver3 cortex-a53 cortex-a57 cortex-a72"
+)
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -58,6 +75,18 @@ def is_aarch64(triple: str) -> bool:
     return triple.startswith(("aarch64", "arm64"))
 
 
+def _best_dot(unit: VectorUnit, present: set[str]) -> Dot:
+    if unit == NEON:
+        # LLVM's list of features leaves this one out. Every Apple core has it.
+        has_dot = sys.platform != "linux" or ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP
+        return Dot.SDOT if has_dot else unit.dot
+    return Dot.VNNI if {AVX512: "avx512vnni", AVX2: "avxvnni"}.get(unit) in present else unit.dot
+
+
+def _target(triple: str, cpu: str, features: str, unit: VectorUnit, dot: Dot) -> Target:
+    return Target(triple, cpu, f"{features},+dotprod" if dot is Dot.SDOT else features, replace(unit, dot=dot))
+
+
 def host_target() -> Target:
     """This processor, or the one that `DUNNOCK_CPU` names."""
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
@@ -67,7 +96,7 @@ def host_target() -> Target:
     if not units:
         raise error(f"the 'cpu' back end needs x86-64 or AArch64, but this is {triple}", "use backends=['reference']")
     if not (name := os.environ.get("DUNNOCK_CPU", "").strip().lower()):
-        return Target(triple, llvm.get_host_cpu_name(), features.flatten(), units[0])
+        return _target(triple, llvm.get_host_cpu_name(), features.flatten(), units[0], _best_dot(units[0], present))
     runnable = {cpu: unit for unit in units for cpu in _NAMED_CPUS[unit].split()}
     if name not in runnable:
         raise error(
@@ -75,4 +104,7 @@ def host_target() -> Target:
             f"unset it, or choose one of {quoted(runnable)}",
         )
     absent = ",".join(f"-{feature}" for feature in sorted(features.keys() - present))
-    return Target(triple, name, absent, runnable[name])
+    unit = runnable[name]
+    return _target(
+        triple, name, absent, unit, unit.dot if name in _NAMED_WITHOUT_DOT.split() else _best_dot(unit, present)
+    )

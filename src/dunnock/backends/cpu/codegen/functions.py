@@ -5,14 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from dunnock.backends.cpu.codegen import transcendental
+from dunnock.backends.cpu.codegen.memory import embedded
 from dunnock.backends.cpu.codegen.vectors import Vec, from_lanes, scalar_type
-from dunnock.ir.types import FLOAT32, DType
+from dunnock.ir.types import FLOAT32, INT32, DType
 from dunnock.ops.elementwise import Cast, Elementwise, Pointwise
+from dunnock.ops.lookup import Lookup
+from dunnock.ops.quantization import Saturate
 
 _GENERATED = {name: getattr(transcendental, name) for name in ("exp", "log", "erf", "tanh")}
 _FROM_LIBM = {*_GENERATED, "sin", "cos", "tan", "power"}
-COSTLY = {*_FROM_LIBM, "sigmoid", "fmod", "remainder"}
-"""Those whose code is too long to repeat for every vector of a register tile."""
+_COSTLY = {*_FROM_LIBM, "sigmoid", "fmod", "remainder"}
 
 
 def _libm(function: str, *operands: Vec) -> Vec:
@@ -97,8 +99,35 @@ def cast(x: Vec, dtype: DType) -> Vec:
     return x.convert("bitcast" if x.dtype.itemsize == dtype.itemsize else "trunc", dtype)
 
 
+def _round_and_clamp(x: Vec, op: Saturate) -> Vec:
+    low, high = op.low - op.zero_point, op.high - op.zero_point
+    x = (x > low).choose(x, x.like(low))
+    x = (x < high).choose(x, x.like(high))
+    if max(abs(low), abs(high)) >= transcendental.ROUNDER / 4:
+        return cast(x.intrinsic("rint") + op.zero_point, op.dtype)
+    # The sum's low bits are the rounded number. An even zero point can ride along, and leaves ties as they were.
+    odd = op.zero_point % 2
+    rounded = (x + (transcendental.ROUNDER + op.zero_point - odd)).convert("bitcast", INT32)
+    return (rounded + odd).convert("trunc", op.dtype)
+
+
+def _look_up(x: Vec, op: Lookup) -> Vec:
+    k, table = x.k, embedded(x.k, np.frombuffer(op.table, op.dtype))
+    places = (k.integer(k.pure(f"zext {scalar_type(x.dtype)} {x.lane(lane)} to i64")) for lane in range(k.lanes))
+    return from_lanes(k, [(table + place).scalar() for place in places], op.dtype)
+
+
+def is_costly(op: Pointwise) -> bool:
+    """Whether its code is too long to repeat for every vector of a register tile."""
+    return isinstance(op, Lookup) or (isinstance(op, Elementwise) and op.function in _COSTLY)
+
+
 def render(op: Pointwise, *operands: Vec) -> Vec:
     if isinstance(op, Cast):
         return cast(operands[0], op.dtype)
+    if isinstance(op, Saturate):
+        return _round_and_clamp(operands[0], op)
+    if isinstance(op, Lookup):
+        return _look_up(operands[0], op)
     assert isinstance(op, Elementwise)
     return call(op.function, *operands)

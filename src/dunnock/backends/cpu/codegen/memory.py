@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from dunnock.backends.cpu.codegen.vectors import (
 )
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
-from dunnock.ir.types import FLOAT32, INT32, INT64, DType
+from dunnock.ir.types import FLOAT32, INT32, INT64, Array, DType
 
 _BYTE = np.dtype(np.uint8)
 
@@ -37,6 +38,8 @@ class Pointer:
     k: Builder
     name: str
     dtype: DType
+    alignment: int | None = None
+    """In bytes, where it is less than an element's size."""
 
     @property
     def _stored(self) -> DType:
@@ -48,7 +51,7 @@ class Pointer:
 
     @property
     def _aligned(self) -> str:
-        return f"ptr {self.name}, align {self.dtype.itemsize}"
+        return f"ptr {self.name}, align {self.alignment or self.dtype.itemsize}"
 
     def __add__(self, offset: Dim) -> Pointer:
         # The constant goes last, so that neighbouring elements share a register and differ by a displacement.
@@ -57,14 +60,14 @@ class Pointer:
         for part in (offset - fixed, fixed):
             if part != 0:
                 name = self.k.pure(f"getelementptr {self._element}, ptr {name}, i64 {self.k.index(part)}")
-        return Pointer(self.k, name, self.dtype)
+        return replace(self, name=name)
 
     def unless(self, condition: Dim, otherwise: Pointer) -> Pointer:
         """This pointer, or `otherwise` where `condition` holds."""
         if isinstance(condition, int):
             return otherwise if condition else self
         name = self.k.pure(f"select i1 {self.k.is_true(condition)}, ptr {otherwise.name}, ptr {self.name}")
-        return Pointer(self.k, name, self.dtype)
+        return replace(self, name=name)
 
     def scalar(self) -> str:
         return self.k.emit(f"load {self._element}, {self._aligned}")
@@ -143,8 +146,8 @@ def operand(k: Builder, slot: int, dtype: DType) -> Pointer:
     return Pointer(k, k.once(f"getelementptr i8, ptr {base}, i64 {k.argument(2 * slot + 1)}"), dtype)
 
 
-def scratch(k: Builder) -> Pointer:
-    return Pointer(k, "%scratch", FLOAT32)
+def scratch(k: Builder, dtype: DType = FLOAT32) -> Pointer:
+    return Pointer(k, "%scratch", dtype)
 
 
 def memo(k: Builder) -> Pointer:
@@ -155,10 +158,13 @@ def fault(k: Builder) -> Pointer:
     return Pointer(k, "%fault", INT64)
 
 
-def on_stack(k: Builder, count: int) -> Pointer:
-    return Pointer(k, k.stack(f"[{count} x float]"), FLOAT32)
+def on_stack(k: Builder, count: int, dtype: DType = FLOAT32) -> Pointer:
+    return Pointer(k, k.stack(f"[{count} x {scalar_type(dtype)}]"), dtype)
 
 
-def zeros(k: Builder, count: int) -> Pointer:
-    k.declare(f"@zeros.{count} = private constant [{count} x float] zeroinitializer, align 64")
-    return Pointer(k, f"@zeros.{count}", FLOAT32)
+def embedded(k: Builder, data: Array) -> Pointer:
+    """A constant within the kernel's own code."""
+    content = data.tobytes()
+    name, escaped = f"@data.{hashlib.sha256(content).hexdigest()}", "\\" + content.hex("\\")
+    k.declare(f'{name} = private constant [{len(content)} x i8] c"{escaped}", align 64')
+    return Pointer(k, name, data.dtype)

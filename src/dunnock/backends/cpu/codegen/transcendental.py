@@ -14,7 +14,7 @@ from dunnock.ir.types import FLOAT32, INT32
 
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 """Adding this rounds to an integer, and leaves that integer in the low bits."""
 _MANTISSA_BITS = 23
 
@@ -36,8 +36,8 @@ def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
 
 
 def exp(x: Vec) -> Vec:
-    rounded = x.multiply_add(1 / math.log(2), _ROUNDER)
-    twos = rounded - _ROUNDER
+    rounded = x.multiply_add(1 / math.log(2), ROUNDER)
+    twos = rounded - ROUNDER
     rest = twos.multiply_add(-_LN2_LOW, twos.multiply_add(-_LN2_HIGH, x))
     exponent = rounded.convert("bitcast", INT32).apply("shift_left", _MANTISSA_BITS)
     result = (_polynomial(rest, _EXP).convert("bitcast", INT32) + exponent).convert("bitcast", FLOAT32)

@@ -9,7 +9,6 @@ from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.vectors import Vec, literal
 from dunnock.backends.cpu.kernels.base import Access
 from dunnock.ir.dims import Dim
-from dunnock.ops.elementwise import Elementwise
 from dunnock.ops.fused import Call, Formula, Literal, Read
 
 _COSTLY_TERM = 12
@@ -27,7 +26,7 @@ class Output:
     def cost(self) -> int:
         """Roughly, in instructions for each vector."""
         calls = [term.op for term in self.formula if isinstance(term, Call)]
-        costly = sum(isinstance(op, Elementwise) and op.function in functions.COSTLY for op in calls)
+        costly = sum(map(functions.is_costly, calls))
         return 1 + len(self.operands) + len(calls) + costly * _COSTLY_TERM
 
     def row(self, k: Builder, row: Dim) -> RowWriter:

@@ -6,18 +6,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
-from dunnock.backends.cpu.codegen.memory import Pointer, memo, on_stack, operand, scratch, zeros
-from dunnock.backends.cpu.codegen.vectors import literal
+from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stack, operand, scratch
 from dunnock.backends.cpu.kernels.base import Axes, Kernel, unflatten
 from dunnock.backends.cpu.kernels.output import Output
-from dunnock.backends.cpu.kernels.tile import UNROLL, Lookahead, Sums, Tile
+from dunnock.backends.cpu.kernels.panels import Unpacked, pack_bytes, pack_floats
+from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, UNROLL, IntegerSums, Lookahead, Sums, Tile
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import FLOAT32
+from dunnock.ir.types import FLOAT32, INT32, UINT8, DType
 from dunnock.ops.window import Window
 
-_MOST_INLINE_COST = 8
+_MOST_INLINE_COST = 10
 """A dearer epilogue is emitted once, in a loop, and not for each register."""
 
 
@@ -50,20 +52,26 @@ class Patches:
     depth: Dim
     stride: Dim
     border: Border | None = None
+    zero_point: int | None = None
+    """Set where the elements are bytes, which must then be adjacent."""
 
+    @property
+    def dtype(self) -> DType:
+        return FLOAT32 if self.zero_point is None else UINT8
 
-@dataclass(frozen=True)
-class Unpacked:
-    """A right operand that arrives at run time, and is packed one panel at a time."""
+    @property
+    def steps(self) -> Dim:
+        """The rows of a panel that one tap is multiplied by."""
+        return self.depth if self.zero_point is None else dims.ceil_div(self.depth, BYTES_PER_WORD)
 
-    groups: Axes
-    depths: Axes
-    stride: Dim
+    @property
+    def header_rows(self) -> int:
+        return int(self.zero_point is not None)
 
 
 @dataclass(frozen=True)
 class ProductKernel(Kernel):
-    """A task is one panel of columns by `block_tiles` tiles of rows. Packed weights are [group][panel][depth][column].
+    """A task is one panel of columns by `block_tiles` tiles of rows. Packed weights are [group][panel], each as in `panels`.
 
     The groups follow one another along the result's rows, as a batch does, or along its columns.
     """
@@ -90,7 +98,7 @@ class ProductKernel(Kernel):
 
     @property
     def _depth(self) -> Dim:
-        return self.left.taps.size * self.left.depth
+        return self.left.header_rows + self.left.taps.size * self.left.steps
 
     @property
     def _panel_size(self) -> Dim:
@@ -133,34 +141,35 @@ class _Task:
         self._width = k.hold(block_length(kernel.columns, self._tile.columns, column), (0, self._tile.columns))
         self._first_row = 0 if kernel.groups_are_columns else group * kernel.rows
         self._first_column = column + (group * kernel.columns if kernel.groups_are_columns else 0)
-        self._left = operand(k, kernel.left.slot, FLOAT32) + kernel.left.groups.offset(group)
-        self._spill = on_stack(k, self._tile.rows * self._tile.columns)
+        self._left = operand(k, kernel.left.slot, kernel.left.dtype) + kernel.left.groups.offset(group)
+        word = FLOAT32 if kernel.left.zero_point is None else INT32
+        self._spill = on_stack(k, self._tile.rows * self._tile.columns, word)
         self._lookahead: Lookahead | None = None
-        right = operand(k, kernel.right_slot, FLOAT32)
+        right = operand(k, kernel.right_slot, word if kernel.unpacked is None else kernel.left.dtype)
         if kernel.unpacked is None:
             self._panel = right + (group * kernel._panels + panel) * kernel._panel_size
         else:
-            self._panel = scratch(k)
+            self._panel = scratch(k, word)
             source = right + (kernel.unpacked.groups.offset(group) + column * kernel.unpacked.stride)
             self._pack(source, kernel.unpacked, group * kernel._panels + panel)
 
     def _pack(self, source: Pointer, layout: Unpacked, number: Dim) -> None:
-        k = self._k
+        k, left = self._k, self._kernel.left
         for _ in k.when(k.integer(memo(k).scalar()) - number):
             memo(k).set_scalar(k.index(number))
-            for depth in k.loop(self._kernel._depth):
-                start, destination = source + layout.depths.offset(depth), self._panel + depth * self._tile.columns
-                for vector in range(self._tile.vectors if self._width != self._tile.columns else 0):
-                    (destination + vector * k.lanes).store(literal(k, 0, FLOAT32))
-                for column, count in k.vectors(self._width):
-                    (destination + column).store((start + column * layout.stride).load(count, layout.stride))
+            if left.zero_point is None:
+                pack_floats(k, self._tile, source, layout, self._width, self._panel)
+            else:
+                pack_bytes(
+                    k, self._tile, source, layout, self._width, self._panel, left.depth, left.taps.size, left.zero_point
+                )
 
     def multiply(self, block: Dim) -> None:
         k, kernel, height = self._k, self._kernel, self._tile.rows
         all_tiles, first = dims.ceil_div(kernel.rows, height), block * kernel.block_tiles
         tiles = k.hold(block_length(all_tiles, kernel.block_tiles, first), (0, kernel.block_tiles))
         if kernel.looks_ahead:
-            steps = tiles * kernel.left.taps.size * dims.maximum(kernel.left.depth // UNROLL, 1)
+            steps = tiles * kernel.left.taps.size * dims.maximum(kernel.left.steps // UNROLL, 1)
             self._lookahead = Lookahead(self._panel + kernel._panel_size, kernel._panel_size, steps)
         whole = kernel.rows // height
         for tile in k.loop(dims.minimum(first + tiles, whole) if whole != all_tiles else first + tiles, first):
@@ -202,15 +211,16 @@ class _Task:
 
     def _sums(self, rows: Sequence[Dim], unroll: int) -> Sums:
         k, left = self._k, self._kernel.left
-        sums = Sums(k, len(rows), self._tile.vectors)
+        shape = len(rows), self._tile.vectors
+        sums = Sums(k, *shape) if left.zero_point is None else IntegerSums(k, *shape, self._panel)
         starts = [self._left + left.rows.offset(row) for row in rows]
         for tap in k.nest([(0, extent) for extent in left.taps.extents]):
             pointers = [start + left.taps.offset_at(tap) for start in starts]
             if left.border is not None:
                 assert isinstance(left.depth, int) and left.stride == 1
-                padding = zeros(k, left.depth)
+                padding = embedded(k, np.full(left.depth, left.zero_point or 0, left.dtype))
                 pointers = [start.unless(left.border.excludes(row, tap), padding) for start, row in zip(pointers, rows)]
             number = sum(at * dims.product(left.taps.extents[axis + 1 :]) for axis, at in enumerate(tap))
-            panel = self._panel + number * left.depth * self._tile.columns
+            panel = self._panel + (left.header_rows + number * left.steps) * self._tile.columns
             sums.accumulate(pointers, left.stride, panel, left.depth, self._lookahead, unroll)
         return sums

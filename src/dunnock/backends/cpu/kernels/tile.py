@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from dunnock.backends.cpu.codegen import dot
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer
-from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal
+from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal, splat
+from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import FLOAT32
+from dunnock.ir.types import FLOAT32, INT32
 
 UNROLL = 4
+BYTES_PER_WORD = 4
 _LINE = 16
-"""Floats in a cache line."""
+"""Words in a cache line."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Lookahead:
     """Fetches weights that a later task needs, spread evenly over this one so that it never waits for memory."""
 
     def __init__(self, start: Pointer, size: Dim, steps: Dim) -> None:
-        """Cover `size` floats in `steps` calls, each of which fetches at most two lines."""
+        """Cover `size` words in `steps` calls, each of which fetches at most two lines."""
         self._k = k = start.k
         self._slot = k.stack("ptr")
         self._half_step = k.hold(size // (2 * steps) + 1)
@@ -46,11 +49,12 @@ class Lookahead:
 
 
 class Sums:
-    """A block of results, held in registers."""
+    """A block of float32 results, held in registers."""
 
-    def __init__(self, k: Builder, rows: int, vectors: int) -> None:
+    def __init__(self, k: Builder, rows: int, vectors: int, initial: Pointer | None = None) -> None:
         self._k, self._vectors = k, vectors
-        self._sums = [[Variable(literal(k, 0, FLOAT32)) for _ in range(vectors)] for _ in range(rows)]
+        first = [literal(k, 0, FLOAT32)] * vectors if initial is None else self._load_row(initial)
+        self._sums = [[Variable(value) for value in first] for _ in range(rows)]
 
     def accumulate(
         self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, lookahead: Lookahead | None, unroll: int
@@ -59,20 +63,19 @@ class Sums:
         k = self._k
         for start, count in k.blocks(depth, unroll):
             for step in range(count) if isinstance(count, int) else k.loop(count):
-                self._step([row + (start + step) * stride for row in rows], panel + (start + step) * self._columns)
+                elements = ((row + (start + step) * stride).load(stride=0) for row in rows)
+                self._step(elements, panel + (start + step) * self._vectors * k.lanes)
             if lookahead is not None and count == unroll:
                 lookahead.step()
 
-    @property
-    def _columns(self) -> int:
-        return self._vectors * self._k.lanes
+    def _load_row(self, start: Pointer) -> list[Vec]:
+        return [(start + vector * self._k.lanes).load() for vector in range(self._vectors)]
 
-    def _step(self, elements: Sequence[Pointer], panel: Pointer) -> None:
-        weights = [(panel + vector * self._k.lanes).load() for vector in range(self._vectors)]
+    def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
+        weights = self._load_row(panel)
         for element, sums in zip(elements, self._sums):
-            left = element.load(stride=0)
             for weight, total in zip(weights, sums):
-                total.value = left.multiply_add(weight, total.value)
+                total.value = element.multiply_add(weight, total.value)
 
     def rows(self) -> Iterator[list[Vec]]:
         return ([total.value for total in row] for row in self._sums)
@@ -81,3 +84,37 @@ class Sums:
         for row, values in enumerate(self.rows()):
             for vector, value in enumerate(values):
                 (destination + (row * row_stride + vector * self._k.lanes)).store(value)
+
+
+class IntegerSums(Sums):
+    """Int32 results. The rows are adjacent bytes, and a word of the panel holds one column's weights for four."""
+
+    def accumulate(
+        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, lookahead: Lookahead | None, unroll: int
+    ) -> None:
+        k, words = self._k, depth // BYTES_PER_WORD
+        super().accumulate([replace(row, dtype=INT32, alignment=1) for row in rows], 1, panel, words, lookahead, unroll)
+        rest = k.hold(depth - words * BYTES_PER_WORD, (0, BYTES_PER_WORD - 1))
+        for _ in k.when(rest):
+            elements = (_partial_word(row + words * BYTES_PER_WORD, rest) for row in rows)
+            self._step(elements, panel + words * self._vectors * k.lanes)
+
+    def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
+        weights = [dot.split_right(weight) for weight in self._load_row(panel)]
+        for element, sums in zip(elements, self._sums):
+            left = dot.split_left(element)
+            for weight, total in zip(weights, sums):
+                total.value = dot.dot_product(total.value, left, weight)
+
+
+def _partial_word(start: Pointer, count: Dim) -> Vec:
+    """Up to three bytes, and nothing beyond them. What fills the rest of the word meets weights of zero."""
+    k = start.k
+    if isinstance(count, int):
+        loaded = k.emit(f"load i{8 * count}, ptr {start.name}, align 1")
+        return splat(k, k.pure(f"zext i{8 * count} {loaded} to i32"), INT32)
+    word = "0"
+    for place in range(BYTES_PER_WORD - 1):
+        byte = k.pure(f"zext i8 {(start + dims.minimum(place, count - 1)).scalar()} to i32")
+        word = k.pure(f"or i32 {word}, {k.pure(f'shl i32 {byte}, {8 * place}')}")
+    return splat(k, word, INT32)

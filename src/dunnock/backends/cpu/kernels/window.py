@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from dunnock.backends.cpu.codegen import functions
+from dunnock.backends.cpu.codegen import dot, functions
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer, operand
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal
@@ -16,7 +16,7 @@ from dunnock.backends.cpu.kernels.base import Kernel, unflatten
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import DType
+from dunnock.ir.types import INT16, INT32, DType
 from dunnock.ops.reduction import identity_of
 from dunnock.ops.window import Window, WindowAxis
 
@@ -47,6 +47,8 @@ class WindowKernel(Kernel):
     """The input's batch and spatial extents."""
     channels: Dim
     weights_slot: int | None
+    zero_point: int | None
+    """Set where bytes are convolved with int16 weights."""
     run: int
     """Neighbouring pixels that are computed together, and share their loads."""
     output: Output
@@ -128,28 +130,36 @@ class WindowKernel(Kernel):
     ) -> list[Vec]:
         axis, step = self.window[-1], self.source_strides[-1]
         origin = first * axis.stride - axis.before
-        totals = [Variable(literal(k, identity_of(self.function, self.dtype), self.dtype)) for _ in range(count)]
+        dtype = self.dtype if self.zero_point is None else INT32
+        totals = [Variable(literal(k, identity_of(self.function, dtype), dtype)) for _ in range(count)]
         for outer in k.nest(ranges):
             offset = sum(at * each.dilation * by for at, each, by in zip(outer, self.window, self.source_strides[1:]))
             source = line + (offset + origin * step + channel)
             if inside is None:
                 start, stop = _taps_inside(k, axis, origin, self.extents[-1])
                 for tap in k.loop(stop, start):
-                    value = (source + tap * axis.dilation * step).load(size)
+                    value = self._load(source + tap * axis.dilation * step, size)
                     totals[0].value = self._combiner(k, (*outer, tap), channel, size)(totals[0].value, value)
                 continue
             combiners = [self._combiner(k, (*outer, tap), channel, size) for tap in range(axis.size)]
             for column in sorted(inside):
-                value = (source + column * step).load(size)
+                value = self._load(source + column * step, size)
                 for tap, combine in enumerate(combiners):
                     pixel, misses = divmod(column - tap * axis.dilation, axis.stride)
                     if not misses and 0 <= pixel < count:
                         totals[pixel].value = combine(totals[pixel].value, value)
         return [total.value for total in totals]
 
+    def _load(self, source: Pointer, size: Dim) -> Vec:
+        value = source.load(size)
+        return value if self.zero_point is None else value.convert("zext", INT32) - self.zero_point
+
     def _combiner(self, k: Builder, tap: Sequence[Dim], channel: Dim, size: Dim) -> Callable[[Vec, Vec], Vec]:
         if self.weights_slot is None:
             return lambda total, value: functions.call(self.function, total, value)
         number = sum(at * math.prod(axis.size for axis in self.window[index + 1 :]) for index, at in enumerate(tap))
-        weight = (operand(k, self.weights_slot, self.dtype) + (number * self.channels + channel)).load(size)
+        weights = operand(k, self.weights_slot, self.dtype if self.zero_point is None else INT16)
+        weight = (weights + (number * self.channels + channel)).load(size)
+        if self.zero_point is not None:
+            return lambda total, value: total + dot.multiply_shorts(value, dot.widen_short(weight))
         return lambda total, value: value.multiply_add(weight, total)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
-from dunnock.backends.cpu.codegen.memory import Pointer, memo, on_stack, operand, scratch, zeros
+from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stack, operand, scratch
 from dunnock.backends.cpu.codegen.vectors import Vec
 from dunnock.backends.cpu.kernels.base import Kernel, unflatten
 from dunnock.backends.cpu.kernels.output import Output
@@ -151,13 +151,15 @@ class WinogradKernel(Kernel):
             at * stride for at, stride in zip((image, top, left), self.source_strides)
         )
 
+        padding = embedded(k, np.zeros(self.channels, FLOAT32))
+
         def pixel(y: int, x: int) -> Pointer:
             inside = dims.product(
                 dims.at_least(at, 0) * dims.at_least(extent - 1, at)
                 for at, extent in zip((top + y, left + x), self.extents[1:])
             )
             start = corner + (y * self.source_strides[1] + x * self.source_strides[2])
-            return start.unless(1 - inside, zeros(k, self.channels))
+            return start.unless(1 - inside, padding)
 
         span, (transform, _) = range(self._span), _TRANSFORMS[self.side]
         pixels = [[pixel(y, x) for y in span] for x in span]

@@ -103,9 +103,9 @@ def _lower_anchor(steps: Steps, op: Op, inputs: list[View], sink: Sink) -> None:
         case Conv():
             lower_conv(steps, op, inputs[0], inputs[1], sink)
         case MatMul():
-            lower_matmul(steps, inputs[0], inputs[1], sink)
+            lower_matmul(steps, op, inputs[0], inputs[1], sink)
         case Pool(function, window):
-            lower_window(steps, function, window, inputs[0], None, sink)
+            lower_window(steps, function, window, inputs[0], sink)
         case Reduce():
             lower_reduce(steps, op, inputs[0], sink)
         case Softmax() | Standardize():

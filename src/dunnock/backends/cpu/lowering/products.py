@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
+import numpy as np
+
+from dunnock.backends.cpu.codegen.dot import left_shift
 from dunnock.backends.cpu.kernels.base import Axes
-from dunnock.backends.cpu.kernels.product import Patches, ProductKernel, Unpacked
-from dunnock.backends.cpu.kernels.tile import Tile
+from dunnock.backends.cpu.kernels.panels import Unpacked
+from dunnock.backends.cpu.kernels.product import Patches, ProductKernel
+from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, Tile
 from dunnock.backends.cpu.lowering import tuning
 from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps
 from dunnock.backends.cpu.lowering.views import View
+from dunnock.backends.cpu.target import Dot
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import Array
+from dunnock.ir.types import INT8, INT32, UINT8, Array
+from dunnock.ops.matmul import MatMul
 
 
 def _packer(weights: Array, groups: int, tile: Tile) -> tuple[tuple[int, ...], Callable[[Array], None]]:
@@ -31,6 +38,26 @@ def _packer(weights: Array, groups: int, tile: Tile) -> tuple[tuple[int, ...], C
     return (groups, panels, *weights.shape[:-1], tile.columns), fill
 
 
+def _byte_packer(
+    weights: Array, groups: int, tile: Tile, left: Patches, dot: Dot
+) -> tuple[tuple[int, ...], Callable[[Array], None]]:
+    taps, run, words, zero_point = left.taps.size, left.depth, left.steps, left.zero_point
+    assert isinstance(taps, int) and isinstance(run, int) and isinstance(words, int) and zero_point is not None
+    plain_shape, fill_plain = _packer(weights, groups, tile)
+    panels = plain_shape[:2]
+
+    def fill(packed: Array) -> None:
+        plain = np.zeros(plain_shape, INT8)
+        fill_plain(plain)
+        padded = np.zeros((*panels, taps, words * BYTES_PER_WORD, tile.columns), INT8)
+        padded[..., :run, :] = plain.reshape(*panels, taps, run, tile.columns)
+        by_word = padded.reshape(*panels, taps * words, BYTES_PER_WORD, tile.columns).swapaxes(-1, -2)
+        packed.view(INT32)[:, :, 0] = padded.sum((2, 3), INT32) * (left_shift(dot) - zero_point)
+        packed.view(INT8).reshape(*panels, 1 + taps * words, tile.columns, BYTES_PER_WORD)[:, :, 1:] = by_word
+
+    return (*panels, 1 + taps * words, tile.columns), fill
+
+
 def add_product(
     steps: Steps,
     operands: Operands,
@@ -46,14 +73,18 @@ def add_product(
 ) -> None:
     """`layout` describes `right` as it lies. It is used unless `right` is a constant that can be packed ahead."""
     data = steps.data_of(right) if groups_are_columns or groups == 1 else None
-    depth = left.taps.size * left.depth
+    depth = left.taps.size * left.steps
     sizes = tuning.typical(rows), tuning.typical(columns), tuning.typical(depth)
-    tile = tuning.choose_tile(steps.unit, *sizes)
-    row_depth = max(tuning.typical(left.depth), sizes[2] // 3)  # Neighbouring patches overlap.
+    tile = tuning.choose_tile(steps.unit, *sizes, is_integer=left.zero_point is not None)
+    row_depth = max(tuning.typical(left.steps), sizes[2] // 3)  # Neighbouring patches overlap.
     blocking = tuning.choose_blocking(steps.unit, steps.threads, tile, *sizes, row_depth, data is not None)
     if data is not None:
         assert isinstance(groups, int)
-        right = steps.packed(right, (groups, tile.columns), *_packer(data, groups, tile))
+        if left.zero_point is None:
+            right = steps.packed(right, (groups, tile.columns), *_packer(data, groups, tile))
+        else:
+            key = groups, tile.columns, left.depth, left.zero_point
+            right = steps.packed(right, key, *_byte_packer(data, groups, tile, left, steps.unit.dot))
     kernel = ProductKernel(
         tile=tile,
         groups=groups,
@@ -70,9 +101,13 @@ def add_product(
     steps.add(kernel, operands)
 
 
-def lower_matmul(steps: Steps, a: View, b: View, sink: Sink) -> None:
+def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, sink: Sink) -> None:
+    zero_point = op.zero_point if a.dtype == UINT8 else None
+    if zero_point is not None:
+        a = steps.with_adjacent_columns(a)
     *batch, rows, columns = sink.result.shape
-    depth = a.shape[-1]
+    depth = b.shape[-2] if isinstance(b.shape[-2], int) else a.shape[-1]
+    a = replace(a, shape=(*a.shape[:-1], depth))
     # Batch axes over which `b` stays the same are only more rows.
     shared = len(batch) if b.axes(0, -2).size == 1 else 0
     split = len(batch) - shared
@@ -81,7 +116,7 @@ def lower_matmul(steps: Steps, a: View, b: View, sink: Sink) -> None:
     add_product(
         steps,
         operands,
-        Patches(operands.slot(a), a.axes(0, split), a.axes(split, -1), Axes(), depth, a.strides[-1]),
+        Patches(operands.slot(a), a.axes(0, split), a.axes(split, -1), Axes(), depth, a.strides[-1], None, zero_point),
         b,
         Unpacked(batched.axes(0, split), b.axes(-2, -1), b.axes(-1).split_last()[2]),
         sink,

@@ -93,7 +93,7 @@ class Steps:
         return self._data.get(view)
 
     def packed(self, source: View, layout: object, shape: tuple[int, ...], fill: Callable[[Array], None]) -> View:
-        """A constant in a kernel's own `layout`. `fill` writes it into zeros of `shape`."""
+        """A constant in a kernel's own `layout`. `fill` writes it into zeroed 32-bit words of `shape`."""
         if (source, layout) not in self._packed:
             storage = Weight(
                 int(np.prod(shape)) * FLOAT32.itemsize, lambda block: fill(block.view(FLOAT32).reshape(shape))
@@ -127,6 +127,11 @@ class Steps:
         fresh = self.allocate(view.type)
         self.copy(view, fresh)
         return fresh
+
+    def with_adjacent_columns(self, view: View) -> View:
+        if view.shape[-1] == 1:
+            return replace(view, strides=(*view.strides[:-1], 1))
+        return view if view.strides[-1] == 1 else self.dense(view)
 
     def pad(self, source: View, fill: View, before: Sequence[Dim], destination: View) -> None:
         inner = destination

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dunnock.backends.cpu.kernels.tile import Tile
-from dunnock.backends.cpu.target import VectorUnit
+from dunnock.backends.cpu.target import Dot, VectorUnit
 from dunnock.ir.dims import Dim
 
 _UNKNOWN_EXTENT = 840
@@ -31,9 +31,11 @@ def typical(extent: Dim, least_trusted: int = 32) -> int:
     return _UNKNOWN_EXTENT
 
 
-def tiles_for(unit: VectorUnit) -> Iterator[Tile]:
+def tiles_for(unit: VectorUnit, is_integer: bool = False) -> Iterator[Tile]:
+    is_split = is_integer and unit.dot not in (Dot.VNNI, Dot.SDOT)
     for vectors in range(1, 5):
-        most_rows = min((unit.registers - vectors - 1) // vectors, _MOST_ROWS)
+        operands = 2 * vectors + 4 if is_split else vectors + 1
+        most_rows = min((unit.registers - operands) // vectors, _MOST_ROWS)
         yield from (Tile(rows, vectors, unit.lanes) for rows in range(most_rows, 0, -1))
 
 
@@ -48,9 +50,11 @@ def _cycles(tile: Tile, rows: int, columns: int) -> float:
     return math.ceil(columns / tile.columns) * (whole * cycles(tile.rows) + (cycles(rest) if rest else 0))
 
 
-def choose_tile(unit: VectorUnit, rows: int, columns: int, depth: int) -> Tile:
+def choose_tile(unit: VectorUnit, rows: int, columns: int, depth: int, is_integer: bool = False) -> Tile:
     """A panel must leave room in the cache for the next one, and for the rows."""
-    fitting = [t for t in tiles_for(unit) if t.vectors <= 2 or 4 * depth * t.columns <= unit.cache_bytes // 4]
+    fitting = [
+        t for t in tiles_for(unit, is_integer) if t.vectors <= 2 or 4 * depth * t.columns <= unit.cache_bytes // 4
+    ]
     return min(fitting, key=lambda tile: _cycles(tile, rows, columns))
 
 

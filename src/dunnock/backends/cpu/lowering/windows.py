@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 
 from dunnock.backends.cpu.kernels.base import Axes
-from dunnock.backends.cpu.kernels.product import Border, Patches, Unpacked
+from dunnock.backends.cpu.kernels.panels import Unpacked
+from dunnock.backends.cpu.kernels.product import Border, Patches
 from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.kernels.winograd import WinogradKernel, filter_transform
 from dunnock.backends.cpu.lowering import tuning
@@ -18,7 +19,7 @@ from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps
 from dunnock.backends.cpu.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import Array
+from dunnock.ir.types import INT8, UINT8, Array
 from dunnock.ops.convolution import Conv
 from dunnock.ops.movement import Transpose
 from dunnock.ops.window import Window, border
@@ -28,14 +29,16 @@ _LEAST_UNPADDED_DEPTH = 8
 _RUN = 7
 
 
-def _with_adjacent_channels(steps: Steps, x: View) -> View:
-    return x if x.strides[-1] == 1 or x.shape[-1] == 1 else steps.dense(x)
-
-
 def lower_window(
-    steps: Steps, function: Literal["add", "maximum"], window: Window, x: View, weights: View | None, sink: Sink
+    steps: Steps,
+    function: Literal["add", "maximum"],
+    window: Window,
+    x: View,
+    sink: Sink,
+    weights: View | None = None,
+    zero_point: int | None = None,
 ) -> None:
-    x, operands = _with_adjacent_channels(steps, x), Operands()
+    x, operands = steps.with_adjacent_columns(x), Operands()
     kernel = WindowKernel(
         function=function,
         window=window,
@@ -45,6 +48,7 @@ def lower_window(
         extents=x.shape[:-1],
         channels=x.shape[-1],
         weights_slot=None if weights is None else operands.slot(steps.dense(weights)),
+        zero_point=zero_point,
         run=_RUN,
         output=operands.output(sink, len(x.shape) - 1),
     )
@@ -55,17 +59,18 @@ def lower_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> No
     depth, filters = weights.shape[-2:]
     assert isinstance(depth, int) and isinstance(filters, int)
     x = replace(x, shape=(*x.shape[:-1], depth * op.groups))
-    if depth == 1 and filters == op.groups > 1:
-        lower_window(steps, "add", op.window, x, weights, sink)
+    zero_point = op.zero_point if x.dtype == UINT8 else None
+    if op.is_depthwise(weights.shape) and weights.dtype != INT8:
+        lower_window(steps, "add", op.window, x, sink, weights, zero_point)
         return
     data = steps.data_of(weights)
     is_plain = op.groups == 1 and [(axis.size, axis.stride, axis.dilation) for axis in op.window] == [(3, 1, 1)] * 2
-    if is_plain and data is not None:
+    if is_plain and data is not None and zero_point is None:
         height, width = sink.result.shape[1:3]
         if (plan := tuning.choose_winograd(steps.unit, height, width, depth, filters)) is not None:
             _lower_winograd(steps, plan, op.window, x, weights, data, sink)
             return
-    _lower_direct(steps, op, x, weights, sink, depth, filters // op.groups)
+    _lower_direct(steps, op, x, weights, sink, depth, filters // op.groups, zero_point)
 
 
 def _lower_winograd(
@@ -81,7 +86,7 @@ def _lower_winograd(
             np.matmul(transform, taps.reshape(9, -1), out=destination)
 
     shape = (math.ceil(filters / columns), len(transform), channels * columns)
-    x, operands = _with_adjacent_channels(steps, x), Operands()
+    x, operands = steps.with_adjacent_columns(x), Operands()
     kernel = WinogradKernel(
         side=plan.side,
         tile=plan.tile,
@@ -100,29 +105,35 @@ def _lower_winograd(
     steps.add(kernel, operands)
 
 
-def _padded_copy(steps: Steps, window: Window, x: View) -> View:
-    """Channels that lie in planes stay so, which keeps the copy a matter of whole lines."""
+def _padded_copy(steps: Steps, window: Window, x: View, zero_point: int | None) -> View:
+    """Float channels that lie in planes stay so, which keeps the copy a matter of whole lines."""
     pad, rank = border(window), len(x.shape)
-    turn = Transpose(tuple(range(rank)) if x.strides[-1] == 1 else (0, rank - 1, *range(1, rank - 1)))
+    is_planar = x.strides[-1] != 1 and zero_point is None
+    turn = Transpose((0, rank - 1, *range(1, rank - 1)) if is_planar else tuple(range(rank)))
     shape = tuple(pad.before[axis] + x.shape[axis] + pad.after[axis] for axis in turn.order)
-    padded, zero = steps.allocate(x.type.with_shape(shape)), steps.constant(np.zeros((), x.dtype))
+    padded, zero = steps.allocate(x.type.with_shape(shape)), steps.constant(np.asarray(zero_point or 0, x.dtype))
     steps.pad(x.transpose(turn.order), zero, [pad.before[axis] for axis in turn.order], padded)
     return padded.transpose(turn.inverse)
 
 
-def _lower_direct(steps: Steps, op: Conv, x: View, weights: View, sink: Sink, depth: int, columns: int) -> None:
+def _lower_direct(
+    steps: Steps, op: Conv, x: View, weights: View, sink: Sink, depth: int, columns: int, zero_point: int | None
+) -> None:
     window, positions = op.window, sink.result.shape[1:-1]
     is_padded = any(axis.is_padded for axis in window)
-    if depth >= _LEAST_UNPADDED_DEPTH:
-        x = _with_adjacent_channels(steps, x)
-    elif is_padded:
-        x, window, is_padded = _padded_copy(steps, window, x), tuple(axis.unpadded() for axis in window), False
+    if is_padded and depth < _LEAST_UNPADDED_DEPTH:
+        x = _padded_copy(steps, window, x, zero_point)
+        window, is_padded = tuple(axis.unpadded() for axis in window), False
+    elif depth >= _LEAST_UNPADDED_DEPTH or zero_point is not None:
+        x = steps.with_adjacent_columns(x)
     spatial = list(zip(window, x.strides[1:]))
     taps = Axes(tuple(axis.size for axis in window), tuple(axis.dilation * stride for axis, stride in spatial))
     run: Dim = depth
     stride = x.strides[-1]
     if not is_padded:
-        taps, run, stride = Axes.of((*taps.extents, depth), (*taps.strides, stride)).split_last()
+        merged = Axes.of((*taps.extents, depth), (*taps.strides, stride)).split_last()
+        if zero_point is None or merged[2] == 1:
+            taps, run, stride = merged
     origin, operands = replace(x, offset=x.offset - sum(axis.before * by for axis, by in spatial)), Operands()
     patches = Patches(
         slot=operands.slot(origin),
@@ -132,6 +143,7 @@ def _lower_direct(steps: Steps, op: Conv, x: View, weights: View, sink: Sink, de
         depth=run,
         stride=stride,
         border=Border(window, x.shape[1:-1], positions) if is_padded else None,
+        zero_point=zero_point,
     )
     layout = Unpacked(Axes.of([op.groups], [columns * weights.strides[-1]]), weights.axes(0, -1), weights.strides[-1])
     rows = dims.product(sink.result.shape[:-1])

@@ -1,0 +1,66 @@
+"""Packs a right operand that arrives at run time into the panel that a register tile reads.
+
+A float32 panel is [depth][column]. An 8-bit one is words: a row of the sums' first values, which allow for the left
+operand's zero point, and then [tap][depth / 4][column] with four weights to a word.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dunnock.backends.cpu.codegen import dot
+from dunnock.backends.cpu.codegen.builder import Builder
+from dunnock.backends.cpu.codegen.memory import Pointer
+from dunnock.backends.cpu.codegen.vectors import Variable, literal
+from dunnock.backends.cpu.kernels.base import Axes
+from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, Tile
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.types import FLOAT32, INT32
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    """How the operand lies in memory. `stride` is from one column to the next."""
+
+    groups: Axes
+    depths: Axes
+    stride: Dim
+
+
+def pack_floats(k: Builder, tile: Tile, source: Pointer, layout: Unpacked, width: Dim, panel: Pointer) -> None:
+    for depth in k.loop(layout.depths.size):
+        start, destination = source + layout.depths.offset(depth), panel + depth * tile.columns
+        for vector in range(tile.vectors if width != tile.columns else 0):
+            (destination + vector * k.lanes).store(literal(k, 0, FLOAT32))
+        for column, count in k.vectors(width):
+            (destination + column).store((start + column * layout.stride).load(count, layout.stride))
+
+
+def pack_bytes(
+    k: Builder,
+    tile: Tile,
+    source: Pointer,
+    layout: Unpacked,
+    width: Dim,
+    panel: Pointer,
+    run: Dim,
+    taps: Dim,
+    zero: int,
+) -> None:
+    """`run` is the depth at each tap. Columns beyond `width` keep stale integers, whose sums nothing reads."""
+    words, nothing = dims.ceil_div(run, BYTES_PER_WORD), literal(k, 0, INT32)
+    zero_points = dot.split_left(nothing.like(int.from_bytes(bytes([zero] * BYTES_PER_WORD), "little", signed=True)))
+    for column, count in k.vectors(width):
+        excess = Variable(nothing)
+        for tap, word in k.nest([(0, taps), (0, words)]):
+            packed = Variable(nothing)
+            for place in range(BYTES_PER_WORD):
+                depth = word * BYTES_PER_WORD + place
+                for _ in k.when(dims.at_least(run - 1, depth)):
+                    start = source + (layout.depths.offset(tap * run + depth) + column * layout.stride)
+                    loaded = start.load(count, layout.stride).convert("zext", INT32)
+                    packed.value = packed.value.apply("or", loaded.apply("shift_left", 8 * place))
+            (panel + ((1 + tap * words + word) * tile.columns + column)).store(packed.value)
+            excess.value = dot.dot_product(excess.value, zero_points, dot.split_right(packed.value))
+        (panel + column).store(-excess.value)
