@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 TOLERANCE = 1e-4
+QUANTIZED_TOLERANCE = 0.02
 
 
 def output_error(ours: Mapping[str, np.ndarray], peers: Mapping[str, np.ndarray]) -> float:

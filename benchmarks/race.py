@@ -1,50 +1,50 @@
-"""Races Dunnock against ONNX Runtime and OpenVINO, and checks that their outputs agree."""
+"""Races Dunnock against each of ONNX Runtime, OpenVINO and LiteRT that opens the file, and checks its outputs."""
 
 from __future__ import annotations
 
-import statistics
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
-from benchmarks.agreement import TOLERANCE, output_error
 from benchmarks.models import model_path, sample_inputs
 from benchmarks.options import chosen_models, common_parser, positive
-from benchmarks.report import print_header, print_row, print_setting
-from benchmarks.runtimes import open_dunnock, open_onnxruntime, open_openvino
+from benchmarks.oracles import Agreement, judge
+from benchmarks.report import milliseconds, print_header, print_row, print_setting
+from benchmarks.runtimes import Arrays, Runner, open_dunnock, open_litert, open_onnxruntime, open_openvino
 from benchmarks.turns import affinity_restored, median_seconds
 
-CHECKED_INPUTS = 3
-PEER_TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+PEER_TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "ai-edge-litert": "LiteRT"}
 
 
-def race(name: str, peers: list[str], *, backend: str, threads: int, batch: int, seconds: float) -> dict[str, float]:
-    """Prints one row of the table, and returns Dunnock's error against each peer."""
-    path = model_path(name)
-    samples = [sample_inputs(name, batch, seed) for seed in range(CHECKED_INPUTS)]
-    runners = {"dunnock": open_dunnock(path, threads, backend), "onnxruntime": open_onnxruntime(path, threads)}
+def open_peers(path: Path, peers: list[str], threads: int, inputs: Arrays) -> dict[str, Runner]:
+    if path.suffix == ".tflite":
+        runners = {"ai-edge-litert": open_litert(path, threads)}
+    else:
+        runners = {"onnxruntime": open_onnxruntime(path, threads)}
     if "openvino" in peers:
-        with affinity_restored():
-            runners["openvino"] = open_openvino(path, threads, samples[0])
+        try:
+            with affinity_restored():
+                runners["openvino"] = open_openvino(path, threads, inputs)
+        except Exception as failure:  # Its front ends' errors share no base.
+            reason = " ".join(str(failure).split())
+            print(f"OpenVINO does not open {path.name}: {reason[-200:]}", file=sys.stderr)
+    return runners
 
-    outputs = {}
-    for runtime, run in runners.items():
-        with affinity_restored():
-            outputs[runtime] = [run(sample) for sample in samples]
-    errors = {peer: statistics.mean(map(output_error, outputs["dunnock"], outputs[peer])) for peer in peers}
 
-    medians = median_seconds(runners, samples[0], seconds)
+def race(name: str, peers: list[str], *, backend: str, threads: int, batch: int, seconds: float) -> Agreement:
+    """Prints one row of the table."""
+    path, inputs = model_path(name), sample_inputs(name, batch)
+    ours = open_dunnock(path, threads, backend)
+    agreement = judge(name, ours, batch)
+    medians = median_seconds({"dunnock": ours} | open_peers(path, peers, threads, inputs), inputs, seconds)
     print_row(
         name,
         threads,
-        *(_milliseconds(medians[runtime]) for runtime in ("dunnock", *peers)),
-        *(f"{medians[peer] / medians['dunnock']:.2f}x" for peer in peers),
-        *(f"{errors[peer]:.1e}" for peer in peers),
+        *(milliseconds(medians[runtime]) if runtime in medians else "-" for runtime in ("dunnock", *peers)),
+        *(f"{medians[peer] / medians['dunnock']:.2f}x" if peer in medians else "-" for peer in peers),
+        f"{agreement.error:.1e} ({agreement.limit:.1e})",
     )
-    return errors
-
-
-def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.{4 if seconds < 1e-3 else 2}f}"
+    return agreement
 
 
 def main() -> None:
@@ -60,21 +60,24 @@ def main() -> None:
         print("Leaving out OpenVINO: it is not installed. Run `pip install --no-deps openvino`.", file=sys.stderr)
     models = chosen_models(options)
 
-    setting = f"Back end {options.backend}, batch {options.batch}, float32, median times."
-    print_setting(f"{setting} A ratio is the peer's time over Dunnock's: above 1, Dunnock is faster.", *peers)
-    columns = (
-        pattern.format(PEER_TITLES[peer]) for pattern in ("{} ms", "Ratio to {}", "Error to {}") for peer in peers
+    print_setting(
+        f"Back end {options.backend}, batch {options.batch}, each model in its own types, median times. A ratio is the "
+        "peer's time over Dunnock's: above 1, Dunnock is faster. A dash is a peer that does not open the file. The "
+        "error is against LiteRT for TFLite files and ONNX Runtime for others, but minilm_int8's is against minilm.",
+        *peers,
     )
-    print_header("Model", "Threads", "Dunnock ms", *columns)
+    columns = (pattern.format(PEER_TITLES[peer]) for pattern in ("{} ms", "Ratio to {}") for peer in peers)
+    print_header("Model", "Threads", "Dunnock ms", *columns, "Error (limit)")
     disagreements = []
     for name in models:
         for threads in options.threads:
-            errors = race(
+            agreement = race(
                 name, peers, backend=options.backend, threads=threads, batch=options.batch, seconds=options.seconds
             )
-            disagreements += [f"{name} (threads={threads}) with {peer}" for peer in peers if errors[peer] > TOLERANCE]
+            if not agreement.holds:
+                disagreements.append(f"{name} (threads={threads})")
     if disagreements:
-        sys.exit(f"The error is above {TOLERANCE:.0e} for {', '.join(disagreements)}.")
+        sys.exit(f"The error is above its limit for {', '.join(disagreements)}.")
 
 
 if __name__ == "__main__":

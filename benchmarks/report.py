@@ -19,6 +19,10 @@ def print_header(*titles: str) -> None:
     print_row("---", *["---:"] * (len(titles) - 1))
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.{4 if seconds < 1e-3 else 2}f}"
+
+
 def print_setting(setting: str, *packages: str) -> None:
     versions = ", ".join(f"{package} {version(package)}" for package in ("dunnock", "llvmlite", *packages))
     print(f"{_cpu_name()}, {psutil.cpu_count()} logical cores; Python {platform.python_version()}, {versions}.")

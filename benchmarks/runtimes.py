@@ -1,10 +1,10 @@
-"""Dunnock and its rivals, each opened in float32 for the lowest latency on a given number of threads."""
+"""Dunnock and its rivals, each opened in the model's own types for the lowest latency on a given number of threads."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,12 +20,14 @@ def open_dunnock(path: Path, threads: int, backend: str) -> Runner:
     return dunnock.load(path).compile(backends=[backend], threads=threads).run
 
 
-def open_onnxruntime(path: Path, threads: int) -> Runner:
+def open_onnxruntime(path: Path, threads: int, *, optimized: bool = True) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _ERRORS_ONLY
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(names, inputs)))
@@ -44,3 +46,26 @@ def open_openvino(path: Path, threads: int, inputs: Arrays) -> Runner:
     request = compiled.create_infer_request()
     names = [output.any_name for output in compiled.outputs]
     return lambda inputs: dict(zip(names, request.infer(inputs, share_inputs=True).values()))
+
+
+def litert_interpreter(path: Path, threads: int, *, optimized: bool = True) -> Any:
+    """With LiteRT's default kernels, which are XNNPACK's, or else with its reference kernels."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    kernels = OpResolverType.AUTO if optimized else OpResolverType.BUILTIN_REF
+    return Interpreter(model_path=str(path), num_threads=threads, experimental_op_resolver_type=kernels)
+
+
+def open_litert(path: Path, threads: int, *, optimized: bool = True) -> Runner:
+    interpreter = litert_interpreter(path, threads, optimized=optimized)
+    interpreter.allocate_tensors()
+    sources = {details["name"]: details["index"] for details in interpreter.get_input_details()}
+    results = {details["name"]: details["index"] for details in interpreter.get_output_details()}
+
+    def run(inputs: Arrays) -> Arrays:
+        for name, index in sources.items():
+            interpreter.set_tensor(index, inputs[name])
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(index) for name, index in results.items()}
+
+    return run

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from benchmarks.runtimes import Arrays, Runner
 
-# Idle workers spin before they sleep: ONNX Runtime's for about 35 ms, Dunnock's for 4 and OpenVINO's for 1.
+# Idle workers spin before they sleep: ONNX Runtime's about 35 ms, Dunnock's 4, LiteRT's 2 and OpenVINO's 1.
 PAUSE_SECONDS = 0.12
 WARM_UP_SECONDS, WARM_UP_RUNS = 0.05, 2
 BLOCK_SECONDS, BLOCK_RUNS = 0.2, 3

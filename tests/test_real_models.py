@@ -1,4 +1,4 @@
-"""Real models on the CPU back end alone, against ONNX Runtime."""
+"""Real models on the CPU back end alone, against ONNX Runtime and LiteRT."""
 
 import functools
 import platform
@@ -8,15 +8,16 @@ import pytest
 
 import dunnock
 from benchmarks.agreement import TOLERANCE, output_error
-from benchmarks.models import DYNAMIC_BATCH, NAMES, model_path, sample_inputs, why_unavailable
-from benchmarks.runtimes import Arrays, open_onnxruntime
+from benchmarks.models import DYNAMIC_BATCH, FLOAT_NAMES, model_path, sample_inputs, why_unavailable
+from benchmarks.oracles import open_oracle
+from benchmarks.runtimes import Arrays
 from dunnock.runtime.diagnostics import largest_live_bytes
 
 ARENA_ALLOWANCE = 1.15
 ONLY_ON_X86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs an x86 CPU")
 
 
-@pytest.fixture(scope="module", params=NAMES)
+@pytest.fixture(scope="module", params=FLOAT_NAMES)
 def name(request: pytest.FixtureRequest) -> str:
     if reason := why_unavailable(request.param):
         pytest.skip(reason)
@@ -34,15 +35,15 @@ def batches_of(name: str) -> tuple[int, ...]:
 
 @functools.cache
 def cases(name: str) -> list[tuple[Arrays, Arrays]]:
-    """Inputs, and ONNX Runtime's outputs. Batch 1 comes again last, to meet whatever the earlier runs left behind."""
-    oracle = open_onnxruntime(model_path(name), threads=1)
+    """Inputs, and the oracle's outputs. Batch 1 comes again last, to meet whatever the earlier runs left behind."""
+    oracle = open_oracle(model_path(name))
     samples = [sample_inputs(name, batch, seed) for seed, batch in enumerate((*batches_of(name), 1))]
     return [(inputs, oracle(inputs)) for inputs in samples]
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("cpu", [pytest.param(None, id="host"), pytest.param("haswell", marks=ONLY_ON_X86)])
-def test_outputs_agree_with_onnx_runtime(
+def test_outputs_agree_with_the_oracle(
     name: str, model: dunnock.Model, cpu: str | None, threads: int, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     if cpu is not None:
