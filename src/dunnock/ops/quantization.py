@@ -108,9 +108,10 @@ class Dequantize(Composite):
         return centered(x, zero_point) * constant(scale)
 
 
-def centered(x: Value, zero_point: Array) -> Value:
+def centered(x: Value, zero_point: Array | Value) -> Value:
     """x - zero_point, as float32."""
-    if not zero_point.any():
+    if not isinstance(zero_point, Value) and not zero_point.any():
         return cast(x, FLOAT32)
     exact = FLOAT32 if x.dtype.itemsize <= 2 else INT64
-    return cast(cast(x, exact) - constant(zero_point, exact), FLOAT32)
+    offset = cast(zero_point, exact) if isinstance(zero_point, Value) else constant(zero_point, exact)
+    return cast(cast(x, exact) - offset, FLOAT32)

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from dunnock.formats.imported import Imported
-from dunnock.formats.onnx.converters import CONVERTERS, convert
+from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
 from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.quantized_ends import mark_quantized_ends
 from dunnock.formats.onnx.signature import InputTypes
 from dunnock.formats.onnx.tensors import TensorReader, dtype_of
 from dunnock.formats.onnx.wire import Parsed
@@ -21,7 +22,6 @@ from dunnock.ops.known import KnownValues
 from dunnock.ops.sources import Constant, Input
 
 OPSETS = range(7, 30)
-_STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def import_model(parsed: Parsed, tensors: TensorReader) -> Imported:
@@ -30,7 +30,7 @@ def import_model(parsed: Parsed, tensors: TensorReader) -> Imported:
     if model.functions:
         model = _inline_functions(model)
     importer = _Importer(model, parsed.raw_weights, tensors)
-    graph = importer.build()
+    graph = mark_quantized_ends(importer.build())
     weights = {
         name: value.op.data
         for name, value in importer.values.items()
@@ -57,7 +57,7 @@ class _Importer:
         self.values: dict[str, Value] = {}
         self._graph: GraphProto = model.graph
         self._opset = max(
-            (entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default=None
+            (entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=None
         )
         self._raw_weights = raw_weights
         self._tensors = tensors
@@ -118,12 +118,13 @@ class _Importer:
         return inputs
 
     def _convert(self, proto: NodeProto) -> None:
-        if proto.domain not in _STANDARD_DOMAINS:
+        is_known = proto.op_type in DOMAINS.get(proto.domain, ())
+        if not is_known and proto.domain not in STANDARD_DOMAINS:
             raise unsupported(
                 f"this operator of the domain {proto.domain!r}",
                 "export the model with standard ONNX operators only, before any runtime optimises it",
             )
-        if proto.op_type not in CONVERTERS:
+        if not is_known:
             raise unsupported("this operator", "export the model without it; docs/operators.md lists those that are")
         if (
             self._opset is None

@@ -87,6 +87,11 @@ class Node:
 
     # Inputs that must be known before a run.
 
+    def constant_data(self, value: Value) -> Array | None:
+        """The elements of `value`, if they follow from the weights alone."""
+        data = self._known(value)
+        return None if data is None or data.dtype == object else data
+
     def known(self, index: int, role: str, kinds: str = NUMERIC) -> list[Any]:
         """The elements of an input: numbers, or expressions over the input shapes."""
         value = self.input(index)

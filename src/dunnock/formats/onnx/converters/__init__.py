@@ -11,11 +11,12 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     movement,
     normalization,
     pooling,
+    quantization,
     reduction,
     resize,
     shapes,
     sources,
 )
-from dunnock.formats.onnx.converters.registry import CONVERTERS, convert
+from dunnock.formats.onnx.converters.registry import CONVERTERS, DOMAINS, STANDARD_DOMAINS, convert
 
-__all__ = ["CONVERTERS", "convert"]
+__all__ = ["CONVERTERS", "DOMAINS", "STANDARD_DOMAINS", "convert"]

@@ -10,12 +10,17 @@ from dunnock.ir.graph import Value
 
 Converter: TypeAlias = Callable[[Node], Value | Sequence[Value]]
 
+STANDARD_DOMAINS = ("", "ai.onnx")
+MICROSOFT = "com.microsoft"
+
 CONVERTERS: dict[str, Converter] = {}
+"""Those of the standard operators."""
+DOMAINS: dict[str, dict[str, Converter]] = {**dict.fromkeys(STANDARD_DOMAINS, CONVERTERS), MICROSOFT: {}}
 
 
-def converts(*operators: str) -> Callable[[Converter], Converter]:
+def converts(*operators: str, domain: str = "") -> Callable[[Converter], Converter]:
     def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(operators, converter))
+        DOMAINS[domain].update(dict.fromkeys(operators, converter))
         return converter
 
     return register
@@ -23,6 +28,6 @@ def converts(*operators: str) -> Callable[[Converter], Converter]:
 
 def convert(node: Node) -> Sequence[Value]:
     """The node's outputs, as far as they are supported."""
-    results = CONVERTERS[node.operator](node)
+    results = DOMAINS[node.proto.domain][node.operator](node)
     node.check_all_read()
     return [results] if isinstance(results, Value) else results

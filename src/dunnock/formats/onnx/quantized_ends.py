@@ -1,0 +1,45 @@
+"""Which inputs and outputs of an ONNX graph are quantised. The file says so only through its nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import Quantization
+from dunnock.ops.movement import Concat
+from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.sources import Input
+
+
+def mark_quantized_ends(graph: Graph) -> Graph:
+    """An input gets the parameters that all its dequantisations share, and an output keeps only those that hold."""
+    readings: dict[Value, set[Quantization]] = defaultdict(set)
+    for node in graph.nodes:
+        if isinstance(node.op, Dequantize) and isinstance(node.inputs[0].op, Input):
+            readings[node.inputs[0]].add(node.op.quantization)
+    if not readings and not any(value.type.quantization for value in graph.outputs.values()):
+        return graph
+    copies = {
+        value: Input(name, replace(value.type, quantization=next(iter(readings[value]))))()
+        for name, value in graph.inputs.items()
+        if len(readings[value]) == 1
+    }
+    for node in graph.nodes:
+        if node not in copies:
+            copies[node] = _without_stale_parameters(node.with_inputs(tuple(copies[x] for x in node.inputs)))
+    inputs, outputs = ({name: copies.get(x, x) for name, x in end.items()} for end in (graph.inputs, graph.outputs))
+    return Graph(inputs, outputs)
+
+
+def _without_stale_parameters(node: Value) -> Value:
+    """A type inherits the first input's parameters, though their axis may have moved or the other inputs differ."""
+    inherited = node.type.quantization
+    if inherited is None or isinstance(node.op, Quantize):
+        return node
+    sources = node.inputs if isinstance(node.op, Concat) else node.inputs[:1]
+    if inherited.axis is None and all(source.type.quantization == inherited for source in sources):
+        return node
+    copy = Value(node.op, node.inputs, replace(node.type, quantization=None), node.requirements)
+    copy.origins = node.origins
+    return copy
