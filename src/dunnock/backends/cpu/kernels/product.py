@@ -71,7 +71,7 @@ class Patches:
 
 @dataclass(frozen=True)
 class ProductKernel(Kernel):
-    """A task is one panel of columns by `block_tiles` tiles of rows. Packed weights are [group][panel], each as in `panels`.
+    """A task is one panel of columns by `block_tiles` tiles of rows. Packed weights are panels, group by group.
 
     The groups follow one another along the result's rows, as a batch does, or along its columns.
     """
