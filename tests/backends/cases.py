@@ -14,8 +14,10 @@ from dunnock.ops.elementwise import FUNCTIONS, apply, cast, clip, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
+from dunnock.ops.nibbles import NibbleMatMul
 from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.pooling import AveragePool, Pool
+from dunnock.ops.recurrence import Recurrence, trace_phase
 from dunnock.ops.reduction import ArgExtreme, mean, reduce
 from dunnock.ops.sources import Iota, extents
 from tests.backends import quantized_cases
@@ -184,6 +186,24 @@ def product_cases():
     )
 
 
+def nibble_cases():
+    for depth, block, columns in [(64, 32, 70), (21, 16, 17), (2, 2, 1)]:
+        blocks = -(-depth // block)
+        for zeros in (fixed(1, 1, dtype=np.uint8, values=[8]), fixed(blocks, columns, values=range(16))):
+            weights = fixed(blocks * block // 2, columns, dtype=np.uint8), fixed(blocks, columns), zeros
+            name = f"4-bit-{depth}x{columns}-with-{zeros.shape}-zero-points"
+            yield name, case(NibbleMatMul(block), given(2, "m", depth), *weights, sizes=over(m=[0, 1, 9]))
+
+
+def recurrence_cases():
+    first = {1: lambda x, r, s, p: apply("sigmoid", x[0] + r[0] / 4) * s[0] + r[1] * p[0] / 9}
+    second = {0: lambda x, r, s, p: apply("tanh", x[1] + r[0] / 9) - s[1] / 4}
+    op = Recurrence((trace_phase(0, first, (2, 2, 2, 1), FLOAT32), trace_phase(1, second, (2, 1, 2, 1), FLOAT32)))
+    for units, make in itertools.product((1, 7, 16, 67), (fixed, given)):
+        operands = given("t", "b", 2, units), make(units, 3 * units), given("b", 2, units), fixed(1, units)
+        yield f"recurrence-of-{units}-{make.__name__}", case(op, *operands, sizes=over(t=[0, 1, 4], b=[0, 1, 3]))
+
+
 def _attention(query, key, value, mask):
     batch, length, width = query.shape
     query, key, value = (transpose(reshape(x, (batch, length, 3, 8)), (0, 2, 1, 3)) for x in (query, key, value))
@@ -323,6 +343,15 @@ def reduction_cases():
     yield "norm-of-a-view", case(lambda x: Standardize((1, 2), 1e-5)(narrow(x, 2, 1, 5)), given(2, 5, 7))
 
 
-_FAMILIES = (elementwise_cases, movement_cases, product_cases, window_cases, winograd_cases, reduction_cases)
+_FAMILIES = (
+    elementwise_cases,
+    movement_cases,
+    product_cases,
+    nibble_cases,
+    recurrence_cases,
+    window_cases,
+    winograd_cases,
+    reduction_cases,
+)
 CASES = {name.replace(" ", ""): each for family in _FAMILIES for name, each in family()}
 QUANTIZED_CASES = {name: each for family in quantized_cases.FAMILIES for name, each in family()}

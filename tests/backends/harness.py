@@ -14,7 +14,7 @@ from dunnock.ir import dims
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import TensorType
 from dunnock.ops.sources import Input, constant
-from dunnock.runtime.binding import Signature
+from dunnock.runtime.binding import signature_of
 from dunnock.runtime.schedule import Schedule
 from tests.backends.fences import POISON
 
@@ -82,7 +82,7 @@ def _symbolic(shape):
 
 def _run(graph, schedule, inputs):
     plan = schedule.plan(
-        Signature(Imported(graph, {}, {})).sizes({name: array.shape for name, array in zip(graph.inputs, inputs)})
+        signature_of(Imported(graph, {}, {})).sizes({name: array.shape for name, array in zip(graph.inputs, inputs)})
     )
     arena = pages.allocate(plan.memory.activations + plan.memory.scratch)
     arena[:] = POISON

@@ -6,13 +6,17 @@ import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Any
+
+import numpy as np
 
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import usable_cores
 from dunnock.formats.imported import Imported
+from dunnock.formats.staged import Declared, Staged
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value
-from dunnock.ir.types import Array, DType, Quantization
+from dunnock.ir.types import TEXT, Array, DType, Quantization
 from dunnock.runtime.session import Session
 
 _PRECISIONS = ("float32", "bfloat16", "float16")
@@ -21,24 +25,28 @@ _MOST_THREADS = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class TensorInfo:
-    """An input or an output. A dynamic dimension is a str: its name, or a formula over such names."""
+    """An input or an output. A dynamic dimension is a str: its name, or a formula over such names.
+
+    For a sequence, the rest describes its tensors. `shape` is None where even the rank is open, and `dtype` likewise.
+    """
 
     name: str
     dtype: DType
     shape: tuple[int | str, ...]
     quantization: Quantization | None = None
+    is_sequence: bool = False
+    is_optional: bool = False
 
 
-def _describe(values: Mapping[str, Value]) -> tuple[TensorInfo, ...]:
-    return tuple(
-        TensorInfo(
-            name=name,
-            dtype=value.dtype,
-            shape=tuple(extent if isinstance(extent, int) else str(extent) for extent in value.shape),
-            quantization=value.type.quantization,
-        )
-        for name, value in values.items()
-    )
+def _describe(ends: Mapping[str, Value] | Mapping[str, Declared]) -> tuple[TensorInfo, ...]:
+    def info(name: str, end: Value | Declared) -> TensorInfo:
+        dtype: Any = np.dtype(object) if end.dtype == TEXT else end.dtype
+        shape: Any = end.shape and tuple(extent if isinstance(extent, int) else str(extent) for extent in end.shape)
+        if isinstance(end, Value):
+            return TensorInfo(name=name, dtype=dtype, shape=shape, quantization=end.type.quantization)
+        return TensorInfo(name=name, dtype=dtype, shape=shape, is_sequence=end.is_sequence, is_optional=end.is_optional)
+
+    return tuple(info(name, end) for name, end in ends.items())
 
 
 class Model:
@@ -46,12 +54,12 @@ class Model:
 
     __slots__ = ("_imported",)
 
-    def __init__(self, imported: Imported) -> None:
+    def __init__(self, imported: Imported | Staged) -> None:
         self._imported = imported
         for array in imported.weights.values():
             array.flags.writeable = False
 
-    def __reduce__(self) -> tuple[type[Model], tuple[Imported]]:
+    def __reduce__(self) -> tuple[type[Model], tuple[Imported | Staged]]:
         return Model, (self._imported,)
 
     @property
@@ -92,10 +100,19 @@ class Model:
         return Session(self._imported, backends, Options(threads=int(threads), precision=precision), shapes)
 
     def __repr__(self) -> str:
-        ends = self._imported.inputs, self._imported.outputs
-        inputs, outputs = (", ".join(f"{name}: {value.type}" for name, value in end.items()) for end in ends)
+        inputs, outputs = (", ".join(info.name for info in end) for end in (self.inputs, self.outputs))
         return f"<dunnock.Model ({inputs}) -> ({outputs})>"
 
 
+def source_of(model: Model) -> Imported | Staged:
+    return model._imported
+
+
 def imported_of(model: Model) -> Imported:
+    """For work that needs the whole graph."""
+    if not isinstance(model._imported, Imported):
+        raise error(
+            "this needs the model's whole graph, but a branch, a size or a sequence in it depends on its inputs",
+            "export the model with those fixed",
+        )
     return model._imported

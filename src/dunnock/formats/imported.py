@@ -19,6 +19,7 @@ class Imported:
     """Tensors kept between runs, with their first values. Each is an input, and an output of the same name and type."""
     default_sizes: dict[str, int] = field(default_factory=dict)
     """For those named dimensions to which the file gives a size."""
+    metadata: dict[str, str] = field(default_factory=dict)
 
     @property
     def inputs(self) -> dict[str, Value]:

@@ -21,6 +21,12 @@ UINT8 = np.dtype(np.uint8)
 INT16 = np.dtype(np.int16)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
+TEXT = np.dtypes.StringDType()
+
+
+def fingerprint(array: Array) -> bytes:
+    """Equal for arrays of one type and shape exactly when their elements are the same. Text is held by pointer."""
+    return repr(array.tolist()).encode() if array.dtype == TEXT else array.tobytes()
 
 
 @dataclass(frozen=True, kw_only=True)

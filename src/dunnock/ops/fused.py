@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from dunnock.ir.graph import Checker, Op, Value
+from dunnock.ir.graph import Checker, Op, Value, ancestry
 from dunnock.ir.types import Array, DType, TensorType
 from dunnock.ops.base import Composite
 from dunnock.ops.elementwise import Pointwise
 from dunnock.ops.movement import broadcast_to
-from dunnock.ops.sources import constant
+from dunnock.ops.sources import constant, data_of
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,39 @@ Formula: TypeAlias = tuple[Read | Literal | Call, ...]
 COPY: Formula = (Read(0),)
 
 
+def compute_formula(
+    formula: Formula, operands: Sequence[T], literal: Callable[[Array], T], call: Callable[..., T]
+) -> T:
+    """`call` takes an operator and its arguments."""
+    values: list[T] = []
+    for term in formula:
+        match term:
+            case Read(index):
+                values.append(operands[index])
+            case Literal():
+                values.append(literal(term.array))
+            case Call(op, arguments):
+                values.append(call(op, *(values[position] for position in arguments)))
+    return values[-1]
+
+
+def evaluate_formula(formula: Formula, operands: Sequence[Array]) -> Array:
+    return compute_formula(formula, operands, np.asarray, lambda op, *arguments: op.evaluate(*arguments))
+
+
+def trace_formula(result: Value, operands: Sequence[Value]) -> Formula:
+    """`result` must come from `operands` and scalar constants, by element-wise operators."""
+    terms: dict[Value, Read | Literal | Call] = {}
+    for node in ancestry([result]):
+        if (data := data_of(node)) is not None:
+            terms[node] = Literal(data.tobytes(), data.dtype)
+        elif isinstance(node.op, Pointwise):
+            terms[node] = Call(node.op, tuple(map(list(terms).index, node.inputs)))
+        else:
+            terms[node] = Read(operands.index(node))
+    return tuple(terms.values())
+
+
 @dataclass(frozen=True)
 class Fused(Composite):
     """A formula over broadcast operands.
@@ -68,13 +104,5 @@ class Fused(Composite):
         operands = list(inputs[self.anchor_arity :])
         if self.anchor is not None:
             operands.insert(0, self.anchor(*inputs[: self.anchor_arity]))
-        values: list[Value] = []
-        for term in self.formula:
-            match term:
-                case Read(index):
-                    values.append(operands[index])
-                case Literal():
-                    values.append(constant(term.array))
-                case Call(op, arguments):
-                    values.append(op(*(values[position] for position in arguments)))
-        return broadcast_to(values[-1], self.result.shape)
+        result = compute_formula(self.formula, operands, constant, lambda op, *arguments: op(*arguments))
+        return broadcast_to(result, self.result.shape)

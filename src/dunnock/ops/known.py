@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from dunnock.ops.movement import Movement
 from dunnock.ops.reduction import Reduce, identity_of
 from dunnock.ops.sources import Constant, Extents, constant, extents
 
-_MOST_SYMBOLIC_ELEMENTS = 64
+MOST_SYMBOLIC_ELEMENTS = 64
 
 _EXACT_FOR_INTEGERS: dict[str, Callable[..., Dim]] = {
     "add": operator.add,
@@ -90,7 +90,7 @@ def fold(node: Value) -> Value | None:
     if all(data.dtype != object for data in inputs):
         return constant(op.evaluate(*inputs))
     size = node.type.size
-    if isinstance(size, Expr) or size > _MOST_SYMBOLIC_ELEMENTS:
+    if isinstance(size, Expr) or size > MOST_SYMBOLIC_ELEMENTS:
         return None
     result = _evaluate_symbolic(node, inputs)
     return None if result is None else extents(tuple(result.flat), result.shape, node.dtype)
@@ -122,6 +122,13 @@ class KnownValues:
 
     def __init__(self) -> None:
         self._folded: dict[Value, Value] = {}
+
+    def told(self, values: Mapping[Value, Value]) -> KnownValues:
+        """An evaluator that takes each key of `values` to equal the constant or `Extents` node that it maps to."""
+        wiser = KnownValues()
+        wiser._folded = {node: folded for node, folded in self._folded.items() if isinstance(folded.op, Constant)}
+        wiser._folded.update(values)
+        return wiser
 
     def __call__(self, value: Value) -> Array | None:
         return contents(self._fold(value))

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from dunnock.ir.errors import DunnockError, Problem, raise_any
 from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.types import fingerprint
 from dunnock.ops.sources import Constant
 
 Rule: TypeAlias = Callable[[Value], Value | None]
@@ -17,7 +18,7 @@ _MOST_COMPARED_BYTES = 64
 
 def _identity(node: Value) -> object:
     if isinstance(node.op, Constant) and node.op.data.nbytes <= _MOST_COMPARED_BYTES:
-        return node.type, node.op.data.tobytes()
+        return node.type, fingerprint(node.op.data)
     return node.op, node.inputs
 
 

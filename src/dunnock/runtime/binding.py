@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,29 +12,62 @@ from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
-from dunnock.ir.graph import Checker
-from dunnock.ir.types import Array, TensorType
+from dunnock.ir.graph import Checker, Value
+from dunnock.ir.types import TEXT, Array, DType, TensorType
+
+ShapesByName: TypeAlias = Mapping[str, Sequence[int]]
 
 
-class Signature:
-    """The inputs of a graph, and the rules about their sizes that its nodes could not yet check. Holds no weights."""
+class Requirements:
+    """The rules about sizes that nodes could not check while they were symbolic. Holds no weights."""
 
-    def __init__(self, imported: Imported) -> None:
-        self.inputs = {name: value.type for name, value in imported.inputs.items()}
-        self._default_sizes = imported.default_sizes
+    def __init__(self, nodes: Iterable[Value]) -> None:
         self._rules = [
             (node.requirements, node.op, tuple(source.type for source in node.inputs), node.origin)
-            for node in imported.graph.nodes
+            for node in nodes
             if node.requirements
         ]
 
+    def check(self, sizes: Sizes) -> Sizes:
+        for requirements, op, types, origin in self._rules:
+            if not all(map(sizes, requirements)):
+                try:
+                    sizes.bind(op).infer(Checker(), *sizes.bind(types))
+                except DunnockError as failure:
+                    raise DunnockError(*(problem.at(origin) for problem in failure.problems)) from None
+                raise error(f"it cannot work where {sizes.symbols}", "give inputs of other sizes", origin)
+        return sizes
+
+
+def check_is_mapping(given: object, names: Iterable[str]) -> None:
+    if not isinstance(given, dict | Mapping):
+        raise error(
+            f"the inputs must be a dict of arrays by name, but are a {type(given).__name__}",
+            f"pass a dict with the keys {quoted(names)}",
+        )
+
+
+def for_caller(array: Array) -> Array:
+    """Text leaves as an array of `str` objects, as other runtimes give it."""
+    return array.astype(object) if array.dtype == TEXT else array
+
+
+def _has_type(array: Any, dtype: DType) -> bool:
+    if dtype == TEXT:
+        return array.dtype.kind in "TU" or (array.dtype == object and all(isinstance(x, str) for x in array.flat))
+    return bool(array.dtype == dtype or (array.dtype.kind in "fiu" and array.dtype.newbyteorder("=") == dtype))
+
+
+class Signature:
+    """The types of a model's inputs, and the sizes that its file gives to dynamic dimensions."""
+
+    def __init__(self, inputs: dict[str, TensorType], default_sizes: Mapping[str, int] | None = None) -> None:
+        self.inputs = inputs
+        self._default_sizes = dict(default_sizes or {})
+
     def arrays(self, given: Mapping[str, Any]) -> list[Array]:
         """The inputs in order, as kernels can read them. Their shapes are left for `sizes` to check."""
-        if not isinstance(given, Mapping):
-            raise error(
-                f"the inputs must be a dict of arrays by name, but are a {type(given).__name__}",
-                f"pass a dict with the keys {quoted(self.inputs)}",
-            )
+        check_is_mapping(given, self.inputs)
         arrays = []
         for name, expected in self.inputs.items():
             array = given.get(name)
@@ -50,18 +83,16 @@ class Signature:
     def sizes(self, shapes: Mapping[str, Sequence[int]]) -> Sizes:
         symbols: dict[str, tuple[int, str]] = {}
         raise_any([problem for name in self.inputs if (problem := self._match(name, shapes[name], symbols))])
-        sizes = Sizes({symbol: size for symbol, (size, _) in symbols.items()})
-        for requirements, op, types, origin in self._rules:
-            if not all(map(sizes, requirements)):
-                try:
-                    sizes.bind(op).infer(Checker(), *sizes.bind(types))
-                except DunnockError as failure:
-                    raise DunnockError(*(problem.at(origin) for problem in failure.problems)) from None
-                raise error(f"it cannot work where {sizes.symbols}", "give inputs of other sizes", origin)
-        return sizes
+        return Sizes({symbol: size for symbol, (size, _) in symbols.items()})
 
-    def complete(self, shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
-        """A shape for every input: from `shapes`, from the model, or from a dimension shared with one of those."""
+    def declared_sizes(self, shapes: ShapesByName | None) -> Sizes:
+        """Every dimension: from `shapes`, or from the file."""
+        known = self._default_sizes | self.check_shapes(shapes)
+        raise_any(self._unsized(name) for name, type in self.inputs.items() if not _names(type) <= known.keys())
+        return self.sizes({name: Sizes(known).shape(type.shape) for name, type in self.inputs.items()})
+
+    def check_shapes(self, shapes: ShapesByName | None) -> dict[str, int]:
+        """The dimensions that `shapes` gives a size."""
         try:
             given = {
                 name: tuple(map(operator.index, shape)) for name, shape in ({} if shapes is None else shapes).items()
@@ -73,10 +104,7 @@ class Signature:
             ) from None
         symbols: dict[str, tuple[int, str]] = {}
         raise_any([problem for name in given if (problem := self._match(name, given[name], symbols))])
-        known = self._default_sizes | {symbol: size for symbol, (size, _) in symbols.items()}
-        raise_any(self._unsized(name) for name, type in self.inputs.items() if not _names(type) <= known.keys())
-        sizes = Sizes(known)
-        return {name: sizes.shape(type.shape) for name, type in self.inputs.items()}
+        return {symbol: size for symbol, (size, _) in symbols.items()}
 
     def _problems(self, given: Mapping[str, Any]) -> list[Problem]:
         problems = [self._unknown(name) for name in given if name not in self.inputs]
@@ -89,7 +117,7 @@ class Signature:
                 cause = f"input {name!r} must be a NumPy array of {expected}, but is a {type(array).__name__}"
                 problems.append(Problem(cause=cause, remedy=f"convert it with np.asarray(..., np.{expected.dtype})"))
             else:
-                if array.dtype.newbyteorder("=") != expected.dtype:
+                if not _has_type(array, expected.dtype):
                     cause = f"input {name!r} must be {expected.dtype}, but is {array.dtype}"
                     problems.append(Problem(cause=cause, remedy=f"convert it with .astype(np.{expected.dtype})"))
                 problems.extend(filter(None, [self._match(name, array.shape, symbols)]))
@@ -132,6 +160,9 @@ def _names(type: TensorType) -> set[str]:
     return {name for extent in type.shape if (name := dims.symbol_name(extent)) is not None}
 
 
-def sizes_from_shapes(imported: Imported, shapes: Mapping[str, Sequence[int]] | None) -> Sizes:
-    signature = Signature(imported)
-    return signature.sizes(signature.complete(shapes))
+def signature_of(imported: Imported) -> Signature:
+    return Signature({name: value.type for name, value in imported.inputs.items()}, imported.default_sizes)
+
+
+def sizes_from_shapes(imported: Imported, shapes: ShapesByName | None) -> Sizes:
+    return Requirements(imported.graph.nodes).check(signature_of(imported).declared_sizes(shapes))

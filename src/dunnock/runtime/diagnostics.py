@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dunnock.runtime.session import Session
+from dunnock.runtime.whole import WholeEngine
 
 
 def largest_live_bytes(session: Session) -> int:
     """The most bytes of activations alive at one step. A tensor that overwrites another counts once."""
-    return session._declared_plan().layout.largest_live
+    assert isinstance(session._engine, WholeEngine)
+    return session._engine.declared_plan().layout.largest_live

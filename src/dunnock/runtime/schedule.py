@@ -82,12 +82,13 @@ class Schedule:
             first = last + 1
         self._between = [(value.type, buffer) for value, buffer in between.items()]
         self._buffers.extend(between.values())
+        self.weight_bytes = sum(stage.program.weight_bytes for stage in self._stages)
 
     def plan(self, sizes: Sizes) -> Plan:
         layout = plan_layout(self._buffers, sizes)
         programs = [stage.program for stage in self._stages]
         memory = MemoryUse(
-            weights=sum(program.weight_bytes for program in programs),
+            weights=self.weight_bytes,
             activations=layout.size,
             scratch=max((program.scratch_bytes(sizes) for program in programs), default=0),
         )

@@ -14,8 +14,10 @@ from dunnock.ops.elementwise import Elementwise, Pointwise
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.nibbles import NibbleMatMul
 from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
+from dunnock.ops.recurrence import Recurrence
 from dunnock.ops.reduction import Reduce
 from dunnock.ops.sources import Iota
 
@@ -47,9 +49,11 @@ class CpuBackend:
                 return None
             case Conv() if node.inputs[0].dtype == UINT8 and node.op.is_depthwise(node.inputs[1].shape):
                 return None
-            case Conv() | MatMul() | Softmax() | Standardize() if node.dtype != FLOAT32:
+            case Conv() | MatMul() | NibbleMatMul() | Recurrence() | Softmax() | Standardize() if node.dtype != FLOAT32:
                 return f"its {type(node.op).__name__} is for float32, not {node.dtype}"
-            case Conv() | MatMul():
+            case NibbleMatMul() if _has_arithmetic(node.inputs[3].dtype):
+                return None
+            case Conv() | MatMul() | Recurrence():
                 return None
             case Softmax(axis) if _are_last_axes((axis,), node.rank):
                 return None

@@ -8,8 +8,9 @@ from dunnock.formats.imported import Imported
 from dunnock.formats.onnx.importer import import_model
 from dunnock.formats.onnx.reader import parse
 from dunnock.formats.onnx.tensors import TensorReader
+from dunnock.formats.staged import Staged
 
 
-def read(source: Path | bytes) -> Imported:
+def read(source: Path | bytes) -> Imported | Staged:
     """Raises one `DunnockError` that holds every problem of the file."""
     return import_model(parse(source), TensorReader(source if isinstance(source, Path) else None))

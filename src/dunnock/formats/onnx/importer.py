@@ -1,42 +1,120 @@
-"""From a parsed ONNX model to a graph, gathering every problem on the way."""
+"""From a parsed ONNX model to a graph, or where only a run can settle the graph, to its stages."""
 
 from __future__ import annotations
 
+import secrets
+import warnings
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto
 
 from dunnock.formats.imported import Imported
-from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.converters import STANDARD_DOMAINS
+from dunnock.formats.onnx.knowledge import Knowledge
+from dunnock.formats.onnx.opsets import OPSETS
 from dunnock.formats.onnx.quantized_ends import mark_quantized_ends
-from dunnock.formats.onnx.signature import InputTypes
-from dunnock.formats.onnx.tensors import TensorReader, dtype_of
+from dunnock.formats.onnx.scopes import Conversion, Source
+from dunnock.formats.onnx.signature import Declarations
+from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wire import Parsed
-from dunnock.formats.onnx.wiring import Wiring, origin_of
-from dunnock.ir.errors import DunnockError, Origin, Problem, error, raise_any
-from dunnock.ir.graph import Graph, Value, ancestry
-from dunnock.ops.known import KnownValues
-from dunnock.ops.sources import Constant, Input
+from dunnock.formats.onnx.wiring import subgraphs_of
+from dunnock.formats.staged import RUN_NUMBER, Declared, Item, Stage, map_item
+from dunnock.ir.errors import DunnockError, Problem, error, raise_any
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import Array, TensorType
+from dunnock.ops.sources import Input
 
-OPSETS = range(7, 30)
+_FIRST_RUN = np.zeros((), np.uint64)
 
 
-def import_model(parsed: Parsed, tensors: TensorReader) -> Imported:
-    model = parsed.model
-    counts = Counter(node.op_type for node in model.graph.node)
-    if model.functions:
-        model = _inline_functions(model)
-    importer = _Importer(model, parsed.raw_weights, tensors)
-    graph = mark_quantized_ends(importer.build())
-    weights = {
-        name: value.op.data
-        for name, value in importer.values.items()
-        if isinstance(value.op, Constant) and value.op.name == name
+class StagedOnnx:
+    """The file, ready to be converted as far as what is known allows."""
+
+    def __init__(self, parsed: Parsed, tensors: TensorReader) -> None:
+        model = _inline_functions(parsed.model) if parsed.model.functions else parsed.model
+        self.operator_counts = dict(Counter(node.op_type for node in _all_nodes(parsed.model.graph)))
+        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self.source = Source(model, parsed.raw_weights, tensors, _opset_of(model), secrets.randbits(63))
+        declarations, stored = Declarations(model.graph), {tensor.name for tensor in model.graph.initializer}
+        self.problems: list[Problem] = list(self.source.problems)
+        self.inputs: dict[str, Declared] = {}
+        for info in (info for info in model.graph.input if info.name not in stored):
+            try:
+                self.inputs[info.name] = declarations.input(info)
+            except DunnockError as failure:
+                self.problems.extend(failure.problems)
+        self.outputs = {info.name: declarations.output(info) for info in model.graph.output}
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        return self.source.weights()
+
+    def start(self, inputs: Mapping[str, Item]) -> Stage:
+        return self._stage(inputs, Conversion(self.source, Knowledge(), {}))
+
+    def _stage(self, inputs: Mapping[str, Item], conversion: Conversion) -> Stage:
+        outputs, knowledge = conversion.run(inputs), conversion.knowledge
+        raise_any([*self.problems, *conversion.problems, *self._wrong_types(outputs)])
+        if knowledge.has_answers:
+            outputs = {name: map_item(item, knowledge.canonical) for name, item in outputs.items()}
+        return Stage(
+            questions=tuple(knowledge.questions.values()),
+            waiting=frozenset(map(knowledge.canonical, knowledge.waiting) if knowledge.questions else ()),
+            outputs=outputs,
+            resume=lambda answers: self._stage(inputs, conversion.answered(answers)),
+        )
+
+    def _wrong_types(self, outputs: Mapping[str, Item]) -> Iterator[Problem]:
+        for name, value in outputs.items():
+            if (
+                isinstance(value, Value)
+                and (declared := self.outputs[name].dtype) is not None
+                and declared != value.dtype
+            ):
+                cause = f"the output {name!r} is declared as {declared}, but is computed as {value.dtype}"
+                remedy = "correct the output's type in the model, or export the model again"
+                yield Problem(cause=cause, remedy=remedy).at(value.origin)
+
+
+def import_model(parsed: Parsed, tensors: TensorReader) -> Imported | StagedOnnx:
+    staged = StagedOnnx(parsed, tensors)
+    inputs = {
+        name: Input(name, TensorType(declared.dtype, declared.shape))()
+        for name, declared in staged.inputs.items()
+        if declared.dtype is not None and declared.shape is not None
+        if not declared.is_sequence and not declared.is_optional
     }
-    return Imported(graph, weights, dict(counts))
+    run_number = Input(RUN_NUMBER, TensorType(_FIRST_RUN.dtype, ()))()
+    stage = staged.start(inputs | {RUN_NUMBER: run_number})
+    outputs = {name: item for name, item in stage.outputs.items() if isinstance(item, Value)}
+    if stage.questions or inputs.keys() != staged.inputs.keys() or outputs.keys() != staged.outputs.keys():
+        return staged
+    graph, states = Graph(inputs, outputs), {}
+    if run_number in graph.nodes:
+        graph = Graph(inputs | {RUN_NUMBER: run_number}, outputs | {RUN_NUMBER: run_number + 1})
+        states[RUN_NUMBER] = _FIRST_RUN
+    return Imported(
+        mark_quantized_ends(graph), staged.weights, staged.operator_counts, states, metadata=staged.metadata
+    )
+
+
+def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    for node in graph.node:
+        yield node
+        for _, inner in subgraphs_of(node):
+            yield from _all_nodes(inner)
+
+
+def _opset_of(model: ModelProto) -> int | None:
+    opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=None)
+    if opset is not None and opset > OPSETS[-1]:
+        warnings.warn(
+            f"the model is of opset {opset}, and its operators are read as they were in opset {OPSETS[-1]}",
+            stacklevel=6,
+        )
+    return opset
 
 
 def _inline_functions(model: ModelProto) -> ModelProto:
@@ -48,111 +126,3 @@ def _inline_functions(model: ModelProto) -> ModelProto:
         raise error(
             f"the model's own functions cannot be expanded ({failure})", "export the model without functions"
         ) from None
-
-
-class _Importer:
-    """A name whose source failed is absent from `values`, and nodes that read it are passed over in silence."""
-
-    def __init__(self, model: ModelProto, raw_weights: dict[str, bytes], tensors: TensorReader) -> None:
-        self.values: dict[str, Value] = {}
-        self._graph: GraphProto = model.graph
-        self._opset = max(
-            (entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=None
-        )
-        self._raw_weights = raw_weights
-        self._tensors = tensors
-        self._wiring = Wiring(self._graph)
-        self._problems: list[Problem] = list(self._wiring.problems)
-        self._known = KnownValues()
-        self._made: set[Value] = set()
-
-    def build(self) -> Graph:
-        with self._gathering():
-            self._check_opset()
-        self._add_weights()
-        inputs = self._add_inputs()
-        self._made.update(self.values.values())
-        for node in self._wiring.nodes:
-            with self._gathering(origin_of(node)):
-                self._convert(node)
-        self._check_outputs()
-        raise_any(self._problems)
-        return Graph(inputs, {info.name: self.values[info.name] for info in self._graph.output})
-
-    @contextmanager
-    def _gathering(self, origin: Origin | None = None) -> Iterator[None]:
-        try:
-            yield
-        except DunnockError as failure:
-            self._problems.extend(problem.at(origin) for problem in failure.problems)
-
-    def _check_opset(self) -> None:
-        remedy = f"export the model, or convert it with onnx.version_converter, to opset {OPSETS[0]} to {OPSETS[-1]}"
-        if self._opset is None:
-            raise error("the model names no version of the standard operators", remedy)
-        if self._opset not in OPSETS:
-            raise unsupported(f"opset {self._opset}", remedy)
-
-    def _add_weights(self) -> None:
-        for tensor in self._graph.initializer:
-            try:
-                data = self._tensors(tensor, tensor.name, self._raw_weights.get(tensor.name))
-                self.values[tensor.name] = Constant(data, tensor.name)()
-            except DunnockError as failure:
-                if tensor.name in self._wiring.needed:
-                    self._problems.extend(failure.problems)
-        for sparse in self._graph.sparse_initializer:
-            if sparse.values.name in self._wiring.needed:
-                self._problems.extend(
-                    unsupported(f"the sparse weight {sparse.values.name!r}", "store it dense").problems
-                )
-
-    def _add_inputs(self) -> dict[str, Value]:
-        weights = {tensor.name for tensor in self._graph.initializer}
-        type_of = InputTypes(self._graph.input)
-        inputs = {}
-        for info in self._graph.input:
-            if info.name not in weights:
-                with self._gathering():
-                    inputs[info.name] = self.values[info.name] = Input(info.name, type_of(info))()
-        return inputs
-
-    def _convert(self, proto: NodeProto) -> None:
-        is_known = proto.op_type in DOMAINS.get(proto.domain, ())
-        if not is_known and proto.domain not in STANDARD_DOMAINS:
-            raise unsupported(
-                f"this operator of the domain {proto.domain!r}",
-                "export the model with standard ONNX operators only, before any runtime optimises it",
-            )
-        if not is_known:
-            raise unsupported("this operator", "export the model without it; docs/operators.md lists those that are")
-        if (
-            self._opset is None
-            or self._opset not in OPSETS
-            or any(name and name not in self.values for name in proto.input)
-        ):
-            return
-        inputs = [self.values[name] if name else None for name in proto.input]
-        results = convert(Node(proto, inputs, self._opset, self._known, self._tensors))
-        for name in proto.output[len(results) :]:
-            if name in self._wiring.needed:
-                raise unsupported(f"its extra output {name!r}")
-        origins = (origin_of(proto),)
-        for value in ancestry(results, stop=self._made):
-            value.origins = origins
-            self._made.add(value)
-        for name, value in zip(proto.output, results):
-            self.values.setdefault(name, value)
-
-    def _check_outputs(self) -> None:
-        for info in self._graph.output:
-            code, value = info.type.tensor_type.elem_type, self.values.get(info.name)
-            if value is None or code == TensorProto.UNDEFINED:
-                continue
-            with self._gathering():
-                if (declared := dtype_of(code, f"the output {info.name!r}")) != value.dtype:
-                    raise error(
-                        f"the output {info.name!r} is declared as {declared}, but is computed as {value.dtype}",
-                        "correct the output's type in the model, or export the model again",
-                        value.origin,
-                    )

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
-from onnx import AttributeProto, NodeProto, TensorProto
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
+from dunnock.formats.onnx.knowledge import Knowledge
 from dunnock.formats.onnx.tensors import TensorReader
-from dunnock.ir import dims
+from dunnock.formats.staged import Item
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.graph import Value
 from dunnock.ir.types import Array
 from dunnock.ops.base import NUMERIC, check_kind, invalid, normalize_axis
-from dunnock.ops.known import KnownValues
+from dunnock.ops.movement import narrow
+from dunnock.ops.sources import extents
 
 _FIELDS: dict[int, str] = {
     AttributeProto.INT: "i",
@@ -22,8 +25,29 @@ _FIELDS: dict[int, str] = {
     AttributeProto.FLOAT: "f",
     AttributeProto.FLOATS: "floats",
     AttributeProto.STRING: "s",
+    AttributeProto.STRINGS: "strings",
     AttributeProto.TENSOR: "t",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor",
+    AttributeProto.GRAPH: "g",
+    AttributeProto.TYPE_PROTO: "tp",
 }
+
+
+def _no_graphs(attribute: str, arguments: Sequence[Item], turn: int) -> list[Item]:
+    raise unsupported(f"a {attribute} here")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a node's conversion may use of the import around it."""
+
+    knowledge: Knowledge
+    tensors: TensorReader
+    call: Callable[[str, Sequence[Item], int], list[Item]] = _no_graphs
+    claim: Callable[[Sequence[Item]], None] = lambda _: None
+    """Marks new values as this node's, for errors."""
+    run_number: Value | None = None
+    place: tuple[Hashable, ...] = ()
 
 
 def unsupported(subject: str, remedy: str = "export the model without it") -> DunnockError:
@@ -36,23 +60,21 @@ class Node:
     An attribute that is read with no default is required.
     """
 
-    def __init__(
-        self, proto: NodeProto, inputs: Sequence[Value | None], opset: int, known: KnownValues, tensors: TensorReader
-    ) -> None:
+    def __init__(self, proto: NodeProto, inputs: Sequence[Item], opset: int, context: Context) -> None:
         self.proto = proto
         self.operator: str = proto.op_type
         self.output_names: list[str] = list(proto.output)
         self.opset = opset
         self._inputs = inputs
-        self._known = known
-        self._tensors = tensors
+        self._context = context
+        self._known = context.knowledge
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}
         self._unread_attributes = set(self._attributes)
         self._unread_inputs = {index for index, value in enumerate(inputs) if value is not None}
 
-    def inner(self, proto: NodeProto, inputs: Sequence[Value | None], opset: int) -> Node:
+    def inner(self, proto: NodeProto, inputs: Sequence[Item], opset: int) -> Node:
         """A node of the function that defines this one."""
-        return Node(proto, inputs, opset, self._known, self._tensors)
+        return Node(proto, inputs, opset, self._context)
 
     def check_all_read(self) -> None:
         if self._unread_attributes:
@@ -65,9 +87,18 @@ class Node:
 
     # Inputs as tensors.
 
-    def optional(self, index: int) -> Value | None:
+    def item(self, index: int) -> Item:
+        """An input that may be a sequence. None where it is left out, or is an optional that holds nothing."""
         self._unread_inputs.discard(index)
         return self._inputs[index] if index < len(self._inputs) else None
+
+    def items(self, start: int) -> list[Item]:
+        return [self.item(index) for index in range(start, len(self._inputs))]
+
+    def optional(self, index: int) -> Value | None:
+        if isinstance(item := self.item(index), tuple):
+            raise invalid(f"its input {index} must be a tensor, but is a sequence")
+        return item
 
     def input(self, index: int = 0, *, min_rank: int = 0) -> Value:
         value = self.optional(index)
@@ -85,34 +116,53 @@ class Node:
     def all_inputs(self) -> list[Value]:
         return [self.input(index) for index in range(max(len(self._inputs), 1))]
 
-    # Inputs that must be known before a run.
+    # Values that shape the graph. Where one is not known yet, the import stops, and resumes once a run has found it.
 
     def constant_data(self, value: Value) -> Array | None:
         """The elements of `value`, if they follow from the weights alone."""
         data = self._known(value)
         return None if data is None or data.dtype == object else data
 
+    def elements(self, value: Value) -> Array:
+        """Numbers, or for integers, expressions over the sizes. New values of those then need no new graph."""
+        if (data := self._known(value)) is None:
+            self._ask(value, is_size=True)
+        return data
+
+    def exactly(self, value: Value) -> Array:
+        """Numbers. Each set of them gets a graph of its own."""
+        if (data := self._known(value)) is None:
+            self._ask(value, is_size=False)
+        if data.dtype == object:
+            return self._exact_sizes(extents(tuple(data.flat), data.shape, value.dtype))
+        return data
+
+    def _exact_sizes(self, sizes: Value) -> Array:
+        if (data := self.constant_data(sizes)) is None:
+            self._ask(sizes, is_size=False)
+        return data
+
+    def pin(self, extent: Dim) -> int:
+        return int(self.exactly(extents((extent,), ())))
+
+    def truncate(self, count: Value, *padded: tuple[Value, int]) -> list[Value]:
+        """For results whose size depends on values: the first `count` positions of each tensor, along its axis."""
+        self._context.claim([tensor for tensor, _ in padded])
+        self._known.waiting.update(tensor for tensor, _ in padded)
+        size = self.elements(count).item()
+        return [narrow(tensor, axis, 0, size) for tensor, axis in padded]
+
+    def _ask(self, value: Value, *, is_size: bool) -> NoReturn:
+        self._context.claim([value])
+        self._known.ask(value, is_size=is_size)
+
     def known(self, index: int, role: str, kinds: str = NUMERIC) -> list[Any]:
-        """The elements of an input: numbers, or expressions over the input shapes."""
-        value = self.input(index)
-        check_kind(kinds, **{f"its {role}": value.type})
-        data = self._known(value)
-        if data is None:
-            raise error(
-                f"its {role} must be known before a run, but cannot be worked out from the weights and input shapes",
-                f"export the model with the {role} as a constant, not computed from the values of an input",
-            )
-        return list(data.ravel().tolist())
+        check_kind(kinds, **{f"its {role}": self.input(index).type})
+        return list(self.elements(self.input(index)).ravel().tolist())
 
     def fixed(self, index: int, role: str, kinds: str = NUMERIC) -> list[Any]:
-        """The elements of an input, which may not even follow the input shapes."""
-        elements = self.known(index, role, kinds)
-        if not dims.is_static(elements):
-            raise error(
-                f"its {role} must be fixed, but follows the input shapes: {elements}",
-                "export the model with fixed input shapes",
-            )
-        return elements
+        check_kind(kinds, **{f"its {role}": self.input(index).type})
+        return list(self.exactly(self.input(index)).ravel().tolist())
 
     def scalar(self, index: int, role: str, kinds: str = NUMERIC, *, fixed: bool = False) -> Any:
         elements = (self.fixed if fixed else self.known)(index, role, kinds)
@@ -194,4 +244,33 @@ class Node:
 
     def tensor(self, name: str) -> Array:
         stored: TensorProto = self._attribute(name, AttributeProto.TENSOR, None)
-        return self._tensors(stored, stored.name or self.output_names[0])
+        return self._context.tensors(stored, stored.name or self.output_names[0])
+
+    def sparse_tensor(self, name: str) -> Array:
+        return self._context.tensors.sparse(
+            self._attribute(name, AttributeProto.SPARSE_TENSOR, None), self.output_names[0]
+        )
+
+    def texts(self, name: str, default: Sequence[str] | None = None) -> tuple[str, ...]:
+        encoded = self._attribute(name, AttributeProto.STRINGS, default)
+        return tuple(text if isinstance(text, str) else text.decode(errors="replace") for text in encoded)
+
+    def graph(self, name: str) -> GraphProto:
+        found: GraphProto = self._attribute(name, AttributeProto.GRAPH, None)
+        return found
+
+    def call(self, attribute: str, arguments: Sequence[Item], turn: int = 0) -> list[Item]:
+        """Convert a branch or a body. Each call that one node makes needs a `turn` of its own."""
+        self.graph(attribute)
+        return self._context.call(attribute, arguments, turn)
+
+    # Randomness.
+
+    def run_number(self) -> Value:
+        """A uint64 scalar that grows by one with each run."""
+        assert self._context.run_number is not None
+        return self._context.run_number
+
+    def salt(self) -> int:
+        """63 bits that differ from node to node, from turn to turn of a loop, and from load to load."""
+        return hash(self._context.place) % 2**63

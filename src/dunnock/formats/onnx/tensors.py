@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto
+from onnx import SparseTensorProto, TensorProto
 
 from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.types import Array, DType
@@ -68,6 +68,18 @@ class TensorReader:
         if len(stored) != expected:
             raise _damaged(f"{subject} is {dtype}{list(shape)}, which takes {expected} bytes, but holds {len(stored)}")
         return np.frombuffer(stored, dtype).reshape(shape)
+
+    def sparse(self, tensor: SparseTensorProto, name: str) -> Array:
+        """As a dense array. Its indices are flat, or one row of coordinates for each value."""
+        values, indices = self(tensor.values, name), self(tensor.indices, name)
+        try:
+            dense = np.zeros(tuple(tensor.dims), values.dtype)
+            dense.reshape(-1)[np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim == 2 else indices] = (
+                values
+            )
+        except (IndexError, TypeError, ValueError, MemoryError):
+            raise _damaged(f"the indices of the sparse tensor {name!r} do not fit its values and shape") from None
+        return dense
 
     def _external(self, tensor: TensorProto, subject: str, expected: int) -> bytes:
         entries = {entry.key: str(entry.value) for entry in tensor.external_data}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from onnx import GraphProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto
 
 from dunnock.ir.errors import Origin, Problem
 
@@ -16,18 +16,23 @@ def origin_of(node: NodeProto) -> Origin:
     return Origin(node.name or next(filter(None, node.output), node.op_type), node.op_type)
 
 
-def _names_read_inside(node: NodeProto) -> Iterator[str]:
+def subgraphs_of(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
+    return ((attribute.name, attribute.g) for attribute in node.attribute if attribute.type == AttributeProto.GRAPH)
+
+
+def names_read_inside(node: NodeProto) -> Iterator[str]:
     """A branch or a loop body may read any name of the graph around it."""
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from inner.input
-            yield from _names_read_inside(inner)
+    for _, graph in subgraphs_of(node):
+        own = {entry.name for entry in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in (*inner.input, *names_read_inside(inner))]
+        yield from (name for name in (*read, *(info.name for info in graph.output)) if name and name not in own)
 
 
 class Wiring:
     """`nodes` are the needed ones, inputs first. `needed` holds the names that they and the outputs read."""
 
-    def __init__(self, graph: GraphProto) -> None:
+    def __init__(self, graph: GraphProto, outer: frozenset[str]) -> None:
         self.nodes: list[NodeProto] = []
         self.needed = {info.name for info in graph.output}
         self.problems: list[Problem] = []
@@ -35,17 +40,20 @@ class Wiring:
         self._producers: dict[str, int] = {}
         self._given = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
         self._given |= {tensor.values.name for tensor in graph.sparse_initializer}
-        self._check_lists(graph)
+        self._check_lists(graph, is_inner=bool(outer))
         self._find_producers()
+        self.defined = frozenset(self._given | self._producers.keys())
+        self._given |= outer
         self._order([info.name for info in graph.output])
 
     def _report(self, cause: str, node: NodeProto | None = None) -> None:
         self.problems.append(Problem(cause=cause, remedy=_EXPORT_AGAIN).at(None if node is None else origin_of(node)))
 
-    def _check_lists(self, graph: GraphProto) -> None:
+    def _check_lists(self, graph: GraphProto, is_inner: bool) -> None:
         if not graph.output:
             self._report("the model has no outputs")
-        for kind, entries in (("inputs", graph.input), ("weights", graph.initializer), ("outputs", graph.output)):
+        outputs = () if is_inner else graph.output  # A body may give one value twice.
+        for kind, entries in (("inputs", graph.input), ("weights", graph.initializer), ("outputs", outputs)):
             for name, count in Counter(entry.name for entry in entries).items():
                 if count > 1:
                     self._report(f"{count} {kind} have the name {name!r}")
@@ -59,9 +67,9 @@ class Wiring:
                     self._producers[name] = position
 
     def _sources(self, node: NodeProto) -> list[int]:
-        names = [*filter(None, node.input), *filter(self._producers.__contains__, _names_read_inside(node))]
+        names = [*filter(None, node.input), *names_read_inside(node)]
         self.needed.update(names)
-        for name in names:
+        for name in filter(None, node.input):
             if name not in self._producers and name not in self._given:
                 self._report(f"it reads {name!r}, which no node, input or weight provides", node)
         return [self._producers[name] for name in names if name in self._producers]

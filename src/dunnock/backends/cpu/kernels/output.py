@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dunnock.backends.cpu.codegen import functions
@@ -9,7 +10,7 @@ from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.vectors import Vec, literal
 from dunnock.backends.cpu.kernels.base import Access
 from dunnock.ir.dims import Dim
-from dunnock.ops.fused import Call, Formula, Literal, Read
+from dunnock.ops.fused import Call, Formula, compute_formula
 
 _COSTLY_TERM = 12
 
@@ -41,15 +42,9 @@ class RowWriter:
 
     def write(self, column: Dim, count: Dim, *computed: Vec) -> None:
         loaded = ((start + column * stride).load(count, stride) for start, stride in self._operands)
-        operands = [*computed, *loaded]
-        values: list[Vec] = []
-        for term in self._output.formula:
-            match term:
-                case Read(index):
-                    values.append(operands[index])
-                case Literal():
-                    values.append(literal(self._k, term.array, term.dtype))
-                case Call(op, arguments):
-                    values.append(functions.render(op, *(values[position] for position in arguments)))
-        stride = self._output.result.stride
-        (self._result + column * stride).store(values[-1], count, stride)
+        result, stride = render_formula(self._k, self._output.formula, [*computed, *loaded]), self._output.result.stride
+        (self._result + column * stride).store(result, count, stride)
+
+
+def render_formula(k: Builder, formula: Formula, operands: Sequence[Vec]) -> Vec:
+    return compute_formula(formula, operands, lambda array: literal(k, array, array.dtype), functions.render)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dunnock.backends.cpu.codegen import dot
+from dunnock.backends.cpu.codegen import dot, functions
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer
 from dunnock.backends.cpu.codegen.vectors import Variable, literal
-from dunnock.backends.cpu.kernels.base import Axes
+from dunnock.backends.cpu.kernels.base import Access, Axes
 from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, Tile
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
@@ -35,6 +35,34 @@ def pack_floats(k: Builder, tile: Tile, source: Pointer, layout: Unpacked, width
             (destination + vector * k.lanes).store(literal(k, 0, FLOAT32))
         for column, count in k.vectors(width):
             (destination + column).store((start + column * layout.stride).load(count, layout.stride))
+
+
+@dataclass(frozen=True)
+class Nibbles:
+    """A right operand of 4 bits. The rows of `scales` and `zero_points` are blocks of depth."""
+
+    block: int
+    scales: Access
+    zero_points: Access
+
+
+def pack_nibbles(
+    k: Builder, tile: Tile, source: Pointer, layout: Unpacked, width: Dim, panel: Pointer, nibbles: Nibbles, first: Dim
+) -> None:
+    """Expands one panel, which starts at the column `first`. The rows of `layout` are pairs of depths."""
+    pairs = nibbles.block // 2
+    for block in k.loop(layout.depths.size // pairs):
+        for column, count in k.vectors(width):
+            scale, zero = (
+                functions.cast((part.row(k, block) + (first + column) * part.stride).load(count, part.stride), FLOAT32)
+                for part in (nibbles.scales, nibbles.zero_points)
+            )
+            for pair in k.loop((block + 1) * pairs, block * pairs):
+                start = source + (layout.depths.offset(pair) + column * layout.stride)
+                both = start.load(count, layout.stride).convert("zext", INT32)
+                for half, levels in enumerate((both.apply("and", 15), both.apply("shift_right", 4))):
+                    weights = (levels.convert("sitofp", FLOAT32) - zero) * scale
+                    (panel + ((2 * pair + half) * tile.columns + column)).store(weights)
 
 
 def pack_bytes(

@@ -12,7 +12,7 @@ from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stack, operand, scratch
 from dunnock.backends.cpu.kernels.base import Axes, Kernel, unflatten
 from dunnock.backends.cpu.kernels.output import Output
-from dunnock.backends.cpu.kernels.panels import Unpacked, pack_bytes, pack_floats
+from dunnock.backends.cpu.kernels.panels import Nibbles, Unpacked, pack_bytes, pack_floats, pack_nibbles
 from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, UNROLL, IntegerSums, Lookahead, Sums, Tile
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
@@ -87,6 +87,7 @@ class ProductKernel(Kernel):
     unpacked: Unpacked | None
     looks_ahead: bool
     output: Output
+    nibbles: Nibbles | None = None
 
     @property
     def _blocks(self) -> Dim:
@@ -114,7 +115,10 @@ class ProductKernel(Kernel):
 
     @property
     def scratch_bytes(self) -> Dim:
-        return 0 if self.unpacked is None else self._panel_size * FLOAT32.itemsize
+        if self.unpacked is None:
+            return 0
+        depth = self._depth if self.nibbles is None else 2 * self.unpacked.depths.size
+        return depth * self.tile.columns * FLOAT32.itemsize
 
     def emit(self, k: Builder) -> None:
         for task in k.tasks(self.tasks):
@@ -145,7 +149,9 @@ class _Task:
         word = FLOAT32 if kernel.left.zero_point is None else INT32
         self._spill = on_stack(k, self._tile.rows * self._tile.columns, word)
         self._lookahead: Lookahead | None = None
-        right = operand(k, kernel.right_slot, word if kernel.unpacked is None else kernel.left.dtype)
+        right = operand(
+            k, kernel.right_slot, word if kernel.unpacked is None else UINT8 if kernel.nibbles else kernel.left.dtype
+        )
         if kernel.unpacked is None:
             self._panel = right + (group * kernel._panels + panel) * kernel._panel_size
         else:
@@ -157,7 +163,9 @@ class _Task:
         k, left = self._k, self._kernel.left
         for _ in k.when(k.integer(memo(k).scalar()) - number):
             memo(k).set_scalar(k.index(number))
-            if left.zero_point is None:
+            if (nibbles := self._kernel.nibbles) is not None:
+                pack_nibbles(k, self._tile, source, layout, self._width, self._panel, nibbles, self._first_column)
+            elif left.zero_point is None:
                 pack_floats(k, self._tile, source, layout, self._width, self._panel)
             else:
                 pack_bytes(

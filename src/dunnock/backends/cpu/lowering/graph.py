@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from dunnock.backends.cpu.kernels.elementwise import MapKernel
 from dunnock.backends.cpu.kernels.take import TakeKernel
 from dunnock.backends.cpu.lowering.homes import concat_parts, find_homes
-from dunnock.backends.cpu.lowering.products import lower_matmul
+from dunnock.backends.cpu.lowering.products import lower_matmul, lower_nibble_matmul
+from dunnock.backends.cpu.lowering.recurrences import lower_recurrence
 from dunnock.backends.cpu.lowering.reductions import lower_reduce, lower_rows
 from dunnock.backends.cpu.lowering.steps import Operands, Sink, Step, Steps, as_bits, matrix_shape
 from dunnock.backends.cpu.lowering.views import Measured, Storage, View
@@ -20,8 +21,10 @@ from dunnock.ops.fused import Fused
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.nibbles import NibbleMatMul
 from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
+from dunnock.ops.recurrence import Recurrence
 from dunnock.ops.reduction import Reduce
 from dunnock.ops.sources import Constant, Extents, Iota
 from dunnock.passes.fusion import fuse
@@ -35,7 +38,7 @@ class Lowered:
 
 
 def _takes_epilogue(node: Value) -> bool:
-    return isinstance(node.op, Conv | MatMul | Pool | Reduce | Softmax | Standardize | Iota)
+    return isinstance(node.op, Conv | MatMul | NibbleMatMul | Pool | Reduce | Softmax | Standardize | Iota)
 
 
 def lower(graph: Graph, unit: VectorUnit, threads: int) -> Lowered:
@@ -88,6 +91,8 @@ def _compute(steps: Steps, node: Value, inputs: list[View], result: View) -> Non
             steps.pad(inputs[0], inputs[1], before, result)
         case Take(axis):
             _lower_take(steps, axis, as_bits(inputs[0]), inputs[1], Sink(as_bits(result)))
+        case Recurrence():
+            lower_recurrence(steps, node.op, inputs, result)
         case Fused(formula, _, anchor, arity):
             sink = Sink(result, formula, tuple(view.broadcast(result.shape) for view in inputs[arity:]))
             if anchor is None:
@@ -104,6 +109,8 @@ def _lower_anchor(steps: Steps, op: Op, inputs: list[View], sink: Sink) -> None:
             lower_conv(steps, op, inputs[0], inputs[1], sink)
         case MatMul():
             lower_matmul(steps, op, inputs[0], inputs[1], sink)
+        case NibbleMatMul():
+            lower_nibble_matmul(steps, op, inputs, sink)
         case Pool(function, window):
             lower_window(steps, function, window, inputs[0], sink)
         case Reduce():

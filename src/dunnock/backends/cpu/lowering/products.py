@@ -10,7 +10,7 @@ import numpy as np
 
 from dunnock.backends.cpu.codegen.dot import left_shift
 from dunnock.backends.cpu.kernels.base import Axes
-from dunnock.backends.cpu.kernels.panels import Unpacked
+from dunnock.backends.cpu.kernels.panels import Nibbles, Unpacked
 from dunnock.backends.cpu.kernels.product import Patches, ProductKernel
 from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, Tile
 from dunnock.backends.cpu.lowering import tuning
@@ -21,9 +21,10 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import INT8, INT32, UINT8, Array
 from dunnock.ops.matmul import MatMul
+from dunnock.ops.nibbles import NibbleMatMul
 
 
-def _packer(weights: Array, groups: int, tile: Tile) -> tuple[tuple[int, ...], Callable[[Array], None]]:
+def plain_packer(weights: Array, groups: int, tile: Tile) -> tuple[tuple[int, ...], Callable[[Array], None]]:
     """`weights` is [*depth, groups * columns]."""
     columns = weights.shape[-1] // groups
     panels = math.ceil(columns / tile.columns)
@@ -43,7 +44,7 @@ def _byte_packer(
 ) -> tuple[tuple[int, ...], Callable[[Array], None]]:
     taps, run, words, zero_point = left.taps.size, left.depth, left.steps, left.zero_point
     assert isinstance(taps, int) and isinstance(run, int) and isinstance(words, int) and zero_point is not None
-    plain_shape, fill_plain = _packer(weights, groups, tile)
+    plain_shape, fill_plain = plain_packer(weights, groups, tile)
     panels = plain_shape[:2]
 
     def fill(packed: Array) -> None:
@@ -70,9 +71,10 @@ def add_product(
     groups_are_columns: bool,
     rows: Dim,
     columns: Dim,
+    nibbles: Nibbles | None = None,
 ) -> None:
     """`layout` describes `right` as it lies. It is used unless `right` is a constant that can be packed ahead."""
-    data = steps.data_of(right) if groups_are_columns or groups == 1 else None
+    data = steps.data_of(right) if (groups_are_columns or groups == 1) and nibbles is None else None
     depth = left.taps.size * left.steps
     sizes = tuning.typical(rows), tuning.typical(columns), tuning.typical(depth)
     tile = tuning.choose_tile(steps.unit, *sizes, is_integer=left.zero_point is not None)
@@ -81,7 +83,7 @@ def add_product(
     if data is not None:
         assert isinstance(groups, int)
         if left.zero_point is None:
-            right = steps.packed(right, (groups, tile.columns), *_packer(data, groups, tile))
+            right = steps.packed(right, (groups, tile.columns), *plain_packer(data, groups, tile))
         else:
             key = groups, tile.columns, left.depth, left.zero_point
             right = steps.packed(right, key, *_byte_packer(data, groups, tile, left, steps.unit.dot))
@@ -97,6 +99,7 @@ def add_product(
         unpacked=layout if data is None else None,
         looks_ahead=blocking.looks_ahead,
         output=operands.output(sink, len(sink.result.shape) - 1),
+        nibbles=nibbles,
     )
     steps.add(kernel, operands)
 
@@ -124,4 +127,21 @@ def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, sink: Sink) -> None
         groups_are_columns=False,
         rows=dims.product([*batch[split:], rows]),
         columns=columns,
+    )
+
+
+def lower_nibble_matmul(steps: Steps, op: NibbleMatMul, inputs: list[View], sink: Sink) -> None:
+    (a, packed, scales, zero_points), operands = inputs, Operands()
+    add_product(
+        steps,
+        operands,
+        Patches(operands.slot(a), Axes(), a.axes(0, -1), Axes(), a.shape[-1], a.strides[-1]),
+        packed,
+        Unpacked(Axes(), packed.axes(0, 1), packed.strides[1]),
+        sink,
+        groups=1,
+        groups_are_columns=False,
+        rows=dims.product(a.shape[:-1]),
+        columns=packed.shape[1],
+        nibbles=Nibbles(op.block, operands.access(scales, 1), operands.access(zero_points.broadcast(scales.shape), 1)),
     )

@@ -3,6 +3,7 @@
 from dunnock.formats.onnx.converters import (  # noqa: F401
     activations,
     arithmetic,
+    control,
     convolution,
     einsum,
     functions,
@@ -12,8 +13,10 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     normalization,
     pooling,
     quantization,
+    recurrent,
     reduction,
     resize,
+    sequences,
     shapes,
     sources,
 )

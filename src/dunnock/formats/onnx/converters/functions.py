@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
 from dunnock.formats.onnx.converters.registry import CONVERTERS, convert, converts
 from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.staged import Item
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
-from dunnock.ops.sources import Constant, constant
+from dunnock.ops.sources import constant, data_of
 
 
 def _declared_type(value: Value | None) -> TypeProto:
@@ -20,7 +22,7 @@ def _declared_type(value: Value | None) -> TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
-def _definition(node: Node, schema: Any, inputs: list[Value | None]) -> Any:
+def _definition(node: Node, schema: Any, inputs: Sequence[Value | None]) -> Any:
     if schema.has_function:
         return schema.function_body
     types = [_declared_type(value).SerializeToString() for value in inputs]
@@ -42,7 +44,7 @@ def _fill_in_attributes(step: NodeProto, attributes: dict[str, AttributeProto]) 
 
 
 @converts("Attention", "CenterCropPad", "GeGLU", "MeanVarianceNormalization", "RotaryEmbedding", "SwiGLU")
-def _by_definition(node: Node) -> list[Value]:
+def _by_definition(node: Node) -> list[Item]:
     if not defs.has(node.operator, node.opset):
         raise invalid(f"the operator does not exist in opset {node.opset}")
     schema: Any = defs.get_schema(node.operator, node.opset)
@@ -53,7 +55,7 @@ def _by_definition(node: Node) -> list[Value]:
     inputs = [(node.input if index < schema.min_input else node.optional)(index) for index in range(schema.max_input)]
     function = _definition(node, schema, inputs[: len(node.proto.input)])
 
-    values = dict(zip(function.input, inputs))
+    values: dict[str, Item] = dict(zip(function.input, inputs))
     for step in function.node:
         if step.op_type not in CONVERTERS:
             raise unsupported(f"this form of the operator, which needs {step.op_type},")
@@ -61,10 +63,9 @@ def _by_definition(node: Node) -> list[Value]:
         inner = node.inner(step, list(map(values.get, step.input)), function.opset_import[0].version)
         for name, made in zip(step.output, convert(inner)):
             # The definition's constants are no weights of the user's file, so they lose their names.
-            values[name] = (
-                constant(made.op.data) if step.op_type == "Constant" and isinstance(made.op, Constant) else made
-            )
-    results = []
+            data = data_of(made) if step.op_type == "Constant" and isinstance(made, Value) else None
+            values[name] = made if data is None else constant(data)
+    results: list[Item] = []
     for name, formal in zip(node.output_names, function.output):
         result = values.get(formal) if name else node.input()  # Nothing can read an output that has no name.
         if result is None:

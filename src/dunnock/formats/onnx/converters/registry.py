@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from dunnock.formats.onnx.node import Node
+from dunnock.formats.staged import Item
 from dunnock.ir.graph import Value
 
-Converter: TypeAlias = Callable[[Node], Value | Sequence[Value]]
+Converter: TypeAlias = Callable[[Node], Value | Sequence[Item]]
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 MICROSOFT = "com.microsoft"
@@ -26,7 +27,7 @@ def converts(*operators: str, domain: str = "") -> Callable[[Converter], Convert
     return register
 
 
-def convert(node: Node) -> Sequence[Value]:
+def convert(node: Node) -> Sequence[Item]:
     """The node's outputs, as far as they are supported."""
     results = DOMAINS[node.proto.domain][node.operator](node)
     node.check_all_read()

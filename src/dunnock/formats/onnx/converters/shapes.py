@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.staged import Item
 from dunnock.ir import dims
-from dunnock.ir.errors import error
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL
 from dunnock.ops.base import invalid, mismatch, normalize_axes, normalize_axis, with_extent
 from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
-from dunnock.ops.sources import constant
+from dunnock.ops.sources import constant, extents
 
 
 @converts("Identity")
-def _identity(node: Node) -> Value:
-    return node.input()
+def _identity(node: Node) -> list[Item]:
+    if not any(node.proto.input):
+        raise invalid("its input 0 is required, but missing")
+    return [node.item(0)]
 
 
 @converts("Dropout")
@@ -57,12 +59,8 @@ def _squeeze(node: Node) -> Value:
     is_one = [dims.equal(extent, 1) for extent in x.shape]
     axes = normalize_axes(node.axes(1, input_since=13), x.rank)
     if not axes:
-        if not dims.is_static(is_one):
-            raise error(
-                f"it names no axes, so the rank of its result depends on the sizes of {x.type}",
-                "name the axes to squeeze, or export the model with fixed input shapes",
-            )
-        axes = tuple(axis for axis in range(x.rank) if is_one[axis] == 1)
+        ones = node.exactly(extents(tuple(is_one), (x.rank,)))
+        axes = tuple(axis for axis in range(x.rank) if ones[axis])
     if any(is_one[axis] == 0 for axis in axes):
         raise mismatch(f"the axes {list(axes)} of {x.type} must have size 1 to be squeezed")
     return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])

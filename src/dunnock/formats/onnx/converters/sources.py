@@ -9,11 +9,11 @@ import numpy as np
 
 from dunnock.formats.onnx.converters.numerics import widened
 from dunnock.formats.onnx.converters.registry import converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, INT64, Array
+from dunnock.ir.types import FLOAT32, INT64, TEXT, Array
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.movement import along, broadcast_to, reshape
@@ -26,12 +26,12 @@ def _constant_data(node: Node) -> Array:
         ("value_floats", node.numbers, FLOAT32),
         ("value_int", node.integer, INT64),
         ("value_ints", node.integers, INT64),
+        ("value_string", node.text, TEXT),
+        ("value_strings", node.texts, TEXT),
     ):
         if node.has(name):
             return np.array(read(name), dtype)
-    if any(map(node.has, ("sparse_value", "value_string", "value_strings"))):
-        raise unsupported("a sparse or string constant")
-    return node.tensor("value")
+    return node.sparse_tensor("sparse_value") if node.has("sparse_value") else node.tensor("value")
 
 
 @converts("Constant")

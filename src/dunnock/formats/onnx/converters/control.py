@@ -1,0 +1,151 @@
+"""Branches and loops. A branch is converted once it is known to be taken, and a loop turn by turn."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import ValueInfoProto
+
+from dunnock.formats.onnx.converters.registry import converts
+from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.tensors import dtype_of
+from dunnock.formats.staged import Item
+from dunnock.ir.graph import Value
+from dunnock.ir.types import BOOL, INT64
+from dunnock.ops.base import invalid, mismatch, normalize_axis, with_extent
+from dunnock.ops.movement import Concat, move_axis, narrow, reshape, unsqueeze
+from dunnock.ops.sources import constant
+
+MOST_TURNS = 10_000
+
+
+def _holds(node: Node, condition: Item) -> bool:
+    if not isinstance(condition, Value) or condition.dtype != BOOL:
+        raise invalid("its condition must be a boolean tensor")
+    data = node.exactly(condition)
+    if data.size != 1:
+        raise invalid(f"its condition must be one value, but is {condition.type}")
+    return bool(data.item())
+
+
+@converts("If")
+def _if(node: Node) -> list[Item]:
+    for branch in ("then_branch", "else_branch"):
+        node.graph(branch)
+    return node.call("then_branch" if _holds(node, node.input()) else "else_branch", [])
+
+
+def _stack(parts: Sequence[Item], declared: ValueInfoProto) -> Value:
+    """One row for each turn. With no turns, the body's declaration gives what it can of the shape."""
+    if not parts:
+        tensor = declared.type.tensor_type
+        shape = (0, *(max(dim.dim_value, 0) for dim in tensor.shape.dim))
+        return constant(np.zeros(shape, dtype_of(tensor.elem_type, f"the output {declared.name!r} of its body")))
+    tensors = [part for part in parts if isinstance(part, Value)]
+    if len(tensors) < len(parts):
+        raise invalid(f"the output {declared.name!r} of its body must be a tensor")
+    return Concat(0)(*(unsqueeze(tensor, [0]) for tensor in tensors))
+
+
+def _check_turns(turns: int) -> None:
+    if turns > MOST_TURNS:
+        raise unsupported(f"a loop of more than {MOST_TURNS} turns", "run the loop outside the model")
+
+
+@converts("Loop")
+def _loop(node: Node) -> list[Item]:
+    body, carried = node.graph("body"), node.items(2)
+    if len(body.output) < 1 + len(carried):
+        raise invalid(f"its body has {len(body.output)} outputs, too few for a condition and {len(carried)} values")
+    limit = None if node.optional(0) is None else node.scalar(0, "trip count", "iu", fixed=True)
+    is_conditional = node.optional(1) is not None
+    condition: Item = node.optional(1) or constant(True)
+    scanned: list[list[Item]] = []
+    for turn in itertools.count() if limit is None else range(limit):
+        if (is_conditional or limit is None) and not _holds(node, condition):
+            break
+        _check_turns(turn + 1)
+        condition, *results = node.call("body", [constant(turn, INT64), condition, *carried], turn)
+        carried, rows = results[: len(carried)], results[len(carried) :]
+        scanned.append(rows)
+    declared = body.output[1 + len(carried) :]
+    return [*carried, *(_stack([rows[place] for rows in scanned], info) for place, info in enumerate(declared))]
+
+
+def row_of(x: Value, axis: int, position: int) -> Value:
+    return reshape(narrow(x, axis, position, 1), with_extent(x.shape, axis))
+
+
+def _per_tensor(node: Node, name: str, count: int) -> tuple[int, ...]:
+    numbers = node.integers(name, (0,) * count)
+    if len(numbers) != count:
+        raise invalid(f"its {name} must have {count} entries, but has {len(numbers)}")
+    return numbers
+
+
+def _scan_rows(
+    node: Node, states: list[Item], rows: Sequence[Sequence[Value]], first_turn: int = 0
+) -> tuple[list[Item], list[list[Item]]]:
+    """The last states, and for each scanned output, its value at every turn."""
+    _check_turns(first_turn + len(rows))
+    scanned: list[list[Item]] = [[] for _ in node.graph("body").output[len(states) :]]
+    for turn, row in enumerate(rows, first_turn):
+        results = node.call("body", [*states, *row], turn)
+        states = results[: len(states)]
+        for column, result in zip(scanned, results[len(states) :]):
+            column.append(result)
+    return states, scanned
+
+
+def _common_extent(node: Node, inputs: Sequence[Value], axes: Sequence[int]) -> int:
+    lengths = {node.pin(x.shape[axis]) for x, axis in zip(inputs, axes)}
+    if len(lengths) != 1:
+        raise mismatch(f"its scanned inputs must have one length, but have {sorted(lengths)}")
+    return lengths.pop()
+
+
+@converts("Scan")
+def _scan(node: Node) -> list[Item]:
+    if node.opset < 9:
+        return _batched_scan(node)
+    tensors, count = node.all_inputs(), node.positive("num_scan_inputs")
+    states, inputs = tensors[:-count], tensors[-count:]
+    declared = node.graph("body").output[len(states) :]
+    axes = [normalize_axis(axis, x.rank) for axis, x in zip(_per_tensor(node, "scan_input_axes", count), inputs)]
+    backward = _per_tensor(node, "scan_input_directions", count)
+    placements = list(
+        zip(*(_per_tensor(node, f"scan_output_{name}", len(declared)) for name in ("axes", "directions")))
+    )
+    length = _common_extent(node, inputs, axes)
+    rows = [
+        [row_of(x, axis, length - 1 - turn if flip else turn) for x, axis, flip in zip(inputs, axes, backward)]
+        for turn in range(min(length, MOST_TURNS + 1))
+    ]
+    results, scanned = _scan_rows(node, list(states), rows)
+    for column, info, (axis, flip) in zip(scanned, declared, placements):
+        stacked = _stack(column[::-1] if flip else column, info)
+        results.append(move_axis(stacked, 0, normalize_axis(axis, stacked.rank)))
+    return results
+
+
+def _batched_scan(node: Node) -> list[Item]:
+    """In opset 8 everything has a batch axis first, and the scan runs along the second."""
+    if node.optional(0) is not None:
+        raise unsupported("sequence_lens")
+    count = node.positive("num_scan_inputs")
+    tensors = [node.input(index, min_rank=1) for index in range(1, len(node.proto.input))]
+    states, inputs, declared = tensors[:-count], tensors[-count:], node.graph("body").output
+    if any(x.rank < 2 for x in inputs):
+        raise invalid("its scanned inputs must have a batch axis and a sequence axis")
+    backward, length = _per_tensor(node, "directions", count), _common_extent(node, inputs, [1] * count)
+    samples: list[list[Item]] = []
+    for sample in range(_common_extent(node, tensors, [0] * len(tensors))):
+        rows = [
+            [row_of(row_of(x, 0, sample), 0, length - 1 - turn if flip else turn) for x, flip in zip(inputs, backward)]
+            for turn in range(min(length, MOST_TURNS + 1))
+        ]
+        last, scanned = _scan_rows(node, [row_of(state, 0, sample) for state in states], rows, sample * length)
+        samples.append([*last, *map(_stack, scanned, declared[len(states) :])])
+    return [_stack([results[place] for results in samples], info) for place, info in enumerate(declared)]

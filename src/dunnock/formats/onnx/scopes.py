@@ -1,0 +1,178 @@
+"""Converts the nodes of a graph, and of the branches and bodies within it, gathering every problem on the way."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from onnx import GraphProto, ModelProto, NodeProto
+
+from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
+from dunnock.formats.onnx.knowledge import Knowledge, Unavailable
+from dunnock.formats.onnx.node import Context, Node, unsupported
+from dunnock.formats.onnx.opsets import effective_opset
+from dunnock.formats.onnx.tensors import TensorReader
+from dunnock.formats.onnx.wiring import Wiring, names_read_inside, origin_of, subgraphs_of
+from dunnock.formats.staged import RUN_NUMBER, Item, tensors_in
+from dunnock.ir.errors import DunnockError, Problem
+from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.types import Array
+from dunnock.ops.base import invalid
+from dunnock.ops.sources import Constant
+
+_Path: TypeAlias = tuple[Hashable, ...]
+
+
+class Source:
+    """What does not depend on a run: each graph's order, its weights, and whether its operators are known."""
+
+    def __init__(
+        self, model: ModelProto, raw_weights: dict[str, bytes], tensors: TensorReader, opset: int | None, salt: int
+    ) -> None:
+        self.model, self.tensors, self.opset, self.salt = model, tensors, opset, salt
+        self.problems: list[Problem] = []
+        self.top = Scope(self, model.graph, frozenset(), raw_weights)
+
+    def weights(self) -> dict[str, Array]:
+        found: dict[str, Array] = {}
+        pending = [self.top]
+        while pending:
+            scope = pending.pop()
+            for name, value in scope.stored.items():
+                if isinstance(value.op, Constant):
+                    found.setdefault(name, value.op.data)
+            pending.extend(scope.inner.values())
+        return found
+
+
+class Scope:
+    """One graph of the file. `stored` holds its initializers and the results of its Constant nodes."""
+
+    def __init__(self, source: Source, graph: GraphProto, outer: frozenset[str], raw: Mapping[str, bytes]) -> None:
+        wiring = Wiring(graph, outer)
+        source.problems.extend(wiring.problems)
+        self.input_names = [info.name for info in graph.input]
+        self.output_names = [info.name for info in graph.output]
+        self.needed = wiring.needed
+        self.stored: dict[str, Value] = {}
+        self.nodes: list[tuple[NodeProto, int]] = []
+        self.inner: dict[tuple[int, str], Scope] = {}
+        self._add_initializers(source, graph, raw)
+        for node in wiring.nodes:
+            try:
+                self._add_node(source, node, outer, wiring)
+            except DunnockError as failure:
+                source.problems.extend(problem.at(origin_of(node)) for problem in failure.problems)
+
+    def _add_initializers(self, source: Source, graph: GraphProto, raw: Mapping[str, bytes]) -> None:
+        readers = {t.name: lambda t=t: source.tensors(t, t.name, raw.get(t.name)) for t in graph.initializer}
+        readers |= {
+            t.values.name: lambda t=t: source.tensors.sparse(t, t.values.name) for t in graph.sparse_initializer
+        }
+        for name, read in readers.items():
+            try:
+                self.stored[name] = Constant(read(), name)()  # type: ignore[no-untyped-call]
+            except DunnockError as failure:
+                source.problems.extend(failure.problems if name in self.needed else ())
+
+    def _add_node(self, source: Source, node: NodeProto, outer: frozenset[str], wiring: Wiring) -> None:
+        if node.op_type not in DOMAINS.get(node.domain, ()):
+            if node.domain not in STANDARD_DOMAINS:
+                raise unsupported(
+                    f"this operator of the domain {node.domain!r}",
+                    "export the model with standard ONNX operators only, before any runtime optimises it",
+                )
+            raise unsupported("this operator", "export the model without it; docs/operators.md lists those that are")
+        opset = effective_opset(node, source.opset)
+        if node.op_type == "Constant" and not node.input:
+            (value,) = convert(Node(node, [], opset, Context(Knowledge(), source.tensors)))
+            assert isinstance(value, Value)
+            value.origins, self.stored[node.output[0]] = (origin_of(node),), value
+            return
+        for name, graph in subgraphs_of(node):
+            self.inner[len(self.nodes), name] = Scope(source, graph, outer | wiring.defined, {})
+        self.nodes.append((node, opset))
+
+
+class Conversion:
+    """One pass over the file. A name that failed or waits for an answer is absent, and its readers are passed over.
+
+    `done` holds the results of nodes that earlier passes converted, by their path through the branches and loops.
+    """
+
+    def __init__(self, source: Source, knowledge: Knowledge, done: dict[_Path, Sequence[Item]]) -> None:
+        self.knowledge = knowledge
+        self.problems: list[Problem] = []
+        self._source, self._done = source, done
+        self._made: set[Value] = set()
+
+    def answered(self, answers: Mapping[Value, Value]) -> Conversion:
+        later = Conversion(self._source, self.knowledge.answered(answers), dict(self._done))
+        later._made = set(self._made)
+        return later
+
+    def run(self, inputs: Mapping[str, Item]) -> dict[str, Item]:
+        """Those of the outputs that can be had."""
+        return self._run_scope(self._source.top, ChainMap(dict(inputs)), ())
+
+    def _run_scope(self, scope: Scope, names: ChainMap[str, Item], path: _Path) -> dict[str, Item]:
+        self._made.update(value for item in names.maps[0].values() for value in tensors_in(item))
+        self._made.update(scope.stored.values())
+        names.maps[0] = {**scope.stored, **names.maps[0]}
+        for place, (node, _) in enumerate(scope.nodes):
+            made: list[Item] = []
+            try:
+                if (*path, place) not in self._done:
+                    self._done[*path, place] = self._convert(scope, place, names, path, made)
+                for name, item in zip(node.output, self._done[*path, place]):
+                    names.maps[0].setdefault(name, item)
+            except Unavailable:
+                self._keep([*made, *(names.get(name) for name in (*node.input, *names_read_inside(node)))])
+            except DunnockError as failure:
+                self.problems.extend(problem.at(origin_of(node)) for problem in failure.problems)
+        outputs = {name: names[name] for name in scope.output_names if name in names}
+        if not path or len(outputs) < len(set(scope.output_names)):
+            self._keep(outputs.values())
+        return outputs
+
+    def _keep(self, items: Iterable[Item]) -> None:
+        self.knowledge.waiting.update(value for item in items for value in tensors_in(item))
+
+    def _convert(
+        self, scope: Scope, place: int, names: ChainMap[str, Item], path: _Path, made: list[Item]
+    ) -> Sequence[Item]:
+        """The results of the node's branches and bodies are added to `made`, since a later pass will want them again."""
+        node, opset = scope.nodes[place]
+        if any(name and name not in names for name in node.input):
+            raise Unavailable
+        origins = (origin_of(node),)
+
+        def claim(items: Iterable[Item]) -> None:
+            for value in ancestry((value for item in items for value in tensors_in(item)), stop=self._made):
+                value.origins = origins
+                self._made.add(value)
+
+        def call(attribute: str, arguments: Sequence[Item], turn: int) -> list[Item]:
+            inner = scope.inner[place, attribute]
+            formal = [name for name in inner.input_names if name not in inner.stored]
+            if len(arguments) != len(formal):
+                raise invalid(f"its {attribute} takes {len(formal)} inputs, but is given {len(arguments)}")
+            claim(arguments)
+            outputs = self._run_scope(inner, names.new_child(dict(zip(formal, arguments))), (*path, place, turn))
+            if any(name not in outputs for name in inner.output_names):
+                raise Unavailable
+            made.extend(outputs.values())
+            return [outputs[name] for name in inner.output_names]
+
+        run_number = names[RUN_NUMBER]
+        assert isinstance(run_number, Value)
+        context = Context(
+            self.knowledge, self._source.tensors, call, claim, run_number, (self._source.salt, *path, place)
+        )
+        results = convert(Node(node, [names[name] if name else None for name in node.input], opset, context))
+        for name in node.output[len(results) :]:
+            if name in scope.needed:
+                raise unsupported(f"its extra output {name!r}")
+        claim(results)
+        return results

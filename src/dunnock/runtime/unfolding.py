@@ -1,0 +1,142 @@
+"""Runs a model that unfolds at run time. Each piece is compiled when it is first reached, and then kept."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dunnock.backends.protocol import Backend
+from dunnock.formats.staged import RUN_NUMBER, Declared, Item, Staged
+from dunnock.ir.dims import symbol
+from dunnock.ir.errors import Problem, error, quoted, raise_any
+from dunnock.ir.graph import Value
+from dunnock.ir.types import Array, TensorType
+from dunnock.ops.sources import Input
+from dunnock.runtime.binding import ShapesByName, Signature, check_is_mapping, for_caller
+from dunnock.runtime.partition import Fallback
+from dunnock.runtime.pieces import Piece
+from dunnock.runtime.schedule import MemoryUse
+from dunnock.runtime.workspace import Workspace
+
+_MOST_PIECES = 512
+"""Beyond this, all are dropped before the next run, so a model that is given ever new values does not grow for ever."""
+_RUN_TYPE = TensorType(np.dtype(np.uint64), ())
+
+
+@dataclass(frozen=True)
+class _Root:
+    signature: Signature
+    values: list[Value]
+    piece: Piece
+
+
+def _open_type(name: str, declared: Declared, given: Any) -> TensorType:
+    """The tensors of a sequence need not share their dynamic dimensions."""
+    assert declared.dtype is not None
+    if declared.shape is not None and not declared.is_sequence:
+        return TensorType(declared.dtype, declared.shape)
+    return TensorType(declared.dtype, tuple(symbol(f"{name}_dim{axis}") for axis in range(np.ndim(given))))
+
+
+class UnfoldingEngine:
+    def __init__(self, staged: Staged, backends: Sequence[Backend], shapes: ShapesByName | None) -> None:
+        self._staged, self._backends = staged, backends
+        self._roots: dict[Hashable, _Root] = {}
+        self._compiled = self._runs = 0
+        self._workspace = Workspace()
+        if shapes is not None:
+            plain = {n: d for n, d in staged.inputs.items() if d.shape is not None and not d.is_sequence}
+            Signature({name: _open_type(name, declared, None) for name, declared in plain.items()}).check_shapes(shapes)
+
+    def _pieces(self) -> Iterator[Piece]:
+        return (piece for root in self._roots.values() for piece in root.piece.descendants())
+
+    @property
+    def fallbacks(self) -> tuple[Fallback, ...]:
+        found = (fallback for piece in self._pieces() if piece.schedule for fallback in piece.schedule.fallbacks)
+        return tuple(dict.fromkeys(found))
+
+    def memory(self) -> MemoryUse:
+        if not self._roots:
+            raise error(
+                "this model's graph depends on the values of its inputs, so its memory cannot be known before a run",
+                "run it once, and ask again for what it then holds",
+            )
+        weights = sum(piece.schedule.weight_bytes for piece in self._pieces() if piece.schedule)
+        return MemoryUse(weights=weights, activations=self._workspace.size, scratch=0)
+
+    def reset(self) -> None:
+        self._runs = 0
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        if self._compiled > _MOST_PIECES:
+            self._roots, self._compiled, self._workspace = {}, 0, Workspace()
+        tensors, structure = self._flatten(inputs)
+        root = self._roots.get(structure) or self._roots.setdefault(structure, self._start(inputs))
+        given = root.signature.arrays(tensors)
+        symbols = dict(root.signature.sizes({name: a.shape for name, a in zip(root.signature.inputs, given)}).symbols)
+        arrays = dict(zip(root.values, [*given, np.array(self._runs, _RUN_TYPE.dtype)]))
+        piece = root.piece
+        while piece.stage.questions:
+            piece.run(arrays, symbols, self._workspace)
+            known, following = len(piece.following), piece.next(arrays, symbols)
+            self._compiled += len(piece.following) - known
+            piece = following
+        results = iter(piece.run(arrays, symbols, self._workspace))
+        self._runs += 1
+        return {name: _assemble(item, results) for name, item in piece.stage.outputs.items()}
+
+    def _flatten(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], Hashable]:
+        """The tensors by name, and what of their arrangement the file leaves open."""
+        declared = self._staged.inputs
+        check_is_mapping(inputs, declared)
+        remedy = f"use its own names: {quoted(declared)}"
+        problems = [Problem(cause=f"the model has no input {n!r}", remedy=remedy) for n in inputs if n not in declared]
+        tensors: dict[str, Any] = {}
+        structure: list[Hashable] = []
+        for name, expected in declared.items():
+            given = inputs.get(name)
+            if given is None:
+                structure.append(None)
+                if not expected.is_optional:
+                    problems.append(Problem(cause=f"input {name!r} is missing", remedy="pass it"))
+            elif not expected.is_sequence:
+                structure.append(-1 if expected.shape is not None else np.ndim(given))
+                tensors[name] = given
+            elif isinstance(given, list | tuple):
+                structure.append(tuple(map(np.ndim, given)))
+                tensors.update((f"{name}[{place}]", part) for place, part in enumerate(given))
+            else:
+                cause = f"input {name!r} is a sequence, but was given a {type(given).__name__}"
+                problems.append(Problem(cause=cause, remedy="pass a list of arrays"))
+        raise_any(problems)
+        return tensors, tuple(structure)
+
+    def _start(self, inputs: Mapping[str, Any]) -> _Root:
+        values: dict[str, Value] = {}
+
+        def tensor(name: str, declared: Declared, given: Any) -> Value:
+            return values.setdefault(name, Input(name, _open_type(name, declared, given))())
+
+        items: dict[str, Item] = {}
+        for name, declared in self._staged.inputs.items():
+            if (given := inputs.get(name)) is None:
+                items[name] = None
+            elif declared.is_sequence:
+                items[name] = tuple(tensor(f"{name}[{place}]", declared, part) for place, part in enumerate(given))
+            else:
+                items[name] = tensor(name, declared, given)
+        signature = Signature({name: value.type for name, value in values.items()})
+        items[RUN_NUMBER] = values[RUN_NUMBER] = Input(RUN_NUMBER, _RUN_TYPE)()
+        self._compiled += 1
+        piece = Piece(self._staged.start(items), frozenset(values.values()), 0, self._backends)
+        return _Root(signature, list(values.values()), piece)
+
+
+def _assemble(item: Item, results: Iterator[Array]) -> Any:
+    if isinstance(item, tuple):
+        return [_assemble(part, results) for part in item]
+    return None if item is None else for_caller(next(results))

@@ -1,0 +1,59 @@
+"""Runs a model whose whole graph is known before a run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dunnock.backends.protocol import Backend
+from dunnock.formats.imported import Imported
+from dunnock.ir.graph import Graph
+from dunnock.runtime.binding import Requirements, ShapesByName, Signature, for_caller, signature_of
+from dunnock.runtime.schedule import MemoryUse, Plan, Schedule
+from dunnock.runtime.workspace import Run, Workspace
+
+
+class WholeEngine:
+    def __init__(self, imported: Imported, backends: Sequence[Backend], shapes: ShapesByName | None) -> None:
+        held = imported.graph
+        graph = Graph(
+            imported.inputs | {name: held.inputs[name] for name in imported.states},
+            imported.outputs | {name: held.outputs[name] for name in imported.states},
+        )
+        self._signature: Signature = signature_of(imported)
+        self._requirements = Requirements(graph.nodes)
+        self._first_states = self._states = [np.array(state, order="C") for state in imported.states.values()]
+        self._output_names = tuple(imported.outputs)
+        self._has_text = any(value.dtype.kind == "T" for value in imported.outputs.values())
+        sizes = None if shapes is None else self._requirements.check(self._signature.declared_sizes(shapes))
+        self._schedule = Schedule(graph, backends)
+        self._declared = None if sizes is None else self._schedule.plan(sizes)
+        self._workspace = Workspace()
+        self.fallbacks = self._schedule.fallbacks
+
+    def declared_plan(self) -> Plan:
+        if self._declared is None:
+            self._declared = self._schedule.plan(self._requirements.check(self._signature.declared_sizes(None)))
+        return self._declared
+
+    def memory(self) -> MemoryUse:
+        return self.declared_plan().memory
+
+    def reset(self) -> None:
+        self._states = self._first_states
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        arrays = self._signature.arrays(inputs)
+        shapes = tuple([array.shape for array in arrays])
+        results = (self._workspace.find(shapes) or self._bind(shapes))(arrays + self._states)
+        self._states = results[len(self._output_names) :]
+        return dict(zip(self._output_names, map(for_caller, results) if self._has_text else results))
+
+    def _bind(self, shapes: tuple[tuple[int, ...], ...]) -> Run:
+        sizes = self._requirements.check(self._signature.sizes(dict(zip(self._signature.inputs, shapes))))
+        plan = self._declared
+        if plan is None or plan.sizes.symbols != sizes.symbols:
+            plan = self._schedule.plan(sizes)
+        return self._workspace.bind(shapes, self._schedule, plan)

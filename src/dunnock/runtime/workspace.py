@@ -1,0 +1,39 @@
+"""A session's one arena, and the plans that have been bound into it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import TypeAlias
+
+from dunnock.backends import pages
+from dunnock.ir.types import Array
+from dunnock.runtime.schedule import Plan, Schedule
+
+Run: TypeAlias = Callable[[list[Array]], list[Array]]
+_MOST_BOUND_PLANS = 64
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self._arena = pages.allocate(0)
+        self._bound: dict[Hashable, Run] = {}
+
+    @property
+    def size(self) -> int:
+        return self._arena.size
+
+    def find(self, key: Hashable) -> Run | None:
+        # Taken out and put back, which leaves the least recently used first.
+        if (run := self._bound.pop(key, None)) is not None:
+            self._bound[key] = run
+        return run
+
+    def bind(self, key: Hashable, schedule: Schedule, plan: Plan) -> Run:
+        needed = plan.memory.activations + plan.memory.scratch
+        if needed > self._arena.size:
+            self._bound.clear()
+            self._arena = pages.allocate(needed)
+        elif len(self._bound) >= _MOST_BOUND_PLANS:
+            del self._bound[next(iter(self._bound))]
+        self._bound[key] = run = schedule.bind(plan, self._arena)
+        return run
