@@ -43,6 +43,19 @@ class WindowAxis:
 Window = tuple[WindowAxis, ...]
 
 
+def with_padding(axis: WindowAxis, total: Dim, *, odd_at_end: bool = True) -> WindowAxis:
+    """Half of `total` on each side."""
+    total = dims.maximum(total, 0)
+    before = total // 2 if odd_at_end else total - total // 2
+    return replace(axis, before=before, after=total - before)
+
+
+def padded_same(axis: WindowAxis, extent: Dim, *, odd_at_end: bool = True) -> WindowAxis:
+    """Padded so that it has a position for every stride of the input."""
+    total = (dims.ceil_div(extent, axis.stride) - 1) * axis.stride + axis.span - extent
+    return with_padding(axis, total, odd_at_end=odd_at_end)
+
+
 def slide(check: Checker, window: Window, x: TensorType) -> Shape:
     """The batch and spatial extents of the result."""
     if x.rank != len(window) + 2 or not window:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
-
-from dunnock.formats.onnx.converters.numerics import expm1, expm1_below_one, softplus, widened
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.graph import Value
+from dunnock.ops import activations
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import apply, cast, clip, where
 from dunnock.ops.movement import reshape
+from dunnock.ops.numerics import expm1, expm1_below_one, softplus, widened
 
 
 @converts("Relu")
@@ -20,14 +19,12 @@ def _relu(node: Node) -> Value:
 
 @converts("LeakyRelu")
 def _leaky_relu(node: Node) -> Value:
-    x = node.floating()
-    return where(x < 0, x * node.number("alpha", 0.01), x)
+    return activations.leaky_relu(node.floating(), node.number("alpha", 0.01))
 
 
 @converts("PRelu")
 def _prelu(node: Node) -> Value:
-    x = node.input()
-    return where(x < 0, x * node.input(1), x)
+    return activations.leaky_relu(node.input(), node.input(1))
 
 
 @converts("ThresholdedRelu")
@@ -51,15 +48,14 @@ def _clip(node: Node) -> Value:
 
 @converts("Elu")
 def _elu(node: Node) -> Value:
-    x = node.floating()
-    return where(x < 0, expm1_below_one(x) * node.number("alpha", 1), x)
+    return activations.elu(node.floating(), node.number("alpha", 1))
 
 
 @converts("Selu")
 def _selu(node: Node) -> Value:
     x = node.floating()
     alpha, gamma = node.number("alpha", 1.67326319217681884765625), node.number("gamma", 1.05070102214813232421875)
-    return where(x < 0, expm1_below_one(x) * alpha, x) * gamma
+    return activations.elu(x, alpha) * gamma
 
 
 @converts("Celu")
@@ -75,8 +71,7 @@ def _hard_sigmoid(node: Node) -> Value:
 
 @converts("HardSwish")
 def _hard_swish(node: Node) -> Value:
-    x = node.floating()
-    return x * clip(x * (1 / 6) + 0.5, 0, 1)
+    return activations.hard_swish(node.floating())
 
 
 @converts("Swish")
@@ -87,12 +82,7 @@ def _swish(node: Node) -> Value:
 
 @converts("Gelu")
 def _gelu(node: Node) -> Value:
-    x = node.floating()
-    if node.choice("approximate", ("none", "tanh")) == "tanh":
-        gate = apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
-    else:
-        gate = apply("erf", x * math.sqrt(0.5))
-    return x * 0.5 * (gate + 1)
+    return activations.gelu(node.floating(), approximate=node.choice("approximate", ("none", "tanh")) == "tanh")
 
 
 @converts("Softplus")

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import math
 
-from dunnock.formats.onnx.converters.numerics import expm1, log1p
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, FLOAT64
-from dunnock.ops.elementwise import Elementwise, apply, cast, where
+from dunnock.ops.activations import sign
+from dunnock.ops.elementwise import Elementwise, apply, cast
 from dunnock.ops.movement import broadcast_to
+from dunnock.ops.numerics import expm1, log1p
 from dunnock.ops.sources import constant
 
 _SAME_MEANING = {
@@ -66,8 +67,7 @@ def _reciprocal(node: Node) -> Value:
 
 @converts("Sign")
 def _sign(node: Node) -> Value:
-    x = node.input()
-    return where(x > 0, 1, where(x < 0, -1, x))
+    return sign(node.input())
 
 
 @converts("Log1p")

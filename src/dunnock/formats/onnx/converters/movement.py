@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 from dunnock.formats.onnx.converters.registry import converts
@@ -11,11 +10,9 @@ from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Checker, Operand, Value
-from dunnock.ops.base import broadcast_shapes, invalid, mismatch, normalize_axes, with_extent
-from dunnock.ops.elementwise import apply, clip
-from dunnock.ops.indexing import Take
+from dunnock.ops.base import broadcast_shapes, invalid, mismatch, normalize_axes
 from dunnock.ops.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
-from dunnock.ops.sources import Iota
+from dunnock.ops.rearranging import depth_to_space, pad_from_itself, slice_axis, space_to_depth, split, tile
 
 
 @converts("Transpose")
@@ -45,12 +42,9 @@ def _split(node: Node) -> list[Value]:
         size = dims.ceil_div(extent, count)
         sizes = [*[size] * (count - 1), extent - size * (count - 1)]
     sizes = sizes or [extent // count] * count
-    if len(sizes) != count or dims.equal(sum(sizes), extent) == 0:
+    if len(sizes) != count:
         raise mismatch(f"the sizes {list(sizes)} do not split axis {axis} of {x.type} into {count} parts")
-    # Where the sum is not known to match, this reshape checks it once the sizes are.
-    x = reshape(x, with_extent(x.shape, axis, sum(sizes)))
-    starts = itertools.accumulate([0, *sizes])
-    return [narrow(x, axis, start, size) for start, size in zip(starts, sizes)]
+    return split(x, axis, sizes)
 
 
 @converts("Expand")
@@ -61,34 +55,7 @@ def _expand(node: Node) -> Value:
 
 @converts("Tile")
 def _tile(node: Node) -> Value:
-    x, repeats = node.input(), node.extents(1, "repeats")
-    if len(repeats) != x.rank:
-        raise invalid(f"it needs one repeat for each axis of {x.type}, but has {repeats}")
-    spaced = reshape(x, [*itertools.chain(*((1, extent) for extent in x.shape))])
-    repeated = broadcast_to(spaced, [*itertools.chain(*zip(repeats, x.shape))])
-    return reshape(repeated, [repeat * extent for repeat, extent in zip(repeats, x.shape)])
-
-
-def _position(index: Dim, extent: Dim) -> Dim:
-    """A slice bound counted from the start. Exporters write a huge number for "to the end"."""
-    if isinstance(index, int) and not isinstance(extent, int) and abs(index) >= dims.LARGEST_SYMBOL:
-        return extent if index > 0 else -1
-    return index if index == extent else dims.select(dims.at_least(index, 0), index, index + extent)
-
-
-def _slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: int) -> Value:
-    extent = x.shape[axis]
-    start, end = _position(start, extent), _position(end, extent)
-    if (start, end, step) == (0, extent, 1):
-        return x
-    start = dims.maximum(start, 0)
-    if step > 0:
-        distance = dims.minimum(end, extent) - start
-    else:
-        start = dims.minimum(start, extent - 1)
-        distance = start - dims.maximum(end, -1)
-    count = dims.maximum(dims.ceil_div(distance, abs(step)), 0)
-    return narrow(x, axis, 0 if count == 0 else start, count, 1 if count in (0, 1) else step)
+    return tile(node.input(), node.extents(1, "repeats"))
 
 
 @converts("Slice")
@@ -105,7 +72,7 @@ def _slice(node: Node) -> Value:
     if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in steps:
         raise invalid("its starts, ends, axes and steps must be equally long, and no step may be 0")
     for axis, start, end, step in zip(axes, starts, ends, steps):
-        x = _slice_axis(x, axis, start, end, step)
+        x = slice_axis(x, axis, start, end, step)
     return x
 
 
@@ -113,22 +80,6 @@ def _cut(x: Value, axis: int, before: Dim, after: Dim) -> Value:
     """Remove what negative amounts of padding ask for."""
     start, excess = (dims.maximum(amount, 0) - amount for amount in (before, after))
     return narrow(x, axis, start, x.shape[axis] - start - excess)
-
-
-def _pad_from_itself(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
-    if before == after == 0:
-        return x
-    extent = x.shape[axis]
-    positions = Iota(before + extent + after)() - before
-    if mode == "edge":
-        positions = clip(positions, 0, extent - 1)
-    elif mode == "wrap":
-        positions = apply("remainder", positions, extent)
-    else:
-        period = dims.maximum(2 * (extent - 1), 1)
-        phase = apply("remainder", positions, period)
-        positions = apply("minimum", phase, apply("subtract", period, phase))
-    return Take(axis)(x, positions)
 
 
 @converts("Pad")
@@ -151,7 +102,7 @@ def _pad(node: Node) -> Value:
     for axis, (first, last) in amounts.items():
         x = _cut(x, axis, first, last)
         if mode != "constant":
-            x = _pad_from_itself(x, axis, dims.maximum(first, 0), dims.maximum(last, 0), mode)
+            x = pad_from_itself(x, axis, dims.maximum(first, 0), dims.maximum(last, 0), mode)
     return x
 
 
@@ -166,19 +117,10 @@ def _blocks(node: Node) -> tuple[Value, int, bool]:
 @converts("DepthToSpace")
 def _depth_to_space(node: Node) -> Value:
     x, size, adjacent = _blocks(node)
-    batch, height, width, channels = x.shape
-    depth = channels // (size * size)
-    if adjacent:
-        blocks = transpose(reshape(x, (batch, height, width, depth, size, size)), (0, 1, 4, 2, 5, 3))
-    else:
-        blocks = transpose(reshape(x, (batch, height, width, size, size, depth)), (0, 1, 3, 2, 4, 5))
-    return channels_first(reshape(blocks, (batch, height * size, width * size, depth)))
+    return channels_first(depth_to_space(x, size, adjacent=adjacent))
 
 
 @converts("SpaceToDepth")
 def _space_to_depth(node: Node) -> Value:
     x, size, adjacent = _blocks(node)
-    batch, height, width, channels = x.shape
-    blocks = reshape(x, (batch, height // size, size, width // size, size, channels))
-    blocks = transpose(blocks, (0, 1, 3, 5, 2, 4) if adjacent else (0, 1, 3, 2, 4, 5))
-    return channels_first(reshape(blocks, (*blocks.shape[:3], channels * size * size)))
+    return channels_first(space_to_depth(x, size, adjacent=adjacent))

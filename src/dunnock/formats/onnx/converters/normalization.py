@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from onnx import TensorProto
 
-from dunnock.formats.onnx.converters.numerics import log1p, widened
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import channels_first, channels_last
 from dunnock.formats.onnx.node import Node, unsupported
@@ -14,22 +13,16 @@ from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT64
+from dunnock.ops.activations import log_softmax
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import along, broadcast_to, reshape
 from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
+from dunnock.ops.numerics import widened
 from dunnock.ops.pooling import Pool
 from dunnock.ops.reduction import ArgExtreme, mean, reduce
 from dunnock.ops.sources import Iota
 from dunnock.ops.window import WindowAxis
-
-
-def _log_softmax(x: Value, axis: int) -> Value:
-    """The peak's own 1 is kept out of the sum, where it would round away a confident prediction's small loss."""
-    shifted = x - reduce("maximum", x, [axis])
-    is_lower = shifted < 0
-    ties = reduce("add", cast(apply("not", is_lower), x.dtype), [axis]) - 1
-    return shifted - log1p(reduce("add", where(is_lower, apply("exp", shifted), 0), [axis]) + ties)
 
 
 def _hardmax(x: Value, axis: int) -> Value:
@@ -39,7 +32,7 @@ def _hardmax(x: Value, axis: int) -> Value:
 
 _SOFTMAXES: dict[str, Callable[[Value, int], Value]] = {
     "Softmax": lambda x, axis: Softmax(axis)(x),
-    "LogSoftmax": _log_softmax,
+    "LogSoftmax": log_softmax,
     "Hardmax": _hardmax,
 }
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dunnock.formats.onnx.converters.numerics import widened
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import auto_pad, channels_first, channels_last, per_axis, sliding_window
 from dunnock.formats.onnx.node import Node
@@ -13,6 +12,7 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import apply, cast
+from dunnock.ops.numerics import widened
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.reduction import mean, reduce
 from dunnock.ops.window import Window, WindowAxis

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from dunnock.formats.onnx.converters.numerics import widened
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT64
-from dunnock.ops.base import normalize_axis, with_extent
+from dunnock.ops.base import normalize_axis
+from dunnock.ops.cumulative import cumulative_sum
 from dunnock.ops.elementwise import apply, cast, where
-from dunnock.ops.movement import along, narrow, pad, reshape, unsqueeze
+from dunnock.ops.movement import reshape
+from dunnock.ops.numerics import widened
 from dunnock.ops.reduction import ArgExtreme, mean, reduce
-from dunnock.ops.sources import Iota
 
 
 def _real(x: Value) -> Value:
@@ -69,25 +69,8 @@ def _arg_extreme(node: Node) -> Value:
     return _drop_axes(node, find(x), [axis])
 
 
-def _shifted(x: Value, axis: int, distance: int, *, backward: bool) -> Value:
-    zeros = (0,) * x.rank
-    amounts = with_extent(zeros, axis, distance)
-    grown = pad(x, zeros, amounts) if backward else pad(x, amounts, zeros)
-    return narrow(grown, axis, distance if backward else 0, x.shape[axis])
-
-
 @converts("CumSum")
 def _cumulative_sum(node: Node) -> Value:
     x, backward = node.input(), node.flag("reverse")
     axis = normalize_axis(node.scalar(1, "axis", "i", fixed=True), x.rank)
-    extent = x.shape[axis]
-    if node.flag("exclusive"):
-        x = _shifted(x, axis, 1, backward=backward)
-    if isinstance(extent, int):
-        for doubling in range(max(extent - 1, 0).bit_length()):
-            x = x + _shifted(x, axis, 2**doubling, backward=backward)
-        return x
-    # The number of doublings is unknown, so each position sums a masked copy of the axis.
-    target, source = (along(Iota(extent)(), place, x.rank + 1) for place in (axis, axis + 1))
-    counts = apply("less_equal", target, source) if backward else apply("less_equal", source, target)
-    return reshape(reduce("add", where(counts, unsqueeze(x, [axis]), 0), [axis + 1]), x.shape)
+    return cumulative_sum(x, axis, exclusive=node.flag("exclusive"), backward=backward)

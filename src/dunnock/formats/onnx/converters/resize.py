@@ -16,11 +16,10 @@ from dunnock.formats.onnx.node import Node, unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, INT64
+from dunnock.ir.types import FLOAT32
 from dunnock.ops.base import invalid, normalize_axes
 from dunnock.ops.elementwise import apply, as_value, cast, clip, where
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import along
+from dunnock.ops.resampling import blend, take_clamped
 from dunnock.ops.sources import Iota, extents
 
 _WIDEST_RADIUS = 256
@@ -128,10 +127,6 @@ def _cubic_weight(distance: Value, sharpness: float) -> Value:
     return where(distance < 1, near, where(distance < 2, far, 0))
 
 
-def _take_clamped(x: Value, axis: int, positions: Value) -> Value:
-    return Take(axis)(x, clip(cast(positions, INT64), 0, x.shape[axis] - 1))
-
-
 class _Resampler:
     def __init__(self, node: Node) -> None:
         node.ignore("extrapolation_value")  # It concerns only tf_crop_and_resize.
@@ -149,8 +144,8 @@ class _Resampler:
         if self.mode != "nearest":
             return self._interpolate(x, axis, stretch, positions)
         if self.is_legacy:
-            return _take_clamped(x, axis, where(stretch.scale < 1, apply("ceil", positions), apply("floor", positions)))
-        return _take_clamped(x, axis, self.rounding(positions))
+            return take_clamped(x, axis, where(stretch.scale < 1, apply("ceil", positions), apply("floor", positions)))
+        return take_clamped(x, axis, self.rounding(positions))
 
     def _interpolate(self, x: Value, axis: int, stretch: _Stretch, positions: Value) -> Value:
         if x.dtype.kind != "f":
@@ -170,11 +165,7 @@ class _Resampler:
         if self.excludes_outside or shrink < 1:
             total = functools.reduce(Value.__add__, weights)
             weights = [weight / total for weight in weights]
-        terms = [
-            _take_clamped(x, axis, tap) * along(cast(weight, x.dtype), axis, x.rank)
-            for tap, weight in zip(taps, weights)
-        ]
-        return functools.reduce(Value.__add__, terms)
+        return blend(x, axis, taps, weights)
 
     def _weight(self, distance: Value) -> Value:
         return apply("maximum", 1 - distance, 0) if self.mode == "linear" else _cubic_weight(distance, self.sharpness)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node, unsupported
 from dunnock.ir import dims
-from dunnock.ir.errors import error
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL
-from dunnock.ops.base import invalid, mismatch, normalize_axes, normalize_axis, with_extent
+from dunnock.ops.base import invalid, normalize_axes, normalize_axis
 from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
+from dunnock.ops.rearranging import reshape_open, squeeze
 from dunnock.ops.sources import constant
 
 
@@ -35,13 +35,7 @@ def _reshape(node: Node) -> Value:
         if 0 in shape[x.rank :]:
             raise invalid(f"a 0 in its shape {shape} copies an axis that {x.type} does not have")
         shape = [x.shape[axis] if extent == 0 else extent for axis, extent in enumerate(shape)]
-    if -1 in shape:
-        axis = shape.index(-1)
-        others = with_extent(tuple(shape), axis)
-        if -1 in others or 0 in others:
-            raise invalid(f"its shape {shape} leaves the size of the -1 open")
-        shape[axis] = dims.floor_div(x.type.size, dims.product(others))
-    return reshape(x, shape)
+    return reshape_open(x, shape)
 
 
 @converts("Flatten")
@@ -54,18 +48,7 @@ def _flatten(node: Node) -> Value:
 @converts("Squeeze")
 def _squeeze(node: Node) -> Value:
     x = node.input()
-    is_one = [dims.equal(extent, 1) for extent in x.shape]
-    axes = normalize_axes(node.axes(1, input_since=13), x.rank)
-    if not axes:
-        if not dims.is_static(is_one):
-            raise error(
-                f"it names no axes, so the rank of its result depends on the sizes of {x.type}",
-                "name the axes to squeeze, or export the model with fixed input shapes",
-            )
-        axes = tuple(axis for axis in range(x.rank) if is_one[axis] == 1)
-    if any(is_one[axis] == 0 for axis in axes):
-        raise mismatch(f"the axes {list(axes)} of {x.type} must have size 1 to be squeezed")
-    return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+    return squeeze(x, normalize_axes(node.axes(1, input_since=13), x.rank))
 
 
 @converts("Unsqueeze")

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
 import numpy as np
 
-from dunnock.formats.onnx.converters.numerics import widened
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node, unsupported
 from dunnock.formats.onnx.tensors import dtype_of
-from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT64, Array
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import apply, cast
-from dunnock.ops.movement import along, broadcast_to, reshape
-from dunnock.ops.sources import Constant, Iota, constant, extents
+from dunnock.ops.movement import broadcast_to
+from dunnock.ops.ranges import arange, diagonal_numbers
+from dunnock.ops.sources import Constant, constant, extents
 
 
 def _constant_data(node: Node) -> Array:
@@ -59,33 +55,11 @@ def _size(node: Node) -> Value:
     return extents((node.input().type.size,), ())
 
 
-def _range_length(start: Any, limit: Any, delta: Any) -> int:
-    steps = (limit - start) / delta if delta else 0
-    return max(math.ceil(steps), 0) if math.isfinite(steps) else 0
-
-
 @converts("Range")
 def _range(node: Node) -> Value:
     node.ignore("stash_type")  # Narrow floats are always counted in float32.
     start, limit, delta = (node.scalar(index, role) for index, role in enumerate(("start", "limit", "delta")))
-    dtype = node.input().dtype
-    if delta == 0:
-        raise invalid("its delta is 0")
-    if dtype.kind != "f" and isinstance(delta, int):
-        length = dims.maximum(-((start - limit) // delta), 0)
-    elif dims.is_static((start, limit, delta)):
-        length = _range_length(start, limit, delta)
-    else:
-        length = dims.call(_range_length, start, limit, delta, within=(0, math.inf))
-    first, step = (widened(reshape(node.input(index), ())) for index in (0, 2))
-    result = cast(Iota(length)(), first.dtype)
-    result = result if delta == 1 else result * step
-    return cast(result if start == 0 else result + first, dtype)
-
-
-def diagonal_numbers(rows: dims.Dim, columns: dims.Dim) -> Value:
-    """A matrix of how far each position lies above the main diagonal."""
-    return along(Iota(columns)(), 1, 2) - along(Iota(rows)(), 0, 2)
+    return arange(node.input(0), node.input(2), start, limit, delta)
 
 
 @converts("EyeLike")

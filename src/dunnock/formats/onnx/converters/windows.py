@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from dunnock.formats.onnx.node import Node
-from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
 from dunnock.ops.movement import move_axis
-from dunnock.ops.window import Window, WindowAxis
+from dunnock.ops.window import Window, WindowAxis, padded_same, with_padding
 
 
 def channels_last(x: Value) -> Value:
@@ -46,16 +44,11 @@ def stated_window(node: Node, sizes: Sequence[int]) -> Window:
 
 def share_padding(axis: WindowAxis, total: Dim, mode: str) -> WindowAxis:
     """Half on each side. An odd one goes at the end only for SAME_UPPER."""
-    total = dims.maximum(total, 0)
-    before = total // 2 if mode == "SAME_UPPER" else total - total // 2
-    return replace(axis, before=before, after=total - before)
+    return with_padding(axis, total, odd_at_end=mode == "SAME_UPPER")
 
 
 def sliding_window(node: Node, sizes: Sequence[int], space: Shape) -> Window:
     window, mode = stated_window(node, sizes), auto_pad(node)
     if not mode.startswith("SAME"):
         return window
-    return tuple(
-        share_padding(axis, (dims.ceil_div(extent, axis.stride) - 1) * axis.stride + axis.span - extent, mode)
-        for axis, extent in zip(window, space)
-    )
+    return tuple(padded_same(axis, extent, odd_at_end=mode == "SAME_UPPER") for axis, extent in zip(window, space))

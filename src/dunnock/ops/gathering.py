@@ -1,0 +1,54 @@
+"""Indexing several axes at once, by way of `Take` on one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.graph import Value
+from dunnock.ir.types import INT64
+from dunnock.ops.base import invalid
+from dunnock.ops.elementwise import cast, where
+from dunnock.ops.indexing import Take
+from dunnock.ops.movement import along, narrow, reshape
+from dunnock.ops.sources import Iota
+
+
+def checked(indices: Value, extent: Dim) -> Value:
+    """Indices counted from the start. One out of range must fail here: once flattened, it could pass for another."""
+    return Take(0)(Iota(extent)(), indices)
+
+
+def take_points(x: Value, coordinates: Sequence[Value]) -> Value:
+    """Index the leading axes of `x` together, with one broadcast tensor of positions for each."""
+    flat = coordinates[0]
+    for extent, coordinate in zip(x.shape[1:], coordinates[1:]):
+        flat = flat * extent + coordinate
+    depth = len(coordinates)
+    return Take(0)(reshape(x, [dims.product(x.shape[:depth]), *x.shape[depth:]]), flat)
+
+
+def coordinates_of(x: Value, indices: Value, batch_rank: int) -> list[Value]:
+    """The positions on each leading axis of `x` that the rows of `indices` name."""
+    *points, depth = indices.shape
+    if not isinstance(depth, int) or not (0 <= batch_rank <= len(points) and 1 <= depth <= x.rank - batch_rank):
+        raise invalid(f"the indices {indices.type} do not fit {x.type} with {batch_rank} batch axes")
+    batches = [along(Iota(points[axis])(), axis, len(points)) for axis in range(batch_rank)]
+    columns = [reshape(narrow(indices, len(points), column, 1), points) for column in range(depth)]
+    return list(map(checked, batches + columns, x.shape))
+
+
+def take_along(x: Value, indices: Value, axis: int) -> Value:
+    """Each index picks from its own row of `axis`."""
+    coordinates = [
+        checked(indices if place == axis else along(Iota(count)(), place, x.rank), extent)
+        for place, (count, extent) in enumerate(zip(indices.shape, x.shape))
+    ]
+    return take_points(x, coordinates)
+
+
+def from_start(indices: Value, extent: Dim) -> Value:
+    """For formats in which a negative index is an error. It is moved out of the range that counts from the end."""
+    indices = cast(indices, INT64)
+    return where(indices < 0, indices - extent, indices)
