@@ -6,24 +6,39 @@ import os
 from pathlib import Path
 
 from dunnock.api.model import Model
+from dunnock.formats.detection import is_tflite
 from dunnock.ir.errors import error
 
 _HUB_PREFIX = "hf://"
 
 
-def load(source: str | os.PathLike[str] | bytes) -> Model:
-    """Open an ONNX model: a path, `hf://owner/repo/file`, or the bytes of a file.
+def load(source: str | os.PathLike[str] | bytes, *, signature: str | None = None) -> Model:
+    """Open an ONNX or TFLite model: a path, `hf://owner/repo/file`, or the bytes of a file.
 
-    Raises one `DunnockError` that lists all that is wrong with it.
+    `signature` chooses one of a TFLite file's signatures, whose names the inputs and outputs then have.
+    Raises one `DunnockError` that lists all that is wrong with the model.
     """
-    from dunnock.formats import onnx  # The onnx package costs 15 MB, so only its users import it.
+    found = locate(source)
+    # The onnx package costs 15 MB and the tflite one 80 ms, so only its users import each.
+    if is_tflite(found):
+        from dunnock.formats import tflite
 
+        return Model(tflite.read(found, signature))
+    from dunnock.formats import onnx
+
+    imported = onnx.read(found)
+    if signature is not None:
+        raise error(f"an ONNX model has no signatures, but {signature!r} was asked for", "leave the signature out")
+    return Model(imported)
+
+
+def locate(source: str | os.PathLike[str] | bytes) -> Path | bytes:
     if isinstance(source, bytes | bytearray | memoryview):
-        return Model(onnx.read(bytes(source)))
+        return bytes(source)
     if isinstance(source, str) and source.startswith(_HUB_PREFIX):
-        return Model(onnx.read(_download(source)))
+        return _download(source)
     if isinstance(source, str | os.PathLike):
-        return Model(onnx.read(Path(source).expanduser()))
+        return Path(source).expanduser()
     raise error(f"a model cannot be loaded from a {type(source).__name__}", "give a path, or the bytes of the file")
 
 

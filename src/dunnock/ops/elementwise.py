@@ -52,6 +52,7 @@ FUNCTIONS = {
     "remainder": Function(np.remainder, 2, NUMERIC),
     "fmod": Function(np.fmod, 2, NUMERIC),
     "power": Function(_power, 2, NUMERIC),
+    "atan2": Function(np.arctan2, 2, "f"),
     "maximum": Function(np.maximum, 2, _ANY),
     "minimum": Function(np.minimum, 2, _ANY),
     "negative": Function(np.negative, 1, NUMERIC),

@@ -13,7 +13,7 @@ from dunnock.ops.lookup import Lookup
 from dunnock.ops.quantization import Saturate
 
 _GENERATED = {name: getattr(transcendental, name) for name in ("exp", "log", "erf", "tanh")}
-_FROM_LIBM = {*_GENERATED, "sin", "cos", "tan", "power"}
+_FROM_LIBM = {*_GENERATED, "sin", "cos", "tan", "atan2", "power"}
 _COSTLY = {*_FROM_LIBM, "sigmoid", "fmod", "remainder"}
 
 

@@ -1,0 +1,17 @@
+"""One small function for each TFLite operator, in a module for each family. Importing a module registers them."""
+
+from dunnock.formats.tflite.converters import (  # noqa: F401
+    activations,
+    arithmetic,
+    detection,
+    movement,
+    products,
+    recurrent,
+    reduction,
+    shapes,
+    slicing,
+    windows,
+)
+from dunnock.formats.tflite.converters.registry import BUILTINS, CUSTOMS, converter_of
+
+__all__ = ["BUILTINS", "CUSTOMS", "converter_of"]

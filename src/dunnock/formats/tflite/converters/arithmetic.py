@@ -1,0 +1,179 @@
+"""Arithmetic, comparison, logic and changes of type."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from dunnock.formats.tflite.converters.activations import activated
+from dunnock.formats.tflite.converters.registry import converts
+from dunnock.formats.tflite.node import Node
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT32, INT32, INT64
+from dunnock.ops.activations import sign
+from dunnock.ops.base import check_kind, invalid
+from dunnock.ops.bits import Bitcast, complex_from, complex_parts
+from dunnock.ops.elementwise import Elementwise, apply, cast, clip, where
+from dunnock.ops.indexing import Take
+from dunnock.ops.movement import along, broadcast_to, reshape, unsqueeze
+from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.reduction import reduce
+from dunnock.ops.sources import constant
+
+
+def round_half_away(x: Value) -> Value:
+    """As C's `round`. Adding a half first would be wrong just below one."""
+    magnitude = apply("abs", x)
+    below = apply("floor", magnitude)
+    rounded = where(magnitude - below < 0.5, below, below + 1)
+    return where(x < 0, -rounded, rounded)
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    if a.dtype.kind == "f":
+        return apply("floor", a / b)
+    is_inexact_and_negative = apply("not", apply("equal", apply("remainder", a, b), apply("fmod", a, b)))
+    return a / b - cast(is_inexact_and_negative, a.dtype)
+
+
+def _square(x: Value) -> Value:
+    return x * x
+
+
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    **{name: Elementwise(name.lower()) for name in ("ABS", "CEIL", "COS", "EXP", "FLOOR", "LOG", "SIN", "SQRT")},
+    "LOGICAL_NOT": Elementwise("not"),
+    "NEG": Elementwise("negative"),
+    "ROUND": Elementwise("rint"),
+    "RSQRT": lambda x: 1 / apply("sqrt", x),
+    "SIGN": sign,
+    "SQUARE": _square,
+}
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    **{name: Elementwise(name.lower()) for name in ("ATAN2", "EQUAL", "LESS", "LESS_EQUAL")},
+    "BITWISE_XOR": Elementwise("xor"),
+    "FLOOR_DIV": _floor_divide,
+    "FLOOR_MOD": Elementwise("remainder"),
+    "GREATER": lambda a, b: b < a,
+    "GREATER_EQUAL": lambda a, b: apply("less_equal", b, a),
+    "LOGICAL_AND": Elementwise("and"),
+    "LOGICAL_OR": Elementwise("or"),
+    "NOT_EQUAL": lambda a, b: apply("not", apply("equal", a, b)),
+    "POW": Elementwise("power"),
+    "SQUARED_DIFFERENCE": lambda a, b: _square(a - b),
+}
+_WITH_ACTIVATION = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
+
+
+@converts(*_UNARY)
+def _unary(node: Node) -> Value:
+    return _UNARY[node.operator](node.input())
+
+
+@converts(*_BINARY)
+def _binary(node: Node) -> Value:
+    return _BINARY[node.operator](node.input(0), node.input(1))
+
+
+@converts(*_WITH_ACTIVATION)
+def _with_activation(node: Node) -> Value:
+    node.ignore("pot_scale_int16")  # It only chooses between two kernels.
+    a, b = node.input(0), node.input(1)
+    if node.operator == "MUL" and a.dtype.kind == b.dtype.kind == "c":
+        (p, q), (r, s) = complex_parts(a), complex_parts(b)
+        return complex_from(p * r - q * s, p * s + q * r)
+    return activated(node, apply(_WITH_ACTIVATION[node.operator], a, b))
+
+
+@converts("MAXIMUM", "MINIMUM")
+def _extreme(node: Node) -> Value:
+    return apply(node.operator.lower(), node.copied(0), node.copied(1))
+
+
+@converts("ADD_N")
+def _add_n(node: Node) -> Value:
+    return functools.reduce(Value.__add__, map(node.input, range(1, node.input_count)), node.input())
+
+
+@converts("SELECT", "SELECT_V2")
+def _select(node: Node) -> Value:
+    condition, chosen = node.stored(), node.copied(1)
+    if node.operator == "SELECT" and condition.rank == 1 and chosen.rank > 1:
+        condition = along(condition, 0, chosen.rank)
+    return where(condition, chosen, node.copied(2))
+
+
+@converts("RIGHT_SHIFT")
+def _right_shift(node: Node) -> Value:
+    x, shifts = node.stored(0), node.stored(1)
+    check_kind("iu", input=x.type, shift=shifts.type)
+    if x.dtype.itemsize > INT32.itemsize:
+        raise invalid(f"it shifts at most 32 bits, but has {x.type}")
+    bits = 8 * x.dtype.itemsize
+    divisors = Take(0)(constant(2 ** np.arange(bits), INT64), clip(cast(shifts, INT64), 0, bits - 1))
+    return cast(_floor_divide(cast(x, INT64), divisors), x.dtype)
+
+
+@converts("BUCKETIZE")
+def _bucketize(node: Node) -> Value:
+    x, boundaries = node.stored(), node.option("boundaries", ())
+    if sorted(boundaries) != list(boundaries):
+        raise invalid("its boundaries must be sorted")
+    x = unsqueeze(x if x.dtype.kind == "f" else cast(x, FLOAT32), [-1])
+    is_passed = apply("not", x < constant(boundaries, x.dtype))
+    return reshape(reduce("add", cast(is_passed, INT32), [x.rank - 1]), x.shape[:-1])
+
+
+@converts("CAST")
+def _cast(node: Node) -> Value:
+    node.ignore("in_data_type", "out_data_type")  # They repeat the tensors' types.
+    x, dtype = node.stored(), node.output.dtype
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        x = complex_parts(x)[0]
+    if dtype.kind == "c" and x.dtype.kind != "c":
+        x = cast(x, FLOAT32)
+        return complex_from(x, broadcast_to(constant(0, FLOAT32), x.shape))
+    return cast(x, dtype)
+
+
+@converts("BITCAST")
+def _bitcast(node: Node) -> Value:
+    return Bitcast(node.output.dtype)(node.stored())
+
+
+@converts("QUANTIZE")
+def _quantize(node: Node) -> Value:
+    result = node.output
+    if result.quantization is None:
+        raise invalid("its result has no scale")
+    return Quantize(result.dtype, result.quantization)(_real(node))
+
+
+def _real(node: Node) -> Value:
+    x, quantization = node.stored(), node.tensor().quantization
+    if x.dtype.kind == "f":
+        return cast(x, FLOAT32)
+    if quantization is None:
+        raise invalid(f"its input is {x.dtype}, but has no scale")
+    return Dequantize(quantization)(x)
+
+
+@converts("DEQUANTIZE")
+def _dequantize(node: Node) -> Value:
+    return _real(node)
+
+
+@converts("FAKE_QUANT")
+def _fake_quant(node: Node) -> Value:
+    x, bits = node.floating(), node.option("num_bits")
+    low, high = np.float32(node.option("min")), np.float32(node.option("max"))
+    if not (low <= 0 <= high and low < high < np.inf and 1 <= bits <= 24):
+        raise invalid(f"it cannot quantise from {low} to {high} in {bits} bits")
+    top = 2**bits - 1
+    scale = (high - low) / np.float32(top)
+    zero_point = min(np.floor(-low / scale + np.float32(0.5)), np.float32(top))
+    low, high = -zero_point * scale, (top - zero_point) * scale
+    steps = round_half_away((clip(x, float(low), float(high)) - float(low)) * float(1 / scale))
+    return steps * float(scale) + float(low)

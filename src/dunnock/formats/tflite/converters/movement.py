@@ -1,0 +1,146 @@
+"""Operators that rearrange, repeat, join or pad."""
+
+from __future__ import annotations
+
+import itertools
+
+from dunnock.formats.tflite.converters.activations import refuse_activation
+from dunnock.formats.tflite.converters.registry import converts
+from dunnock.formats.tflite.node import Node
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.graph import Operand, Value
+from dunnock.ops import rearranging
+from dunnock.ops.base import invalid, mismatch, normalize_axes, normalize_axis, with_extent
+from dunnock.ops.movement import Concat, narrow, pad, reshape, transpose, unsqueeze
+
+
+@converts("TRANSPOSE")
+def _transpose(node: Node) -> Value:
+    x = node.copied()
+    return transpose(x, normalize_axes(tuple(node.fixed(1, "permutation", x.rank)), x.rank))
+
+
+@converts("CONCATENATION")
+def _concatenation(node: Node) -> Value:
+    refuse_activation(node)
+    parts = [node.input(index) for index in range(max(node.input_count, 1))]
+    return Concat(normalize_axis(node.option("axis"), parts[0].rank))(*parts)
+
+
+@converts("PACK")
+def _pack(node: Node) -> Value:
+    parts = [node.copied(index) for index in range(node.positive("values_count"))]
+    axis = normalize_axis(node.option("axis"), parts[0].rank + 1)
+    return Concat(axis)(*(unsqueeze(part, [axis]) for part in parts))
+
+
+@converts("UNPACK")
+def _unpack(node: Node) -> list[Value]:
+    x = node.copied()
+    axis = normalize_axis(node.option("axis"), x.rank)
+    parts = rearranging.split(x, axis, [1] * _part_count(node, "num"))
+    return [reshape(part, with_extent(x.shape, axis)) for part in parts]
+
+
+def _part_count(node: Node, option: str) -> int:
+    if (count := node.positive(option)) != len(node.outputs):
+        raise invalid(f"its {option} is {count}, but it has {len(node.outputs)} outputs")
+    return count
+
+
+@converts("SPLIT")
+def _split(node: Node) -> list[Value]:
+    x, count = node.copied(1), _part_count(node, "num_splits")
+    axis = node.axis(0, x.rank)
+    return rearranging.split(x, axis, [x.shape[axis] // count] * count)
+
+
+@converts("SPLIT_V")
+def _split_v(node: Node) -> list[Value]:
+    x, sizes = node.copied(), node.extents(1, "sizes", _part_count(node, "num_splits"))
+    axis = node.axis(2, x.rank)
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
+    return rearranging.split(x, axis, sizes)
+
+
+@converts("TILE")
+def _tile(node: Node) -> Value:
+    return rearranging.tile(node.copied(), node.extents(1, "multiples"))
+
+
+@converts("REVERSE_V2")
+def _reverse(node: Node) -> Value:
+    x = node.copied()
+    for axis in normalize_axes(tuple(node.fixed(1, "axes")), x.rank):
+        x = narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return x
+
+
+def _amounts(node: Node, index: int, role: str, rank: int) -> tuple[list[Dim], list[Dim]]:
+    """What comes before each axis, and what comes after."""
+    amounts = node.extents(index, role, 2 * rank)
+    if any(dims.at_least(amount, 0) == 0 for amount in amounts):
+        raise invalid(f"its {role} must not be negative, but are {amounts}")
+    return amounts[::2], amounts[1::2]
+
+
+@converts("PAD", "PADV2")
+def _pad(node: Node) -> Value:
+    x = node.copied()
+    fill: Operand = reshape(node.copied(2), ()) if node.has(2) else 0
+    return pad(x, *_amounts(node, 1, "paddings", x.rank), fill)
+
+
+@converts("MIRROR_PAD")
+def _mirror_pad(node: Node) -> Value:
+    x, mode = node.copied(), node.choice("mode", ("reflect", "symmetric"))
+    for axis, (before, after) in enumerate(zip(*_amounts(node, 1, "paddings", x.rank))):
+        if dims.at_least(x.shape[axis] - (mode == "reflect"), dims.maximum(before, after)) == 0:
+            raise mismatch(f"axis {axis} of {x.type} is too short to mirror by {before} and {after}")
+        x = rearranging.pad_from_itself(x, axis, before, after, mode)
+    return x
+
+
+@converts("DEPTH_TO_SPACE")
+def _depth_to_space(node: Node) -> Value:
+    return rearranging.depth_to_space(node.copied(rank=4), node.positive("block_size"))
+
+
+@converts("SPACE_TO_DEPTH")
+def _space_to_depth(node: Node) -> Value:
+    return rearranging.space_to_depth(node.copied(rank=4), node.positive("block_size"))
+
+
+def _blocks(node: Node) -> tuple[Value, list[int]]:
+    x = node.copied(min_rank=3)
+    blocks = node.fixed(1, "block shape", x.rank - 2)
+    if min(blocks) < 1:
+        raise invalid(f"its block shape must be positive, but is {blocks}")
+    return x, blocks
+
+
+@converts("SPACE_TO_BATCH_ND")
+def _space_to_batch(node: Node) -> Value:
+    x, blocks = _blocks(node)
+    before, after = _amounts(node, 2, "paddings", len(blocks))
+    x = pad(x, [0, *before, 0], [0, *after, 0])
+    batch, *space, channels = x.shape
+    space = [extent // block for extent, block in zip(space, blocks)]
+    x = reshape(x, [batch, *itertools.chain(*zip(space, blocks)), channels])
+    x = transpose(x, [*range(2, x.rank - 1, 2), 0, *range(1, x.rank, 2)])
+    return reshape(x, [batch * dims.product(blocks), *space, channels])
+
+
+@converts("BATCH_TO_SPACE_ND")
+def _batch_to_space(node: Node) -> Value:
+    x, blocks = _blocks(node)
+    rank, (batch, *space, channels) = len(blocks), x.shape
+    batch = batch // dims.product(blocks)
+    x = reshape(x, [*blocks, batch, *space, channels])
+    x = transpose(x, [rank, *itertools.chain(*((rank + 1 + axis, axis) for axis in range(rank))), x.rank - 1])
+    x = reshape(x, [batch, *(extent * block for extent, block in zip(space, blocks)), channels])
+    for axis, (before, after) in enumerate(zip(*_amounts(node, 2, "crops", rank)), 1):
+        x = narrow(x, axis, before, x.shape[axis] - before - after)
+    return x

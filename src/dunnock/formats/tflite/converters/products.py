@@ -1,0 +1,122 @@
+"""Convolutions and matrix products."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dunnock.formats.tflite.converters.activations import activated
+from dunnock.formats.tflite.converters.registry import converts
+from dunnock.formats.tflite.converters.windows import window_of
+from dunnock.formats.tflite.node import Node
+from dunnock.ir import dims
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT32, Quantization
+from dunnock.ops.base import invalid, mismatch
+from dunnock.ops.convolution import Conv
+from dunnock.ops.elementwise import cast
+from dunnock.ops.matmul import MatMul
+from dunnock.ops.movement import move_axis, reshape, transpose
+from dunnock.ops.quantization import Dequantize
+from dunnock.ops.transposed_convolution import transposed_conv
+
+
+def real_bias(node: Node, index: int, factor: Quantization | None, weights: Quantization | None) -> Value:
+    """LiteRT adds an integer bias to the sums as it is, so it has their scale, whatever the file says."""
+    bias = node.stored(index)
+    bias = reshape(bias, [bias.type.size])
+    if bias.dtype.kind == "f":
+        return cast(bias, FLOAT32) if bias.dtype.itemsize < FLOAT32.itemsize else bias
+    if factor is None or weights is None or factor.axis is not None:
+        raise invalid(f"its bias is {bias.dtype}, which needs quantised weights, and an input with one scale")
+    with np.errstate(all="ignore"):
+        scales = (np.asarray(factor.scale, FLOAT32) * np.asarray(weights.scale, FLOAT32)).tolist()
+    is_per_channel = isinstance(scales, list)
+    return Dequantize(Quantization(scale=tuple(scales), axis=0) if is_per_channel else Quantization(scale=scales))(bias)
+
+
+def _finish(node: Node, sums: Value, x_index: int = 0, bias_index: int = 2) -> Value:
+    node.ignore("quantized_bias_type", "asymmetric_quantize_inputs")  # How LiteRT holds what is real here.
+    if node.has(bias_index):
+        bias = real_bias(node, bias_index, node.tensor(x_index).quantization, node.tensor(1).quantization)
+        if bias.shape != sums.shape[-1:]:
+            raise invalid(f"its bias is {bias.type}, but it has {sums.shape[-1]} filters")
+        sums = sums + bias
+    return activated(node, sums)
+
+
+def _weights(node: Node, x: Value, rank: int) -> tuple[Value, tuple[int, ...]]:
+    weights = cast(node.floating(1, rank=rank), x.dtype)
+    shape = tuple(extent for extent in weights.shape if isinstance(extent, int) and extent > 0)
+    if len(shape) != rank:
+        raise invalid(f"its weights must have {rank} fixed extents, but are {weights.type}")
+    return weights, shape
+
+
+def _channels(x: Value) -> int:
+    if not isinstance(channels := x.shape[-1], int) or not channels:
+        raise invalid(f"its input must have a fixed number of channels, but is {x.type}")
+    return channels
+
+
+@converts("CONV_2D")
+def _conv_2d(node: Node) -> Value:
+    x = node.floating(rank=4)
+    weights, (_, *sizes, depth) = _weights(node, x, 4)
+    conv = Conv(window_of(node, sizes, x.shape[1:]), max(_channels(x) // depth, 1))
+    return _finish(node, conv(x, move_axis(weights, 0, -1)))
+
+
+@converts("DEPTHWISE_CONV_2D")
+def _depthwise_conv_2d(node: Node) -> Value:
+    node.ignore("depth_multiplier")  # LiteRT too works it out from the weights.
+    x = node.floating(rank=4)
+    weights, (_, *sizes, _) = _weights(node, x, 4)
+    return _finish(node, Conv(window_of(node, sizes, x.shape[1:]), _channels(x))(x, move_axis(weights, 0, 2)))
+
+
+@converts("CONV_3D")
+def _conv_3d(node: Node) -> Value:
+    x = node.floating(rank=5)
+    weights, shape = _weights(node, x, 5)
+    return _finish(node, Conv(window_of(node, shape[:3], x.shape[1:]))(x, weights))
+
+
+@converts("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
+def _transposed(node: Node) -> Value:
+    order = (3, 0, 1, 2) if node.operator == "TRANSPOSE_CONV" else (4, 3, 0, 1, 2)
+    x = node.floating(2, rank=len(order))
+    weights, shape = _weights(node, x, x.rank)
+    batch, *lengths, filters = node.extents(0, "output shape", x.rank)
+    window = window_of(node, [shape[axis] for axis in order[2:]], tuple(lengths))
+    result = transposed_conv(x, transpose(weights, order), window, lengths)
+    if dims.equal(batch, x.shape[0]) == 0 or dims.equal(filters, result.shape[-1]) == 0:
+        raise mismatch(f"its output shape is {[batch, *lengths, filters]}, but its result is {result.type}")
+    return _finish(node, result, x_index=2, bias_index=3)
+
+
+@converts("FULLY_CONNECTED")
+def _fully_connected(node: Node) -> Value:
+    node.choice("weights_format", ("DEFAULT",))
+    x = node.floating(min_rank=1)
+    weights = cast(node.floating(1, rank=2), x.dtype)
+    if not node.option("keep_num_dims"):
+        x = reshape(x, [x.type.size // weights.shape[1], weights.shape[1]])
+    rows = x if x.rank > 1 else reshape(x, [1, *x.shape])
+    return reshape(_finish(node, MatMul()(rows, transpose(weights, (1, 0)))), [*x.shape[:-1], weights.shape[0]])
+
+
+@converts("BATCH_MATMUL")
+def _batch_matmul(node: Node) -> Value:
+    node.ignore("asymmetric_quantize_inputs")
+    gives_sums = node.output.dtype.kind == "i" and node.output.dtype.itemsize == 4
+    a, b = (_centered(node, index) if gives_sums else node.floating(index, min_rank=2) for index in (0, 1))
+    return MatMul()(*(move_axis(x, -1, -2) if node.option(name) else x for x, name in ((a, "adj_x"), (b, "adj_y"))))
+
+
+def _centered(node: Node, index: int) -> Value:
+    x, quantization = cast(node.stored(index, min_rank=2), node.output.dtype), node.tensor(index).quantization
+    if quantization is None:
+        return x
+    if not isinstance(quantization.zero_point, int):
+        raise invalid("for an int32 result, each of its inputs must have one zero point")
+    return x - quantization.zero_point

@@ -1,0 +1,189 @@
+"""LSTM, plain recurrent and SVDF layers. Their states are variable tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dunnock.formats.problems import unsupported
+from dunnock.formats.tflite.converters.activations import cell_activation
+from dunnock.formats.tflite.converters.products import real_bias
+from dunnock.formats.tflite.converters.registry import converts
+from dunnock.formats.tflite.file import Tensor
+from dunnock.formats.tflite.node import Node, meaning_of
+from dunnock.ir.graph import Value
+from dunnock.ir.types import Quantization
+from dunnock.ops.base import invalid
+from dunnock.ops.elementwise import clip
+from dunnock.ops.matmul import MatMul
+from dunnock.ops.movement import Concat, move_axis, narrow, reshape, transpose, unsqueeze
+from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.recurrent import Gate, LstmCell, unroll
+from dunnock.ops.reduction import reduce
+
+# Where an LSTM's operands lie, counted from its first weight. Gates come as input, forget, cell, output.
+_RECURRENT, _PEEPHOLES, _BIASES, _PROJECTION = 4, (8, 9, None, 10), 11, 15
+_TANH = 4
+_NORMALIZED_BITS = Quantization(scale=2**-10)
+"""How an integer LSTM holds a gate between layer norm and its gain."""
+
+
+def _matrix(node: Node, index: int) -> Value:
+    return transpose(node.floating(index, rank=2), (1, 0))
+
+
+def _rounding(tensor: Tensor) -> Callable[[Value], Value]:
+    """What storing a value in `tensor` does to it."""
+    quantization = meaning_of(tensor)
+    if quantization is None:
+        return lambda x: x
+    return lambda x: Dequantize(quantization)(Quantize(tensor.dtype, quantization)(x))
+
+
+def _limited(limit: float, then: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    return (lambda x: then(clip(x, -limit, limit))) if limit > 0 else then
+
+
+def _sequence(node: Node, index: int = 0) -> Value:
+    """An input as [time, batch, features]."""
+    node.ignore("asymmetric_quantize_inputs")  # Here the inputs of dynamic-range layers stay real.
+    if "SEQUENCE" not in node.operator:
+        return unsqueeze(node.floating(index, rank=2), [0])
+    x = node.floating(index, rank=3)
+    return x if node.option("time_major") else move_axis(x, 0, 1)
+
+
+def _as_given(node: Node, sequence: Value) -> Value:
+    if "SEQUENCE" not in node.operator:
+        return reshape(sequence, sequence.shape[1:])
+    return sequence if node.option("time_major") else move_axis(sequence, 0, 1)
+
+
+def _state(node: Node, index: int, x: Value) -> Value:
+    state = node.floating(index)
+    return reshape(state, (x.shape[1], state.type.size // x.shape[1] if state.rank != 2 else state.shape[1]))
+
+
+def _update(node: Node, index: int, state: Value) -> None:
+    node.update(index, reshape(state, node.tensor(index).shape))
+
+
+def _gate(node: Node, first: int, gate: int, norms: int | None) -> Gate:
+    peephole, bias = _PEEPHOLES[gate], first + _BIASES + gate
+    if norms is not None and node.has(norms + gate):
+        gain, scales = node.floating(norms + gate), (_NORMALIZED_BITS, node.tensor(norms + gate).quantization)
+    else:
+        gain, scales = None, (node.tensor(0).quantization, node.tensor(first + gate).quantization)
+    return Gate(
+        bias=real_bias(node, bias, *scales),
+        peephole=None if peephole is None else node.optional(first + peephole),
+        gain=gain,
+    )
+
+
+def _lstm(
+    node: Node,
+    sources: list[tuple[Value, int]],
+    first: int,
+    state: int,
+    norms: int | None = None,
+    backward: bool = False,
+) -> Value:
+    """`sources` are sequences, each with the place of its four weights. The others are places among the inputs too."""
+    if node.option("diagonal_recurrent_tensors"):
+        raise unsupported("an LSTM with diagonal recurrent weights")
+    gates = range(0 if node.has(first) else 1, 4)
+    activation, is_integer = cell_activation(node), meaning_of(node.tensor(0)) is not None
+    if is_integer and (len(node.intermediates) != 5 or node.option("fused_activation_function") != _TANH):
+        raise unsupported("an integer LSTM other than the one with tanh, 8-bit activations and 16-bit gates")
+    projection = _matrix(node, first + _PROJECTION) if node.has(first + _PROJECTION) else None
+    projection_bias = None
+    if projection is not None and node.has(first + _PROJECTION + 1):
+        hidden = node.intermediates[4].quantization if is_integer else None
+        projection_bias = real_bias(
+            node, first + _PROJECTION + 1, hidden, node.tensor(first + _PROJECTION).quantization
+        )
+    projection_limit = node.option("proj_clip")
+    cell = LstmCell(
+        gates=tuple(_gate(node, first, gate, norms) for gate in gates),
+        recurrent=Concat(1)(*(_matrix(node, first + _RECURRENT + gate) for gate in gates)),
+        activation=activation,
+        projection=projection,
+        projection_bias=projection_bias,
+        keep_cell=_limited(node.option("cell_clip"), _rounding(node.tensor(state + 1))),
+        keep_output=_limited(0 if projection is None else projection_limit, _rounding(node.tensor(state))),
+    )
+    driven, *others = (MatMul()(x, Concat(1)(*(_matrix(node, at + gate) for gate in gates))) for x, at in sources)
+    states = [_state(node, index, driven) for index in (state, state + 1)]
+    outputs, states = unroll(cell, sum(others, driven), states, backward=backward)
+    for index, last in enumerate(states, state):
+        _update(node, index, last)
+    return _as_given(node, outputs)
+
+
+def _rnn(node: Node, sources: list[tuple[Value, int]], first: int, backward: bool = False) -> Value:
+    recurrent, activation = _matrix(node, first + 1), cell_activation(node)
+    driven = sum((MatMul()(x, _matrix(node, at)) for x, at in sources), node.floating(first + 2, rank=1))
+
+    def cell(step: Value, states: list[Value]) -> list[Value]:
+        return [activation(step + MatMul()(states[0], recurrent))]
+
+    outputs, (last,) = unroll(cell, driven, [_state(node, first + 3, driven)], backward=backward)
+    _update(node, first + 3, last)
+    return _as_given(node, outputs)
+
+
+@converts("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+def _one_way_lstm(node: Node) -> Value:
+    node.choice("kernel_type", ("FULL",))
+    return _lstm(node, [(_sequence(node), 1)], first=1, state=18, norms=20)
+
+
+@converts("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
+def _one_way_rnn(node: Node) -> Value:
+    return _rnn(node, [(_sequence(node), 1)], first=1)
+
+
+def _two_way_sources(
+    node: Node, weights: tuple[int, int], auxiliary: int, auxiliary_weights: tuple[int, int], probe: int
+) -> list[list[tuple[Value, int]]]:
+    """An auxiliary input feeds both directions if it has weights, and is the backward one's input if not."""
+    x = _sequence(node)
+    if node.has(auxiliary) and node.has(probe):
+        return [[(x, own), (_sequence(node, auxiliary), other)] for own, other in zip(weights, auxiliary_weights)]
+    return [[(x, weights[0])], [(_sequence(node, auxiliary) if node.has(auxiliary) else x, weights[1])]]
+
+
+def _merged(node: Node, forward: Value, backward: Value) -> list[Value]:
+    return [Concat(2)(forward, backward)] if node.option("merge_outputs") else [forward, backward]
+
+
+@converts("BIDIRECTIONAL_SEQUENCE_LSTM")
+def _two_way_lstm(node: Node) -> list[Value]:
+    forward, backward = _two_way_sources(node, (1, 18), 39, (40, 44), probe=41)
+    return _merged(node, _lstm(node, forward, 1, state=35), _lstm(node, backward, 18, state=37, backward=True))
+
+
+@converts("BIDIRECTIONAL_SEQUENCE_RNN")
+def _two_way_rnn(node: Node) -> list[Value]:
+    forward, backward = _two_way_sources(node, (1, 5), 9, (10, 11), probe=10)
+    return _merged(node, _rnn(node, forward, 1), _rnn(node, backward, 5, backward=True))
+
+
+@converts("SVDF")
+def _svdf(node: Node) -> Value:
+    """Each filter remembers its last few responses. The state is [batch, filters, memory], the newest last."""
+    node.ignore("asymmetric_quantize_inputs")
+    x, over_time, rank = node.floating(rank=2), node.floating(2, rank=2), node.positive("rank")
+    batch, (filters, memory) = x.shape[0], over_time.shape
+    if filters // rank * rank != filters:
+        raise invalid(f"its {filters} filters do not divide by its rank, {rank}")
+    newest = _rounding(node.tensor(4))(unsqueeze(MatMul()(x, _matrix(node, 1)), [2]))
+    state = Concat(2)(narrow(reshape(node.floating(4), (batch, filters, memory)), 2, 1, memory - 1), newest)
+    _update(node, 4, state)
+    total = reduce("add", reshape(state * over_time, (batch, filters // rank, rank * memory)), [2])
+    total = reshape(total, total.shape[:2])
+    if node.has(3):
+        total = total + real_bias(node, 3, node.tensor(4).quantization, node.tensor(2).quantization)
+    activation = cell_activation(node)
+    # LiteRT's integer kernel leaves the activation to the range of the result.
+    return total if meaning_of(node.tensor(0)) is not None else activation(total)

@@ -1,0 +1,130 @@
+"""From the contents of a TFLite file to a graph, gathering every problem on the way."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from dunnock.formats.imported import Imported
+from dunnock.formats.problems import unsupported
+from dunnock.formats.tflite.converters import converter_of
+from dunnock.formats.tflite.file import ABSENT, Entry, File, Operator, Subgraph, Tensor
+from dunnock.formats.tflite.tensors import RESOURCE
+from dunnock.formats.tflite.walk import Walk
+from dunnock.ir import dims
+from dunnock.ir.dims import Shape
+from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
+from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.types import TensorType
+from dunnock.ops.movement import Reshape
+from dunnock.ops.sources import Input
+
+_MOST_NAMED_TENSORS = 3
+
+
+def import_model(file: File, entry: Entry, shapes: Mapping[str, tuple[int, ...]] | None = None) -> Imported:
+    """`shapes` fixes the shape of every input, in the place of the file's."""
+    tensors = file.subgraphs[entry.subgraph].tensors
+    inputs = {name: tensors[index] for name, index in entry.inputs.items()}
+    refusals = [*_refusals(file.reachable(entry.subgraph))]
+    *hopeful, last = [dict(shapes)] if shapes is not None else _shape_choices(inputs)
+    for choice in [] if refusals else hopeful:
+        try:
+            return _import(file, entry, choice, [])
+        except DunnockError:
+            continue
+    return _import(file, entry, last, refusals)
+
+
+def _shape_choices(inputs: Mapping[str, Tensor]) -> list[Mapping[str, Shape]]:
+    """Converters mark sizes as free that the graph fixes. So: all that are marked, then the batch alone, then none."""
+
+    def shape(name: str, tensor: Tensor, free_axes: int | None) -> Shape:
+        free = [axis for axis, marked in enumerate(tensor.shape_signature[:free_axes]) if marked == -1]
+        return tuple(dims.symbol(f"{name}_dim{axis}") if axis in free else n for axis, n in enumerate(tensor.shape))
+
+    choices = (tuple(shape(name, tensor, axes) for name, tensor in inputs.items()) for axes in (None, 1, 0))
+    return [dict(zip(inputs, choice)) for choice in dict.fromkeys(choices)]
+
+
+def _refusals(subgraphs: list[Subgraph]) -> Iterator[Problem]:
+    """Operators and types that are not supported, even those in a branch that would be passed over."""
+    lacking: dict[str, list[str]] = defaultdict(list)
+    for subgraph in subgraphs:
+        used = {*subgraph.inputs, *subgraph.outputs}
+        for place, operator in enumerate(subgraph.operators):
+            used.update(operator.inputs, operator.outputs)
+            if converter_of(operator) is None:
+                yield _refusal(operator).problems[0].at(subgraph.origin(place))
+        for tensor in (subgraph.tensors[index] for index in sorted(used - {ABSENT})):
+            if tensor.lacking:
+                lacking[tensor.lacking].append(tensor.name)
+    for feature, names in lacking.items():
+        others = f" and {len(names) - _MOST_NAMED_TENSORS} more" if len(names) > _MOST_NAMED_TENSORS else ""
+        yield Problem(
+            cause=f"{feature} is not supported, and is used by {quoted(names[:_MOST_NAMED_TENSORS])}{others}",
+            remedy="convert the model without it; docs/tflite.md lists the types that are",
+        )
+
+
+def _refusal(operator: Operator) -> DunnockError:
+    if not operator.is_custom:
+        return unsupported("this operator", "convert the model without it; docs/tflite.md lists those that are")
+    if operator.name.startswith("Flex"):
+        return unsupported("this Flex (TensorFlow) operator", "convert the model without SELECT_TF_OPS")
+    if operator.name == "edgetpu-custom-op":
+        return unsupported("this custom operator", "use the file from before it was compiled for the Edge TPU")
+    return unsupported("this custom operator", "convert the model with builtin operators only")
+
+
+def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: list[Problem]) -> Imported:
+    subgraph = file.subgraphs[entry.subgraph]
+    tensors = subgraph.tensors
+    for tensor in (tensors[index] for index in (*entry.inputs.values(), *entry.outputs.values())):
+        if tensor.dtype == RESOURCE:
+            raise unsupported(f"the type RESOURCE for the input or output {tensor.name!r}")
+    inputs = {
+        name: Input(name, TensorType(tensors[index].dtype, shapes[name], tensors[index].quantization))()
+        for name, index in entry.inputs.items()
+    }
+    walk = Walk(file, entry)
+    given = {index: inputs[name] for name, index in entry.inputs.items()}
+    results = walk.run(entry.subgraph, given, list(entry.outputs.values()))
+    raise_any(refusals + walk.problems)
+
+    outputs = {}
+    for (name, index), result in zip(entry.outputs.items(), results):
+        if not isinstance(result, Value):
+            raise error(f"nothing computes the output {name!r}", "convert the model again")
+        outputs[name] = _as_declared(result, tensors[index])
+    variables = walk.variables
+    changed = [value for name, value in variables.current.items() if value is not variables.inputs.get(name)]
+    used = set(ancestry([*outputs.values(), *changed]))
+    states = [name for name, value in variables.inputs.items() if value in used or variables.current[name] is not value]
+    graph = Graph(
+        inputs | {name: variables.inputs[name] for name in states},
+        outputs | {name: variables.current[name] for name in states},
+    )
+    reachable = file.reachable(entry.subgraph)
+    return Imported(
+        graph,
+        weights={tensor.name: tensor.data for tensor in walk.constants if tensor.data is not None},
+        operator_counts=dict(Counter(operator.name for inner in reachable for operator in inner.operators)),
+        states={name: variables.first[name] for name in states},
+        default_sizes={
+            symbol: size
+            for name, index in entry.inputs.items()
+            for extent, size in zip(shapes[name], tensors[index].shape)
+            if (symbol := dims.symbol_name(extent)) is not None
+        },
+    )
+
+
+def _as_declared(value: Value, tensor: Tensor) -> Value:
+    """An operator that copies stored values may give them another meaning, which the caller must be told."""
+    if value.type.quantization == tensor.quantization:
+        return value
+    declared = Value(Reshape(value.shape), (value,), replace(value.type, quantization=tensor.quantization), ())
+    declared.origins = value.origins
+    return declared

@@ -1,0 +1,209 @@
+"""An operator of the file, as a converter sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias
+
+from dunnock.formats.problems import unsupported
+from dunnock.formats.tflite.file import Operator, Subgraph, Tensor
+from dunnock.formats.tflite.variables import Handle, Variables
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.errors import error, quoted
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT32, Quantization
+from dunnock.ops.base import NUMERIC, check_kind, invalid, normalize_axis
+from dunnock.ops.known import KnownValues
+from dunnock.ops.quantization import Dequantize, Quantize
+
+Held: TypeAlias = Value | Handle
+
+
+class Context(Protocol):
+    known: KnownValues
+    variables: Variables
+
+    def call(self, index: int, arguments: Sequence[Held]) -> list[Held]: ...
+
+
+def meaning_of(tensor: Tensor) -> Quantization | None:
+    """LiteRT computes on wider integers as they are stored, whatever scale they carry."""
+    return tensor.quantization if tensor.dtype.itemsize <= 2 else None
+
+
+class Node:
+    """Gives quantised inputs as real numbers, and stores real results as the file declares them.
+
+    It notes which options and inputs are read, so that one a converter does not know is never passed over.
+    """
+
+    def __init__(self, operator: Operator, subgraph: Subgraph, inputs: Sequence[Held | None], context: Context) -> None:
+        self.operator = operator.name
+        self.custom_options = operator.custom_options
+        self.outputs = [subgraph.tensors[index] for index in operator.outputs]
+        self.intermediates = [subgraph.tensors[index] for index in operator.intermediates]
+        self.input_count = len(inputs)
+        self.context = context
+        self._tensors = [subgraph.tensors[index] if index >= 0 else None for index in operator.inputs]
+        self._inputs = inputs
+        self._options = operator.options
+        self._unread_options = set(operator.stated_options)
+        self._unread_inputs = {index for index, value in enumerate(inputs) if value is not None}
+        self._copied_as: Quantization | None = None
+
+    # Inputs as tensors.
+
+    def has(self, index: int) -> bool:
+        return index < len(self._inputs) and self._inputs[index] is not None
+
+    def held(self, index: int) -> Held:
+        held = self._inputs[index] if index < len(self._inputs) else None
+        if held is None:
+            raise invalid(f"its input {index} is required, but missing")
+        self._unread_inputs.discard(index)
+        return held
+
+    def tensor(self, index: int = 0) -> Tensor:
+        self.held(index)
+        tensor = self._tensors[index]
+        assert tensor is not None
+        return tensor
+
+    def stored(self, index: int = 0, *, rank: int | None = None, min_rank: int = 0) -> Value:
+        """An input as it is, quantised or not."""
+        value = self.held(index)
+        if not isinstance(value, Value):
+            raise invalid(f"its input {index} must be a tensor, but is a resource")
+        if value.rank < min_rank or rank not in (None, value.rank):
+            wanted = f"at least {min_rank}" if rank is None else rank
+            raise invalid(f"its input {index} must have {wanted} axes, but is {value.type}")
+        return value
+
+    def input(self, index: int = 0, *, rank: int | None = None, min_rank: int = 0) -> Value:
+        """The numbers that an input stands for."""
+        value, quantization = self.stored(index, rank=rank, min_rank=min_rank), meaning_of(self.tensor(index))
+        return value if quantization is None else Dequantize(quantization)(value)
+
+    def floating(self, index: int = 0, *, rank: int | None = None, min_rank: int = 0) -> Value:
+        value = self.input(index, rank=rank, min_rank=min_rank)
+        check_kind("f", **{f"its input {index}": value.type})
+        return value
+
+    def optional(self, index: int) -> Value | None:
+        return self.input(index) if self.has(index) else None
+
+    def copied(self, index: int = 0, *, rank: int | None = None, min_rank: int = 0) -> Value:
+        """An input whose stored values reach the result unscaled, and so mean what the result's quantisation says."""
+        value, result = self.stored(index, rank=rank, min_rank=min_rank), self.output
+        if value.dtype != result.dtype:
+            raise invalid(f"its input {index} is {value.dtype}, but its result is {result.dtype}")
+        quantization = meaning_of(result)
+        if quantization is None or quantization.axis is not None:
+            return value
+        self._copied_as = quantization
+        return Dequantize(quantization)(value)
+
+    # Inputs that must be known before a run.
+
+    def known(self, index: int, role: str, kinds: str = "iu") -> list[Any]:
+        """The elements of an input: numbers, or expressions over the input shapes."""
+        value = self.stored(index)
+        check_kind(kinds, **{f"its {role}": value.type})
+        data = self.context.known(value)
+        if data is None:
+            raise error(
+                f"its {role} must be known before a run, but cannot be worked out from the weights and input shapes",
+                f"convert the model with the {role} as a constant, not computed from the values of an input",
+            )
+        return list(data.ravel().tolist())
+
+    def extents(self, index: int, role: str, count: int | None = None) -> list[Dim]:
+        elements = self.known(index, role)
+        if count not in (None, len(elements)):
+            raise invalid(f"its {role} must be {count} number(s), but is {self.stored(index).type}")
+        return elements
+
+    def fixed(self, index: int, role: str, count: int | None = None) -> list[int]:
+        """The elements of an input, which may not even follow the input shapes."""
+        elements: list[Any] = self.extents(index, role, count)
+        if not dims.is_static(elements):
+            raise error(
+                f"its {role} must be fixed, but follows the input shapes: {elements}",
+                "convert the model with fixed input shapes",
+            )
+        return elements
+
+    def scalar(self, index: int, role: str) -> Any:
+        elements = self.known(index, role, NUMERIC)
+        if len(elements) != 1:
+            raise invalid(f"its {role} must be one number, but is {self.stored(index).type}")
+        return elements[0]
+
+    def axis(self, index: int, rank: int) -> int:
+        return normalize_axis(self.fixed(index, "axis", 1)[0], rank)
+
+    # Options.
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        """`default` is for an operator that has no table of options."""
+        self._unread_options.discard(name)
+        return self._options.get(name, default)
+
+    def positive(self, name: str, default: int = 0) -> int:
+        number: int = self.option(name, default)
+        if number < 1:
+            raise invalid(f"its {name} must be at least 1, but is {number}")
+        return number
+
+    def choice(self, name: str, choices: Sequence[str]) -> str:
+        """An enumeration, of which `choices` are the first members."""
+        code = self.option(name)
+        if not 0 <= code < len(choices):
+            raise unsupported(f"{name}={code}", f"convert the model with one of {quoted(choices)}")
+        return str(choices[code])
+
+    def subgraph(self, role: str) -> int:
+        index: int | None = self.option(f"{role}_subgraph_index", None)
+        if index is None:
+            raise invalid(f"it names no {role} subgraph")
+        return index
+
+    def ignore(self, *names: str) -> None:
+        """For options that cannot change the result."""
+        self._unread_options.difference_update(names)
+
+    # Results.
+
+    @property
+    def output(self) -> Tensor:
+        if not self.outputs:
+            raise invalid("it has no result")
+        return self.outputs[0]
+
+    def update(self, index: int, value: Value) -> None:
+        """Give a variable tensor among the inputs its next value."""
+        tensor, variables = self.tensor(index), self.context.variables
+        if not tensor.is_variable:
+            raise invalid(f"its state {tensor.name!r} must be a variable tensor")
+        variables.assign(variables.name(tensor, tensor.name), store(value, tensor, meaning_of(tensor)))
+
+    def finish(self, results: Sequence[Held]) -> list[Held]:
+        if self._unread_options:
+            raise unsupported(f"its option {quoted(sorted(self._unread_options))}", "convert the model without it")
+        if self._unread_inputs:
+            raise invalid(f"it has {len(self._inputs)} inputs, more than it takes")
+        if len(results) != len(self.outputs):
+            raise invalid(f"it has {len(self.outputs)} outputs, but gives {len(results)}")
+        return [
+            store(result, tensor, self._copied_as or meaning_of(tensor)) if isinstance(result, Value) else result
+            for result, tensor in zip(results, self.outputs)
+        ]
+
+
+def store(value: Value, tensor: Tensor, quantization: Quantization | None) -> Value:
+    if value.dtype == FLOAT32 and quantization is not None and tensor.dtype.kind in "iu":
+        return Quantize(tensor.dtype, quantization)(value)
+    if value.dtype != tensor.dtype:
+        raise invalid(f"its result {tensor.name!r} is declared as {tensor.dtype}, but is computed as {value.dtype}")
+    return value

@@ -1,0 +1,99 @@
+"""Converting the operators of a subgraph in their order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from dunnock.formats.problems import gathering
+from dunnock.formats.tflite.converters import converter_of
+from dunnock.formats.tflite.file import ABSENT, Entry, File, Subgraph, Tensor
+from dunnock.formats.tflite.node import Held, Node
+from dunnock.formats.tflite.variables import Variables
+from dunnock.ir.errors import DunnockError, Problem
+from dunnock.ir.graph import Value, ancestry
+from dunnock.ops.base import invalid
+from dunnock.ops.known import KnownValues
+from dunnock.ops.sources import Constant
+
+_DEEPEST_CALLS = 32
+
+
+class Walk:
+    """A tensor whose source failed holds None, and operators that read it are passed over in silence."""
+
+    def __init__(self, file: File, entry: Entry) -> None:
+        self.problems: list[Problem] = []
+        self.known = KnownValues()
+        self.variables = Variables([*entry.inputs, *entry.outputs])
+        self.constants: dict[Tensor, Value] = {}
+        self._file = file
+        self._made: set[Value] = set()
+        self._depth = 0
+        for subgraph in file.reachable(entry.subgraph):
+            for tensor in subgraph.tensors:
+                if tensor.is_variable and not tensor.lacking:
+                    with gathering(self.problems):
+                        self.variables.declare_tensor(tensor)
+        self._made.update(self.variables.inputs.values())
+
+    def run(self, index: int, given: Mapping[int, Held], wanted: Sequence[int]) -> list[Held | None]:
+        subgraph = self._file.subgraphs[index]
+        held: dict[int, Held | None] = dict(given)
+        if not self._depth:
+            self._made.update(value for value in given.values() if isinstance(value, Value))
+        for place, operator in enumerate(subgraph.operators):
+            results: Sequence[Held | None] = [None] * len(operator.outputs)
+            with gathering(self.problems, subgraph.origin(place)):
+                results = self._convert(subgraph, place, held) or results
+            for output, result in zip(operator.outputs, results):
+                held[output] = result
+        results = [None] * len(wanted)
+        with gathering(self.problems):
+            results = [self._read(subgraph, output, held) for output in wanted]
+        return list(results)
+
+    def call(self, index: int, arguments: Sequence[Held]) -> list[Held]:
+        """The results of a subgraph that an operator calls."""
+        subgraph = self._file.subgraphs[index]
+        if self._depth >= _DEEPEST_CALLS:
+            raise invalid("its subgraphs call each other without end")
+        if len(arguments) != len(subgraph.inputs):
+            raise invalid(f"it gives {len(arguments)} inputs to a subgraph that takes {len(subgraph.inputs)}")
+        count = len(self.problems)
+        self._depth += 1
+        results = self.run(index, dict(zip(subgraph.inputs, arguments)), subgraph.outputs)
+        self._depth -= 1
+        if len(self.problems) > count or None in results:
+            raise DunnockError  # Its problems are on the list already.
+        return [result for result in results if result is not None]
+
+    def _read(self, subgraph: Subgraph, index: int, held: Mapping[int, Held | None]) -> Held | None:
+        tensor = subgraph.tensors[index]
+        if tensor.lacking:
+            return None
+        if index in held:
+            return held[index]
+        if tensor.is_variable:
+            return self.variables.read(self.variables.name(tensor, tensor.name))
+        if tensor.data is None:
+            raise invalid(f"the tensor {tensor.name!r} is read, but holds no data, and nothing before computes it")
+        if tensor not in self.constants:
+            self.constants[tensor] = Constant(tensor.data, tensor.name)()
+            self._made.add(self.constants[tensor])
+        return self.constants[tensor]
+
+    def _convert(self, subgraph: Subgraph, place: int, held: Mapping[int, Held | None]) -> Sequence[Held] | None:
+        operator = subgraph.operators[place]
+        converter = converter_of(operator)
+        if converter is None or any(subgraph.tensors[index].lacking for index in operator.outputs):
+            return None
+        inputs = {index: self._read(subgraph, index, held) for index in operator.inputs if index != ABSENT}
+        if None in inputs.values():
+            return None
+        results = converter(Node(operator, subgraph, [inputs.get(index) for index in operator.inputs], self))
+        origins = (subgraph.origin(place),)
+        values = [result for result in (*results, *self.variables.current.values()) if isinstance(result, Value)]
+        for value in ancestry(values, stop=self._made):
+            value.origins = value.origins or origins
+            self._made.add(value)
+        return results
