@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import numbers
+import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from types import MappingProxyType
 
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import usable_cores
+from dunnock.formats.atomic import write_atomically
 from dunnock.formats.imported import Imported
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value
@@ -90,6 +94,24 @@ class Model:
         if precision not in _PRECISIONS:
             raise error(f"there is no precision called {precision!r}", f"choose one of {quoted(_PRECISIONS)}")
         return Session(self._imported, backends, Options(threads=int(threads), precision=precision), shapes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a standard ONNX file, in QDQ form where the model is quantised.
+
+        If anything fails, a file that was at `path` stays as it was.
+        """
+        from dunnock.api.saving import to_bytes  # The onnx package costs 15 MB, so only its users import it.
+
+        if not isinstance(path, str | os.PathLike):
+            raise error(f"a model cannot be saved to a {type(path).__name__}", "give a path")
+        contents = to_bytes(self)
+        if self._imported.states:
+            warnings.warn(
+                f"the model keeps {quoted(self._imported.states)} between runs, which an ONNX file cannot do: "
+                "every run of the saved model starts from the initial state",
+                stacklevel=2,
+            )
+        write_atomically(Path(os.path.expanduser(path)), contents)
 
     def __repr__(self) -> str:
         ends = self._imported.inputs, self._imported.outputs

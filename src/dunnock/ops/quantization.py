@@ -13,9 +13,11 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.graph import Checker, Value
-from dunnock.ir.types import FLOAT32, INT64, Array, DType, Quantization, TensorType
+from dunnock.ir.types import FLOAT32, INT64, UINT8, Array, DType, Quantization, TensorType
 from dunnock.ops.base import Composite, check_kind, invalid, mismatch
-from dunnock.ops.elementwise import Pointwise, apply, cast
+from dunnock.ops.elementwise import Pointwise, apply, cast, where
+from dunnock.ops.movement import reshape
+from dunnock.ops.reduction import Combiner, reduce
 from dunnock.ops.sources import constant
 
 
@@ -49,6 +51,20 @@ def saturate(x: Value, zero_point: int | Value, dtype: DType) -> Value:
         x, zero_point = apply("rint", x) + cast(zero_point, x.dtype), 0
     limits = np.iinfo(dtype)
     return Saturate(dtype, zero_point, int(limits.min), int(limits.max))(cast(x, FLOAT32))
+
+
+def _end_of_range(function: Combiner, x: Value) -> Value:
+    return apply(function, reshape(reduce(function, x, range(x.rank)), ()), 0)
+
+
+def dynamic_scale(x: Value) -> Value:
+    """The scale that spreads the range of `x`, with 0 in it, over uint8. For an input of zeros it is 1."""
+    low, high = _end_of_range("minimum", x), _end_of_range("maximum", x)
+    return where(apply("equal", low, high), 1, (high - low) / 255)
+
+
+def dynamic_zero_point(x: Value, scale: Value) -> Value:
+    return saturate(0 - _end_of_range("minimum", x) / scale, 0, UINT8)
 
 
 def parameters(quantization: Quantization, rank: int) -> tuple[Array, Array]:

@@ -17,12 +17,11 @@ from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT32, UINT8, DType
 from dunnock.ops.base import invalid
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.elementwise import cast, where
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.matmul import MatMul, matmul
 from dunnock.ops.movement import Concat, broadcast_to, move_axis, reshape, transpose, unsqueeze
-from dunnock.ops.quantization import saturate
-from dunnock.ops.reduction import reduce
+from dunnock.ops.quantization import dynamic_scale, dynamic_zero_point, saturate
 from dunnock.ops.sources import constant
 
 _WINDOW = ("auto_pad", "kernel_shape", "pads", "strides")
@@ -59,12 +58,9 @@ def _dequantize_linear(node: Node) -> Value:
 
 
 def _quantize_dynamically(x: Value) -> list[Value]:
-    """The bytes, their scale and their zero point. An input of zeros gets a scale of 1, as in ONNX Runtime."""
-    low, high = (
-        apply(function, reshape(reduce(function, x, range(x.rank)), ()), 0) for function in ("minimum", "maximum")
-    )
-    scale = where(apply("equal", low, high), 1, (high - low) / 255)
-    zero_point = saturate(0 - low / scale, 0, UINT8)
+    """The bytes, their scale and their zero point."""
+    scale = dynamic_scale(x)
+    zero_point = dynamic_zero_point(x, scale)
     return [saturate(x / scale, zero_point, UINT8), scale, zero_point]
 
 
@@ -118,7 +114,7 @@ def _with_addend(result: Value, addend: Value | None) -> Value:
 @converts("MatMulIntegerToFloat", domain=MICROSOFT)
 def _matmul_integer_to_float(node: Node) -> Value:
     a, b = node.input(0, min_rank=1), node.input(1, min_rank=1)
-    scalings = (read_scaling(node, index, zero_index=index + 2) for index in (2, 3))
+    scalings = read_scaling(node, 2, zero_index=4), read_scaling(node, 3, zero_index=5)
     return cast(_with_addend(_scaled_matmul(a, b, *scalings), node.optional(6)), node.input(2).dtype)
 
 

@@ -102,8 +102,8 @@ class Scaling:
         if self.axis is None:
             raise invalid(f"{x.type} takes one scale and one zero point, but has {len(scales)} and {len(zero_points)}")
         count = max(len(scales), len(zero_points))
-        scales, zero_points = (tuple(part * count if len(part) == 1 else part) for part in (scales, zero_points))
-        return Quantization(scale=scales, zero_point=zero_points, axis=normalize_axis(self.axis, x.rank))
+        scale, zero_point = (tuple(part * count if len(part) == 1 else part) for part in (scales, zero_points))
+        return Quantization(scale=scale, zero_point=zero_point, axis=normalize_axis(self.axis, x.rank))
 
 
 def read_scaling(node: Node, index: int, axis: int | None = None, *, zero_index: int | None = None) -> Scaling:

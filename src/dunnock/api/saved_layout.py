@@ -1,0 +1,85 @@
+"""The layout rules for a graph that is being saved, where weights are never folded and quantisation stays whole."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from dunnock.formats.onnx.writer.standard import Weight
+from dunnock.ir.graph import Op, Value, ancestry
+from dunnock.ops.base import left_pad
+from dunnock.ops.elementwise import Pointwise
+from dunnock.ops.movement import Concat, Transpose, reshape, transpose
+from dunnock.ops.normalization import BatchNorm
+from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.reduction import ArgExtreme
+from dunnock.ops.sources import Constant
+from dunnock.passes import layout
+from dunnock.passes.rewrite import Rule
+
+
+class _Fixed:
+    """Whether a value follows from constants alone. A runtime computes those once, so their layout costs nothing."""
+
+    def __init__(self) -> None:
+        self._known: dict[Value, bool] = {}
+
+    def __call__(self, value: Value) -> bool:
+        for node in ancestry([value], stop=self._known):
+            from_inputs = bool(node.inputs) and all(self._known[source] for source in node.inputs)
+            self._known[node] = from_inputs or isinstance(node.op, Constant | Weight)
+        return self._known[value]
+
+
+def _sink_past_whole_operator(node: Value) -> Value | None:
+    if not node.inputs or not isinstance(turn := node.inputs[0].op, Transpose):
+        return None
+    moved: Op
+    match op := node.op:
+        case Quantize() | Dequantize():
+            axis = op.quantization.axis
+            moved = replace(op, quantization=replace(op.quantization, axis=None if axis is None else turn.order[axis]))
+        case BatchNorm() | ArgExtreme():
+            moved = replace(op, axis=turn.order[op.axis])
+        case _:
+            return None
+    return turn(moved(node.inputs[0].inputs[0], *node.inputs[1:]))
+
+
+def _sink_past_many_inputs(node: Value, is_fixed: _Fixed) -> Value | None:
+    """Fixed operands have no vote: the transposes that they are given here would otherwise move straight back."""
+    if not isinstance(node.op, Pointwise | Concat):
+        return None
+    variable = [source for source in node.inputs if not is_fixed(source)]
+    large = [source for source in variable if source.shape == node.shape or isinstance(node.op, Concat)] or variable
+    votes = Counter(s.op if isinstance(s.op, Transpose) and s.rank == node.rank else None for s in large)
+    turn, count = votes.most_common(1)[0]
+    if turn is None or 2 * count <= len(large):
+        return None
+    inputs = [
+        transpose(reshape(source, left_pad(source.shape, node.rank)), turn.inverse) if source.rank else source
+        for source in node.inputs
+    ]
+    return turn((Concat(turn.order[node.op.axis]) if isinstance(node.op, Concat) else node.op)(*inputs))
+
+
+def rules() -> list[Rule]:
+    is_fixed = _Fixed()
+
+    def sink(node: Value) -> Value | None:
+        if not node.inputs or is_fixed(node):
+            return None
+        if (sunk := _sink_past_many_inputs(node, is_fixed)) is not None or is_fixed(node.inputs[0]):
+            return sunk
+        return _sink_past_whole_operator(node) or layout.sink_past_one_input(node) or layout.sink_past_reshape(node)
+
+    return [sink]
+
+
+def reshape_for_transpose(node: Value) -> Value | None:
+    """A transpose that moves only axes of 1 moves no element."""
+    if not isinstance(node.op, Transpose):
+        return None
+    (source,) = node.inputs
+    moved = [axis for axis in node.op.order if source.shape[axis] != 1]
+    return reshape(source, node.shape) if moved == sorted(moved) else None

@@ -1,0 +1,77 @@
+"""A model as a standard ONNX file: the order in which the writer's rules and the passes apply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from dunnock.api import saved_layout
+from dunnock.formats.imported import Imported
+from dunnock.formats.onnx.writer import idioms, products, quantization, windows
+from dunnock.formats.onnx.writer.proto import serialize
+from dunnock.formats.onnx.writer.sizes import SizeWriter
+from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
+from dunnock.ir.graph import Graph, Value
+from dunnock.ops.base import Composite
+from dunnock.ops.integer import IntegerProduct
+from dunnock.ops.movement import broadcast_to
+from dunnock.ops.pooling import AveragePool
+from dunnock.ops.sources import Constant, constant
+from dunnock.passes import algebra, layout
+from dunnock.passes.rewrite import Rewriter, Rule
+
+if TYPE_CHECKING:
+    from dunnock.api.model import Model
+
+_TIDYING = (algebra.fold_constants, algebra.drop_no_ops, layout.merge_transposes)
+
+
+def to_bytes(model: Model) -> bytes:
+    """What `Model.save` writes."""
+    imported = model._imported
+    graph = _with_weights_apart(imported)
+    graph = _rewrite(graph, [*_TIDYING, idioms.find_dynamic_quantization, _decompose_unwritten, algebra.absorb_padding])
+    graph = _rewrite_with_sharing(graph, products.join_bias)
+    graph = _rewrite(graph, [*_TIDYING, windows.write_window, _write_integer_product, *saved_layout.rules()])
+    graph = _rewrite_with_sharing(graph, idioms.find_normalization)
+    graph = _rewrite(graph, [idioms.find_mean, idioms.find_leaky_relu, idioms.find_hard_sigmoid])
+    placing = (saved_layout.reshape_for_transpose, quantization.move_stored_values, quantization.drop_round_trip)
+    graph = _rewrite(graph, [*_TIDYING, *placing])
+    graph = _rewrite(graph, [algebra.fold_constants, SizeWriter(graph.inputs), windows.write_window, write])
+    return serialize(graph, imported.weights)
+
+
+def _rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
+    return Rewriter(graph).apply(rules)
+
+
+def _rewrite_with_sharing(graph: Graph, rule: Callable[[Value, Callable[[Value], bool]], Value | None]) -> Graph:
+    rewriter = Rewriter(graph)
+    return rewriter.apply([lambda node: rule(node, rewriter.is_shared)])
+
+
+def _with_weights_apart(imported: Imported) -> Graph:
+    """The graph with each state at its first value, and its named constants out of the passes' reach."""
+    starts = {imported.graph.inputs[name]: first for name, first in imported.states.items()}
+    copies: dict[Value, Value] = {}
+    for node in imported.graph.nodes:
+        if node in starts:
+            copies[node] = broadcast_to(constant(starts[node]), node.shape)
+        elif isinstance(node.op, Constant) and node.op.name:
+            copies[node] = Weight(node.op.name, node.op.data)()
+        else:
+            copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
+    return Graph(imported.inputs, {name: copies[value] for name, value in imported.outputs.items()})
+
+
+def _decompose_unwritten(node: Value) -> Value | None:
+    op = node.op
+    if not isinstance(op, Composite) or has_writer(op) or isinstance(op, AveragePool | IntegerProduct):
+        return None
+    return op.decompose(*node.inputs)
+
+
+def _write_integer_product(node: Value) -> Value | None:
+    if not isinstance(node.op, IntegerProduct):
+        return None
+    return products.write_integer_product(node) or node.op.decompose(*node.inputs)

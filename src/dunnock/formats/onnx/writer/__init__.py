@@ -1,0 +1,7 @@
+"""Graphs to ONNX files.
+
+The modules here give rules that rewrite our operators as `Standard` nodes, which `proto` then writes one for one.
+`api/saving.py` applies the rules in order.
+"""
+
+from dunnock.formats.onnx.writer import movement, pointwise, products, quantization, reductions  # noqa: F401

@@ -1,0 +1,52 @@
+"""Names for the nodes and the tensors of a file."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from dunnock.formats.onnx.writer.standard import Standard
+from dunnock.ir.graph import Value
+
+_HEAVY = ("AveragePool", "Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger", "MaxPool")
+_INCIDENTAL = ("Cast", "DequantizeLinear", "QuantizeLinear", "Reshape", "Shape", "Transpose")
+
+
+class Names:
+    """Gives each name once."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._tries: Counter[str] = Counter()
+
+    def __call__(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._tries[wanted] += 1
+            name = f"{wanted}_{self._tries[wanted]}"
+        self._taken.add(name)
+        return name
+
+
+def _operator(node: Value) -> str:
+    assert isinstance(node.op, Standard)
+    return node.op.operator
+
+
+def _importance(node: Value) -> tuple[bool, ...]:
+    operator = _operator(node)
+    return node.origin is not None and operator == node.origin.operator, operator in _HEAVY, operator not in _INCIDENTAL
+
+
+def node_names(nodes: Sequence[Value]) -> dict[Value, str]:
+    """Of the nodes that came from one of the user's, the one that does its work gets its name."""
+    families: dict[str, list[Value]] = defaultdict(list)
+    for node in nodes:
+        if node.origin is not None and node.origin.name:
+            families[node.origin.name].append(node)
+    names = {max(reversed(family), key=_importance): name for name, family in families.items()}
+    fresh = Names(families)
+    for node in nodes:
+        if node not in names:
+            names[node] = fresh(_operator(node) if node.origin is None else f"{node.origin.name}/{_operator(node)}")
+    return names

@@ -1,0 +1,76 @@
+"""QuantizeLinear and DequantizeLinear, and their place beside the operators that they belong to."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from dunnock.formats.onnx.writer.standard import standard, writes
+from dunnock.ir import dims
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT32, INT32, DType, Quantization, TensorType
+from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ops.movement import Reshape, Transpose
+from dunnock.ops.quantization import Dequantize, Quantize, Saturate
+from dunnock.ops.sources import constant
+
+
+def _linear(operator: str, result: TensorType, x: Value, quantization: Quantization, dtype: DType) -> Value | None:
+    scales, zero_points = np.broadcast_arrays(np.asarray(quantization.scale, FLOAT32), quantization.zero_point)
+    if (zero_points != zero_points.astype(dtype)).any():
+        return None
+    if scales.size == 1:
+        return standard(operator, result, x, constant(scales.reshape(())), constant(zero_points.reshape(()), dtype))
+    return standard(operator, result, x, constant(scales), constant(zero_points, dtype), axis=quantization.axis)
+
+
+@writes(Quantize)
+def _quantize(op: Quantize, node: Value, x: Value) -> Value | None:
+    return _linear("QuantizeLinear", node.type, x, op.quantization, op.dtype) if op.dtype.itemsize <= 2 else None
+
+
+@writes(Dequantize)
+def _dequantize(op: Dequantize, node: Value, x: Value) -> Value | None:
+    is_standard = x.dtype.itemsize <= 2 or (x.dtype == INT32 and not np.any(op.quantization.zero_point))
+    return _linear("DequantizeLinear", node.type, x, op.quantization, x.dtype) if is_standard else None
+
+
+@writes(Saturate)
+def _saturate(op: Saturate, node: Value, x: Value) -> Value:
+    shifted = apply("rint", x) + op.zero_point if op.zero_point else apply("rint", x)
+    kept = clip(where(apply("equal", x, x), shifted, op.low), op.low, op.high)
+    return standard("Cast", node.type, kept, to=op.dtype)
+
+
+def with_axis_moved(quantization: Quantization, move: Value) -> Quantization | None:
+    """The parameters of a Transpose's or a Reshape's result, given those of its input."""
+    if quantization.axis is None:
+        return quantization
+    if isinstance(move.op, Transpose):
+        return replace(quantization, axis=move.op.order.index(quantization.axis))
+    old = move.inputs[0].shape
+    place = dims.product(old[: quantization.axis]), old[quantization.axis]
+    same = [axis for axis, extent in enumerate(move.shape) if (dims.product(move.shape[:axis]), extent) == place]
+    return replace(quantization, axis=same[0]) if same else None
+
+
+def move_stored_values(node: Value) -> Value | None:
+    """Transpose and reshape the integers, not the floats. Runtimes fuse only what touches its Q and DQ nodes."""
+    if not node.inputs:
+        return None
+    op, source = node.op, node.inputs[0]
+    if isinstance(op, Transpose | Reshape) and isinstance(source.op, Dequantize):
+        moved = with_axis_moved(source.op.quantization, node)
+        return None if moved is None else Dequantize(moved)(op(source.inputs[0]))
+    if isinstance(op, Quantize) and isinstance(source.op, Reshape) and op.quantization.axis is None:
+        return source.op(op(source.inputs[0]))
+    return None
+
+
+def drop_round_trip(node: Value) -> Value | None:
+    if not isinstance(node.op, Quantize) or node.inputs[0].op != Dequantize(node.op.quantization):
+        return None
+    (stored,), scales = node.inputs[0].inputs, np.ravel(node.op.quantization.scale)
+    is_exact = stored.dtype == node.dtype and node.dtype.itemsize <= 2 and all(1e-30 < scale < 1e30 for scale in scales)
+    return cast(stored, node.dtype) if is_exact else None
