@@ -4,6 +4,8 @@ from dunnock.api.loading import load
 from dunnock.api.model import Model, TensorInfo
 from dunnock.ir.errors import DunnockError, Problem
 from dunnock.ir.types import Quantization
+from dunnock.quantization.quantizer import quantize
+from dunnock.quantization.report import QuantizationReport
 from dunnock.runtime.partition import Fallback
 from dunnock.runtime.schedule import MemoryUse
 from dunnock.runtime.session import Session
@@ -15,7 +17,9 @@ __all__ = [
     "Model",
     "Problem",
     "Quantization",
+    "QuantizationReport",
     "Session",
     "TensorInfo",
     "load",
+    "quantize",
 ]

@@ -1,0 +1,1 @@
+"""Internal. Turns a float model into an 8-bit one, and measures what that cost."""

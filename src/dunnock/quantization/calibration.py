@@ -1,0 +1,95 @@
+"""Runs the float model over the user's samples, once, and records the values that its tensors take."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from dunnock.formats.imported import Imported
+from dunnock.ir.errors import DunnockError, error, quoted
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import Array
+from dunnock.quantization.measuring import compile_graph
+from dunnock.quantization.ranges import Histogram
+from dunnock.runtime.binding import Signature
+
+Batch: TypeAlias = Mapping[str, Array]
+
+_MOST_KEPT_BATCHES = 32
+_MOST_KEPT_BYTES = 32_000_000
+
+
+@dataclass(frozen=True)
+class Calibration:
+    histograms: dict[Value, Histogram]
+    kept: list[Batch]
+    """A fair sample of the batches, each with the states that it met, on which to measure error and speed."""
+    count: int
+
+
+def calibrate(imported: Imported, tensors: Sequence[Value], batches: Iterable[Batch]) -> Calibration:
+    """States carry over from one batch to the next, as in a session."""
+    graph, states = imported.graph, imported.states
+    watched = list(dict.fromkeys([*tensors, *(graph.outputs[name] for name in states)]))
+    session = compile_graph(Graph(graph.inputs, {str(index): value for index, value in enumerate(watched)}), None)
+    histograms = {tensor: Histogram() for tensor in tensors}
+    kept: list[Batch] = []
+    draws, signature, count = random.Random(0), Signature(imported), 0
+    for count, batch in enumerate(_iterate(batches, imported), start=1):
+        try:
+            inputs = dict(zip(imported.inputs, signature.arrays(batch))) | states
+            values = dict(zip(watched, session.run(inputs).values()))
+            _check_finite(inputs, {tensor: values[tensor] for tensor in tensors})
+        except DunnockError as failure:
+            placed = (replace(problem, cause=f"in batch {count}, {problem.cause}") for problem in failure.problems)
+            raise DunnockError(*placed) from None
+        for tensor, histogram in histograms.items():
+            histogram.add(values[tensor])
+        _keep_fairly(kept, inputs, count, draws)
+        states = {name: values[graph.outputs[name]] for name in states}
+    if not kept:
+        raise error(
+            "there are no samples to calibrate on", "give at least one batch with data; a generator can be read once"
+        )
+    return Calibration(histograms, kept, count)
+
+
+def _iterate(batches: Iterable[Batch], imported: Imported) -> Iterator[Batch]:
+    remedy = f"pass a list or a generator of dicts with the keys {quoted(imported.inputs)}"
+    if not isinstance(batches, Mapping | str | np.ndarray):
+        try:
+            return iter(batches)
+        except TypeError:
+            pass
+    raise error(f"the batches must be an iterable of input dicts, but are a {type(batches).__name__}", remedy)
+
+
+def _check_finite(inputs: Batch, values: Mapping[Value, Array]) -> None:
+    spoiled = [tensor for tensor, array in values.items() if not np.isfinite(array).all()]
+    for name, array in inputs.items():
+        # An infinite input may be a mask, which is at fault only if it reaches a layer.
+        if array.dtype.kind == "f" and (~np.isfinite(array) if spoiled else np.isnan(array)).any():
+            raise error(f"input {name!r} holds NaN or infinity", "mend that sample, or leave it out")
+    if spoiled:
+        first = min(spoiled, key=lambda tensor: tensor.depth)
+        raise error(
+            "its result holds NaN or infinity, so it has no range",
+            "scale the samples as the model expects, or leave that one out",
+            first.origin,
+        )
+
+
+def _keep_fairly(kept: list[Batch], inputs: Batch, count: int, draws: random.Random) -> None:
+    """Reservoir sampling, because samples often come sorted by class."""
+    size = sum(array.nbytes for array in inputs.values())
+    if not size:
+        return
+    has_room = len(kept) < max(1, min(_MOST_KEPT_BATCHES, _MOST_KEPT_BYTES // size))
+    place = len(kept) if has_room else draws.randrange(count)
+    if has_room or place < len(kept):
+        # Copied, because a generator may fill the same arrays again.
+        kept[place : place + 1] = [{name: array.copy() for name, array in inputs.items()}]

@@ -1,0 +1,70 @@
+"""Decides which layers stay in float."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from dunnock.ir.dims import Sizes
+from dunnock.quantization.calibration import Calibration
+from dunnock.quantization.layers import Layer
+from dunnock.quantization.measuring import OutputError, is_clearly_slower
+from dunnock.quantization.regions import plan_regions
+from dunnock.quantization.rewriting import GraphQuantizer
+from dunnock.quantization.trials import layer_bytes, layer_errors, layer_seconds
+
+# Below this share of the limit a layer is one of many, and keeping it in float would cost more than it mends.
+_CULPRIT_SHARE = 0.25
+
+
+@dataclass
+class Choice:
+    """The layers to quantise, the output error that they give, why each other one is left, and what was measured."""
+
+    layers: list[Layer]
+    error: float = 0.0
+    reasons: dict[Layer, str] = field(default_factory=dict)
+    sizes: dict[Layer, int] = field(default_factory=dict)
+    errors: dict[Layer, float] = field(default_factory=dict)
+    seconds: dict[Layer, tuple[float, float]] = field(default_factory=dict)
+
+    def leave(self, layer: Layer, reason: str) -> None:
+        self.layers = [other for other in self.layers if other is not layer]
+        self.reasons[layer] = reason
+
+
+def choose_layers(
+    quantizer: GraphQuantizer, layers: list[Layer], calibration: Calibration, max_error: float, timed_at: Sizes | None
+) -> Choice:
+    choice, regions = Choice(layers), plan_regions(quantizer.graph, layers)
+    choice.errors = layer_errors(quantizer, regions, calibration.kept)
+    for layer in layers:
+        choice.sizes[layer] = layer_bytes(quantizer, regions, layer)
+        if timed_at is not None:
+            choice.seconds[layer] = layer_seconds(quantizer, regions, layer, timed_at)
+        seen = calibration.histograms[layer.source]
+        if seen.low == seen.high:
+            choice.leave(layer, "its input is zero on every sample, so its range is unknown")
+        elif choice.errors[layer] > max_error:
+            choice.leave(layer, f"its result would be {choice.errors[layer]:.1%} off")
+        elif timed_at is not None and is_clearly_slower(*choice.seconds[layer]):
+            before, after = choice.seconds[layer]
+            choice.leave(layer, f"it would be slower, taking {after / before:.1f} times as long")
+
+    output_error = OutputError(quantizer.graph, calibration.kept)
+    choice.error = output_error(quantizer.whole(choice.layers))
+    if choice.error > max_error:
+        for layer, effect in _culprits(quantizer, choice.layers, output_error, _CULPRIT_SHARE * max_error):
+            choice.leave(layer, f"by itself it would put the model's output {effect:.1%} off")
+            choice.error = output_error(quantizer.whole(choice.layers))
+            if choice.error <= max_error:
+                break
+    return choice
+
+
+def _culprits(
+    quantizer: GraphQuantizer, layers: Sequence[Layer], output_error: OutputError, least: float
+) -> Iterator[tuple[Layer, float]]:
+    """The layers whose small errors the rest of the model magnifies, worst first."""
+    effects = {layer: output_error(quantizer.whole([layer])) for layer in layers}
+    return ((layer, effect) for layer, effect in sorted(effects.items(), key=lambda item: -item[1]) if effect > least)

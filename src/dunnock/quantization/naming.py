@@ -1,0 +1,67 @@
+"""Gives the constants of a rewritten graph the names of the weights that they were made from."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Container
+
+from dunnock.ir.errors import Origin
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import Array
+from dunnock.ops.normalization import BatchNorm
+from dunnock.ops.sources import Constant, Input
+
+
+def name_constants(graph: Graph, original: Graph) -> tuple[Graph, dict[str, Array]]:
+    """The graph with its weights named, and those weights. Unnamed scalars stay unnamed."""
+    read_by = _weights_by_reader(original)
+    reserved = {node.op.name for node in original.nodes if isinstance(node.op, Constant)}
+    reserved |= {*graph.inputs, *graph.outputs}
+    weights: dict[str, Array] = {}
+    copies: dict[Value, Value] = {}
+
+    def named(source: Value, reader: Value | None) -> Value:
+        if source in copies:
+            return copies[source]
+        assert isinstance(source.op, Constant)
+        data, name, origins = source.op.data, source.op.name, reader.origins if reader else ()
+        if name is None and data.size <= 1 and data.dtype.kind == "f":
+            return source
+        if name is None:
+            fitting = (op.name for origin in origins for op in read_by[origin] if op.data.size == data.size)
+            name = next((name for name in fitting if name not in weights), None)
+        if name is None and data.size <= 1:
+            return source
+        if name is None or name in weights:
+            part = "bias" if data.size == data.shape[-1] else "weight"
+            name = _unused(name or f"{origins[0].name if origins else 'output'}.{part}", reserved | weights.keys())
+        copies[source], weights[name] = Constant(data, name)(), data
+        return copies[source]
+
+    for node in graph.nodes:
+        if not isinstance(node.op, Constant):
+            copies[node] = node.with_inputs(tuple(named(source, node) for source in node.inputs))
+    return Graph(graph.inputs, {name: named(value, None) for name, value in graph.outputs.items()}), weights
+
+
+def _weights_by_reader(graph: Graph) -> defaultdict[Origin, list[Constant]]:
+    """The named weights that each node of the file reads, through whatever reshapes or casts them first."""
+    behind: dict[Value, list[Constant]] = {}
+    read_by: defaultdict[Origin, list[Constant]] = defaultdict(list)
+    for node in graph.nodes:
+        if isinstance(node.op, Constant):
+            behind[node] = [node.op] if node.op.name is not None else []
+        elif not isinstance(node.op, Input) and all(source in behind for source in node.inputs):
+            behind[node] = list(dict.fromkeys(op for source in node.inputs for op in behind[source]))
+        else:
+            # Of a folded batch norm, what is left to name is the bias.
+            sources = node.inputs[2:3] if isinstance(node.op, BatchNorm) else node.inputs
+            for origin in node.origins:
+                read_by[origin] += [op for source in sources for op in behind.get(source, ())]
+    return read_by
+
+
+def _unused(stem: str, taken: Container[str | None]) -> str:
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)

@@ -1,0 +1,92 @@
+"""Decides which tensors are stored in 8 bits, and which of them must share a scale."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import FLOAT32
+from dunnock.ops.elementwise import is_call
+from dunnock.ops.indexing import Take
+from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.pooling import AveragePool, Pool
+from dunnock.ops.reduction import Reduce
+from dunnock.ops.sources import scalar_of
+from dunnock.quantization.layers import Layer, Readers, clamped_by
+
+
+@dataclass(frozen=True)
+class Regions:
+    """A tensor is in 8 bits only on its way into a quantised layer. Any other would lose precision for no gain."""
+
+    layers: Sequence[Layer]
+    groups: dict[Value, tuple[Value, ...]]
+    """Each tensor that is stored in 8 bits, and all that share its scale."""
+    results: set[Value]
+    """Those that are made in 8 bits. The rest are float tensors with an 8-bit copy."""
+    readers: set[Value]
+    """The nodes that read such a copy."""
+
+
+@dataclass(frozen=True)
+class _Link:
+    """A step between layers that can work in 8 bits, from the node `first` to the node `last`."""
+
+    first: Value
+    last: Value
+    sources: tuple[Value, ...]
+    keeps_scale: bool
+
+
+def plan_regions(graph: Graph, layers: Sequence[Layer]) -> Regions:
+    stored = dict.fromkeys(layer.source for layer in layers)
+    results = {layer.result for layer in layers}
+    links = _reachable_links(graph, results, results | stored.keys())
+    needed = []
+    for link in reversed(links):
+        if link.last in stored:
+            stored |= dict.fromkeys(link.sources)
+            needed.append(link)
+    groups: dict[Value, tuple[Value, ...]] = {tensor: (tensor,) for tensor in stored}
+    for link in (link for link in needed if link.keeps_scale):
+        joined = tuple(dict.fromkeys(member for tensor in (link.last, *link.sources) for member in groups[tensor]))
+        groups |= dict.fromkeys(joined, joined)
+    return Regions(
+        layers,
+        groups,
+        results=(results & stored.keys()) | {link.last for link in needed},
+        readers={layer.product for layer in layers} | {link.first for link in needed},
+    )
+
+
+def _reachable_links(graph: Graph, results: set[Value], at_hand: set[Value]) -> list[_Link]:
+    """The steps whose operands can all be had in 8 bits, in the graph's order."""
+    readers, links, made = Readers(graph), [], set(results)
+    for node in graph.nodes:
+        link = _link_from(node, readers) if node.dtype == FLOAT32 else None
+        if link is not None and link.last not in made and all(source in at_hand for source in link.sources):
+            links.append(link)
+            made.add(link.last)
+            at_hand.add(link.last)
+    return links
+
+
+def _link_from(node: Value, readers: Readers) -> _Link | None:
+    match node.op:
+        case Reshape() | Transpose() | Slice() | BroadcastTo() | Take() | Pool("maximum"):
+            return _Link(node, node, node.inputs[:1], keeps_scale=True)
+        case Pad() if scalar_of(node.inputs[1]) == 0:
+            return _Link(node, node, node.inputs[:1], keeps_scale=True)
+        case Concat():
+            return _Link(node, node, node.inputs, keeps_scale=True)
+        case AveragePool():
+            return _Link(node, readers.after_clamps(node), node.inputs, keeps_scale=False)
+        case Reduce("add") if (mean := readers.only(node)) is not None and is_call(mean, "divide"):
+            is_mean = mean.inputs[0] is node and mean.inputs[1].type.size == 1
+            return _Link(node, readers.after_clamps(mean), node.inputs, keeps_scale=False) if is_mean else None
+    if is_call(node, "add"):
+        return _Link(node, readers.after_clamps(node), node.inputs, keeps_scale=False)
+    if (tensor := clamped_by(node)) is not None:
+        return _Link(node, readers.after_clamps(node), (tensor,), keeps_scale=False)
+    return None

@@ -1,0 +1,95 @@
+"""Writes layers and the steps between them as float operators between `Dequantize` and `Quantize`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from dunnock.ir.graph import Graph, Op, Value, ancestry
+from dunnock.ir.types import UINT8, Quantization
+from dunnock.ops.elementwise import Elementwise
+from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.sources import Constant, data_of
+from dunnock.quantization.layers import Layer
+from dunnock.quantization.ranges import Histogram, choose_quantization
+from dunnock.quantization.regions import Regions, plan_regions
+from dunnock.quantization.weights import Integers, quantize_parameters
+
+
+class GraphQuantizer:
+    """Quantises any choice of a calibrated graph's layers."""
+
+    def __init__(self, graph: Graph, histograms: Mapping[Value, Histogram]) -> None:
+        self.graph = graph
+        self._histograms = histograms
+        self._ranges: dict[frozenset[Value], Quantization] = {}
+        self._parameters: dict[tuple[Layer, Quantization], tuple[Value, Value | None]] = {}
+        self._constants: dict[tuple[Value, Quantization], Value] = {}
+
+    def quantization(self, tensor: Value, regions: Regions) -> Quantization:
+        group = regions.groups[tensor]
+        if (key := frozenset(group)) not in self._ranges:
+            self._ranges[key] = choose_quantization([self._histograms[member] for member in group])
+        return self._ranges[key]
+
+    def whole(self, layers: Sequence[Layer]) -> Graph:
+        regions = plan_regions(self.graph, layers)
+        by_end = {layer.biased: layer for layer in layers}
+        plain: dict[Value, Value] = {}
+        rounded: dict[Value, Value] = {}
+        for node in self.graph.nodes:
+            if layer := by_end.get(node):
+                plain[node] = self._product(layer, rounded[layer.source], regions)
+            else:
+                in_8_bits = rounded if node in regions.readers else {}
+                plain[node] = node.with_inputs(tuple(in_8_bits.get(source, plain[source]) for source in node.inputs))
+            if node in regions.groups:
+                rounded[node] = round_trip(plain[node], self.quantization(node, regions))
+            if node in regions.results:
+                plain[node] = rounded[node]
+        return Graph(self.graph.inputs, {name: plain[value] for name, value in self.graph.outputs.items()})
+
+    def alone(self, layer: Layer, source: Value, regions: Regions) -> Value:
+        """One layer as `regions` has it, on another float `source`. Its result is not yet rounded."""
+        biased = self._product(layer, source, regions)
+        return recomputed(layer.result, layer.biased, biased)
+
+    def _product(self, layer: Layer, source: Value, regions: Regions) -> Value:
+        key = layer, self.quantization(layer.source, regions)
+        if key not in self._parameters:
+            self._parameters[key] = self._quantize_parameters(*key)
+        weights, bias = self._parameters[key]
+        product = layer.product.with_inputs((source, weights))
+        return product if bias is None else _made_for(layer.biased, Elementwise("add"), product, bias)
+
+    def _quantize_parameters(self, layer: Layer, source: Quantization) -> tuple[Value, Value | None]:
+        data = data_of(layer.weights)
+        assert data is not None and isinstance(source.scale, float)
+        weights, bias = quantize_parameters(data, None if layer.bias is None else data_of(layer.bias), source.scale)
+        stored = self._constant(layer.weights, weights, layer.product)
+        return stored, None if bias is None or layer.bias is None else self._constant(layer.bias, bias, layer.biased)
+
+    def _constant(self, original: Value, integers: Integers, reader: Value) -> Value:
+        """Layers that shared float weights share the integer ones too."""
+        assert isinstance(original.op, Constant)
+        if (key := (original, integers.quantization)) not in self._constants:
+            stored = Constant(integers.data, original.op.name)()
+            self._constants[key] = _made_for(reader, Dequantize(integers.quantization), stored)
+        return self._constants[key]
+
+
+def round_trip(x: Value, quantization: Quantization) -> Value:
+    return _made_for(x, Dequantize(quantization), _made_for(x, Quantize(UINT8, quantization), x))
+
+
+def recomputed(result: Value, old: Value, new: Value) -> Value:
+    """`result`, with `new` in the place of `old`."""
+    copies = {old: new}
+    for node in ancestry([result], stop=[old]):
+        copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
+    return copies[result]
+
+
+def _made_for(original: Value, op: Op, *inputs: Value) -> Value:
+    node = op(*inputs)
+    node.origins = original.origins
+    return node
