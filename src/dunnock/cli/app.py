@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -9,6 +11,7 @@ import typer
 from dunnock.cli.bench import bench
 from dunnock.cli.devices import devices
 from dunnock.cli.inspect import inspect
+from dunnock.cli.quantize import quantize
 from dunnock.cli.run import run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -16,10 +19,13 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 # In an epilog, since typer 0.20 loses an argument's own help under click 8.5.
 _MODEL_HELP = "MODEL is a file, or hf://owner/repo/file."
 _INPUT_HELP = "INPUT is name=file.npy, an .npz of inputs, or a one-input model's .npy."
+_PICTURE_HELP = "A picture can stand for an .npy, and is resized to fit."
+_SAMPLES_HELP = "SAMPLES are .npy or .npz files of one or many samples, pictures, or folders of those."
 
-app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP}")(run)
+app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP} {_PICTURE_HELP}")(run)
 app.command(epilog=_MODEL_HELP)(inspect)
 app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP}")(bench)
+app.command(epilog=f"{_MODEL_HELP} {_SAMPLES_HELP}")(quantize)
 app.command()(devices)
 
 
@@ -41,4 +47,7 @@ def _top_level(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Labels and node names may hold letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="dunnock")

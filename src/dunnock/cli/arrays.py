@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from numpy.lib import format as npy
 
+from dunnock.cli.destinations import check_writable
+from dunnock.cli.pictures import is_picture
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.types import Array
 
 
-def read_inputs(arguments: Sequence[str] | None, input_names: Sequence[str]) -> dict[str, Array]:
+def read_inputs(
+    arguments: Sequence[str] | None,
+    input_names: Sequence[str],
+    read_picture: Callable[[str, str], Array] | None = None,
+) -> dict[str, Array]:
+    """`read_picture` takes an input's name and a file."""
     inputs: dict[str, Array] = {}
     for argument in arguments or ():
-        for name, array in _named_arrays(argument, input_names):
+        for name, source in _named_sources(argument, input_names, read_picture is not None):
             if name not in input_names:
                 raise error(
                     f"{argument!r} gives an input {name!r}, but the model's inputs are {quoted(input_names)}",
@@ -24,13 +31,19 @@ def read_inputs(arguments: Sequence[str] | None, input_names: Sequence[str]) -> 
                 )
             if name in inputs:
                 raise error(f"the input {name!r} is given twice, the second time by {argument!r}", "give it once")
-            inputs[name] = array
+            if isinstance(source, str):
+                assert read_picture is not None
+                source = read_picture(name, source)
+            inputs[name] = source
     return inputs
 
 
-def _named_arrays(argument: str, input_names: Sequence[str]) -> Iterator[tuple[str, Array]]:
-    name, file = _split(argument, input_names)
-    contents = _read(file)
+def _named_sources(
+    argument: str, input_names: Sequence[str], takes_pictures: bool
+) -> Iterator[tuple[str, Array | str]]:
+    """An array for each name, or the file of a picture."""
+    name, file = split_argument(argument, input_names)
+    contents = file if takes_pictures and is_picture(file) else _read(file)
     if isinstance(contents, dict):
         if name is not None:
             raise error(
@@ -48,7 +61,7 @@ def _named_arrays(argument: str, input_names: Sequence[str]) -> Iterator[tuple[s
         )
 
 
-def _split(argument: str, input_names: Sequence[str]) -> tuple[str | None, str]:
+def split_argument(argument: str, input_names: Sequence[str]) -> tuple[str | None, str]:
     """The input's name, if there is one, and the file. Either may itself hold an equals sign."""
     if known := [name for name in input_names if argument.startswith(f"{name}=")]:
         name = max(known, key=len)
@@ -78,16 +91,12 @@ def _read(file: str) -> Array | dict[str, Array]:
 
 
 def check_destination(path: Path, output_names: Sequence[str]) -> None:
-    """Called ahead, so that a long run is not lost to a mistyped path."""
     file = str(path)
     if path.suffix not in (".npy", ".npz"):
         raise error(f"-o takes an .npz or .npy file, but got {file!r}", "end the name in .npz")
     if path.suffix == ".npy" and len(output_names) != 1:
         raise error(f"an .npy file holds one array, but the outputs are {quoted(output_names)}", "end the name in .npz")
-    if not os.path.isdir(path.parent):
-        raise error(f"cannot write {file!r}: its folder does not exist", "create the folder, or give -o another path")
-    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
-        raise error(f"cannot write {file!r}: it is a folder, or is write-protected", "give -o another path")
+    check_writable(path, "-o")
 
 
 def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:

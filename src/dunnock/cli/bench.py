@@ -20,6 +20,7 @@ from dunnock.cli.options import (
     JsonOption,
     ModelArgument,
     ShapeOption,
+    SignatureOption,
     ThreadsOption,
     compile_model,
     parse_shapes,
@@ -39,6 +40,7 @@ def bench(
     seconds: Annotated[float, typer.Option(metavar="S", help="How long to keep running.")] = 2.0,
     runs: Annotated[int | None, typer.Option(metavar="N", help="Time exactly this many runs instead.")] = None,
     shapes: ShapeOption = None,
+    signature: SignatureOption = None,
     backends: BackendOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
@@ -47,7 +49,7 @@ def bench(
     with errors_reported(as_json):
         _check_duration(seconds, runs)
         start = perf_counter()
-        model = dunnock.load(source)
+        model = dunnock.load(source, signature=signature)
         load_seconds = perf_counter() - start
 
         given = read_inputs(files, [info.name for info in model.inputs])

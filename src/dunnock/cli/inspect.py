@@ -5,14 +5,17 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 import dunnock
-from dunnock.api.summary import summarize
+from dunnock.api.summary import state_tensors, summarize
 from dunnock.cli.fallbacks import FALLBACK_FIELDS, describe_fallbacks
 from dunnock.cli.options import (
     BackendOption,
     JsonOption,
     ModelArgument,
     ShapeOption,
+    SignatureOption,
     ThreadsOption,
     compile_model,
     parse_shapes,
@@ -25,6 +28,7 @@ _MEMORY_PARTS = ("weights", "activations", "scratch")
 def inspect(
     source: ModelArgument,
     shapes: ShapeOption = None,
+    signature: SignatureOption = None,
     backends: BackendOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
@@ -32,13 +36,14 @@ def inspect(
     """Show a model's inputs, outputs, operators, parameters, FLOPs and planned memory."""
     with errors_reported(as_json):
         given = parse_shapes(shapes)
-        model = dunnock.load(source)
+        model = dunnock.load(source, signature=signature)
         summary = summarize(model, given)
         session = compile_model(model, backends, threads, given)
         memory = None if summary.flops is None else session.memory
         report = {
             "inputs": [_describe_tensor(info) for info in model.inputs],
             "outputs": [_describe_tensor(info) for info in model.outputs],
+            "states": [_describe_tensor(info) for info in state_tensors(model)],
             **asdict(summary),
             "memory": memory and {part: getattr(memory, part) for part in ("total", *_MEMORY_PARTS)},
             "fallbacks": describe_fallbacks(session),
@@ -47,13 +52,26 @@ def inspect(
 
 
 def _describe_tensor(info: dunnock.TensorInfo) -> dict[str, Any]:
-    return {"name": info.name, "dtype": info.dtype.name, "shape": info.shape}
+    quantization = {"quantization": asdict(info.quantization)} if info.quantization else {}
+    return {"name": info.name, "dtype": info.dtype.name, "shape": info.shape, **quantization}
+
+
+def _format_quantization(quantization: dict[str, Any] | None) -> str:
+    if quantization is None:
+        return "-"
+    scales, zero_points = np.ravel(quantization["scale"]), np.ravel(quantization["zero_point"])
+    if scales.size == zero_points.size == 1:
+        return f"scale {scales[0]:.6g}, zero point {zero_points[0]}"
+    return f"scales from {scales.min():.6g} to {scales.max():.6g} along axis {quantization['axis']}"
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    for title, tensors in (("Input", report["inputs"]), ("Output", report["outputs"])):
-        rows = [(tensor["name"], tensor["dtype"], format_shape(tensor["shape"])) for tensor in tensors]
-        print_table((title, "Type", "Shape"), rows)
+    for title, tensors in (("Input", report["inputs"]), ("Output", report["outputs"]), ("State", report["states"])):
+        if tensors or title != "State":
+            _print_tensors(title, tensors)
+    if report["default_sizes"]:
+        sizes = ", ".join(f"{name} = {size}" for name, size in report["default_sizes"].items())
+        print_line(f"Without --shape: {sizes}")
         print()
     print_table(("Operator", "Count"), report["operator_counts"].items())
     print()
@@ -64,6 +82,16 @@ def _print_report(report: dict[str, Any]) -> None:
         print_table(("Node", "Operator", "Falls back to", "Why"), fallbacks)
     else:
         print_line("No node falls back to another back end.")
+
+
+def _print_tensors(title: str, tensors: list[dict[str, Any]]) -> None:
+    titles = [title, "Type", "Shape"]
+    rows = [[tensor["name"], tensor["dtype"], format_shape(tensor["shape"])] for tensor in tensors]
+    if any("quantization" in tensor for tensor in tensors):
+        titles.append("Quantisation")
+        rows = [[*row, _format_quantization(tensor.get("quantization"))] for row, tensor in zip(rows, tensors)]
+    print_table(titles, rows)
+    print()
 
 
 def _print_costs(report: dict[str, Any]) -> None:

@@ -25,6 +25,17 @@ BackendOption = Annotated[
     typer.Option("--backend", metavar="NAME", help="A back end to use. Repeat it, in order of preference."),
 ]
 ThreadsOption = Annotated[int | None, typer.Option("--threads", metavar="N", help="How many threads to compute on.")]
+SignatureOption = Annotated[
+    str | None, typer.Option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to use.")
+]
+MeanOption = Annotated[
+    str | None,
+    typer.Option("--mean", metavar="M[,M,M]", help="A picture becomes (pixel - mean) / std, for pixels of 0 to 255."),
+]
+StdOption = Annotated[
+    str | None,
+    typer.Option("--std", metavar="S[,S,S]", help="See --mean. If both are fractions, pixels are taken as 0 to 1."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object, for an error too.")]
 
 

@@ -20,20 +20,20 @@ from dunnock.ir.errors import DunnockError
 _UNLIMITED_WIDTH = 10_000
 
 
-def _plain(value: object) -> str:
+def plain(value: object) -> str:
     """Spells out control characters, which a terminal would obey."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
 
 
 def print_line(text: str) -> None:
-    print(_plain(text))
+    print(plain(text))
 
 
 def print_table(titles: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
     columns = (Column(Text(title), overflow="fold") for title in titles or ())
     table = Table(*columns, show_header=titles is not None, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(_plain(cell), overflow="fold") for cell in row))
+        table.add_row(*(Text(plain(cell), overflow="fold") for cell in row))
     # In a pipe a row stays on one line, for grep.
     Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(table)
 
@@ -59,7 +59,7 @@ def errors_reported(as_json: bool) -> Iterator[None]:
         if as_json:
             print_json({"error": str(failure), "problems": [asdict(problem) for problem in failure.problems]})
         else:
-            print("\n".join(map(_plain, f"Error: {failure}".split("\n"))), file=sys.stderr)
+            print("\n".join(map(plain, f"Error: {failure}".split("\n"))), file=sys.stderr)
         raise typer.Exit(1) from None
 
 

@@ -9,19 +9,29 @@ import numpy as np
 import typer
 
 import dunnock
+from dunnock.api.summary import Detector, find_detector
 from dunnock.cli.arrays import check_destination, read_inputs, save_outputs
+from dunnock.cli.classes import print_classes, top_classes
+from dunnock.cli.detections import list_detections, print_detections
+from dunnock.cli.drawing import check_drawing, draw_detections
 from dunnock.cli.fallbacks import describe_fallbacks, mention_fallbacks
+from dunnock.cli.fitting import Fitted, PictureFitter
+from dunnock.cli.labels import read_labels
 from dunnock.cli.options import (
     BackendOption,
     InputsArgument,
     JsonOption,
+    MeanOption,
     ModelArgument,
     ShapeOption,
+    SignatureOption,
+    StdOption,
     ThreadsOption,
     compile_model,
     parse_shapes,
 )
 from dunnock.cli.printing import errors_reported, format_shape, print_json, print_line, print_table
+from dunnock.cli.scaling import parse_scaling
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.types import Array
 
@@ -36,30 +46,78 @@ def run(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Save the outputs as .npz, or a single one as .npy."),
     ] = None,
+    labels_file: Annotated[
+        Path | None, typer.Option("--labels", metavar="FILE", help="The names of the classes, one on each line.")
+    ] = None,
+    top: Annotated[int, typer.Option(metavar="N", help="How many classes to show.")] = 5,
+    min_score: Annotated[float, typer.Option(metavar="S", help="The least score of a detection to show.")] = 0.5,
+    drawing: Annotated[
+        Path | None, typer.Option("--draw", metavar="FILE", help="Save the picture with a detector's boxes on it.")
+    ] = None,
+    mean: MeanOption = None,
+    std: StdOption = None,
     shapes: ShapeOption = None,
+    signature: SignatureOption = None,
     backends: BackendOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run a model once, and summarise each output."""
+    """Run a model once. Summarise each output, and list the classes or the objects in a picture."""
     with errors_reported(as_json):
-        model = dunnock.load(source)
-        inputs = read_inputs(files, [info.name for info in model.inputs])
+        _check_limits(top, min_score)
+        labels = None if labels_file is None else read_labels(labels_file)
+        model, given = dunnock.load(source, signature=signature), parse_shapes(shapes)
+        fitter = PictureFitter(model, given, parse_scaling(mean, std))
+        inputs = read_inputs(files, [info.name for info in model.inputs], fitter)
         if missing := [info.name for info in model.inputs if info.name not in inputs]:
             raise error(f"no array is given for {quoted(missing)}", f"add {missing[0]}=file.npy, or give an .npz")
+        fitter.check_scaling_was_used()
+        pictures, detector = list(fitter.fitted.values()), find_detector(model)
         if destination is not None:
             check_destination(destination, [info.name for info in model.outputs])
-        session = compile_model(model, backends, threads, parse_shapes(shapes))
+        if drawing is not None:
+            check_drawing(drawing, _picture_to_draw_on(pictures, detector))
+
+        session = compile_model(model, backends, threads, given)
         outputs = session.run(inputs)
+        report: dict[str, Any] = {
+            "outputs": [_describe_output(name, array) for name, array in outputs.items()],
+            "pictures": [picture.describe() for picture in pictures],
+            "classes": None,
+            "detections": None,
+            "notes": [],
+            "saved": destination and str(destination),
+            "drawn": drawing and str(drawing),
+            "fallbacks": describe_fallbacks(session),
+        }
+        if detector is not None:
+            report["detections"], report["notes"] = list_detections(detector, model.outputs, outputs, labels, min_score)
+        elif pictures or labels:
+            # A picture is repeated to fill a fixed batch, so only one row is news.
+            samples = 1 if any(picture.extents["N"] > 1 for picture in pictures) else None
+            report["classes"], report["notes"] = top_classes(model.outputs, outputs, labels, top, samples)
         if destination is not None:
             save_outputs(destination, outputs)
-
-    report = {
-        "outputs": [_describe_output(name, array) for name, array in outputs.items()],
-        "saved": destination and str(destination),
-        "fallbacks": describe_fallbacks(session),
-    }
+        if drawing is not None:
+            draw_detections(drawing, pictures[0].file, report["detections"])
     (print_json if as_json else _print_report)(report)
+
+
+def _check_limits(top: int, min_score: float) -> None:
+    if top < 1:
+        raise error(f"--top must be 1 or more, but is {top}", "give one such as --top 5")
+    if not min_score <= 1:
+        raise error(f"--min-score must be at most 1, but is {min_score}", "give one such as --min-score 0.3")
+
+
+def _picture_to_draw_on(pictures: list[Fitted], detector: Detector | None) -> str:
+    if detector is None:
+        raise error("--draw needs a detector that ends in TFLite_Detection_PostProcess", "leave out --draw")
+    if len(pictures) != 1:
+        raise error(
+            f"--draw needs one picture to draw on, but {len(pictures)} are given", "give a picture as the input"
+        )
+    return pictures[0].file
 
 
 def _describe_output(name: str, array: Array) -> dict[str, Any]:
@@ -73,6 +131,17 @@ def _describe_output(name: str, array: Array) -> dict[str, Any]:
 
 
 def _print_report(report: dict[str, Any]) -> None:
+    for picture in report["pictures"]:
+        print_line(f"{picture['file']}: {picture['summary']}")
+        print()
+    if report["classes"] or report["detections"] is not None:
+        if report["classes"]:
+            print_classes(report["classes"])
+        else:
+            print_detections(report["detections"])
+        for note in report["notes"]:
+            print_line(note)
+        print()
     rows = [
         (
             output["name"],
@@ -87,6 +156,8 @@ def _print_report(report: dict[str, Any]) -> None:
     mention_fallbacks(report["fallbacks"])
     if report["saved"]:
         print_line(f"Saved to {report['saved']}")
+    if report["drawn"]:
+        print_line(f"Drawn to {report['drawn']}")
 
 
 def _format_number(number: float | None) -> str:
