@@ -65,8 +65,6 @@ BAD_NODES = {
     "expect 3 channels, but its input has 4": one_node("Conv", IMAGE, weights(2, 3, 1, 1)),
     "strides must be 2 numbers of at least 1": one_node("Conv", IMAGE, weights(2, 4, 1, 1), strides=[0, 1]),
     "bias is float32[1]": one_node("Conv", IMAGE, weights(2, 4, 1, 1), weights(1)),
-    "shape must be known before a run": one_node("Reshape", fed(4), fed(2, dtype="int64")),
-    "rank of its result depends": one_node("Squeeze", fed("n", 1)),
     "element type bfloat16": one_node("Cast", fed(2), to=16),
     "extra output 'y1'": one_node("MaxPool", IMAGE, kernel_shape=[2, 2], outputs=2),
 }
@@ -88,8 +86,7 @@ BAD_GRAPHS = {
     "has no outputs": (None, "(float[2] x) => () { y = Abs(x) }"),
     "domain 'local'": ("y", "(float[2] x) => (float[2] y) { y = local.Abs(x) }"),
     "input 'x' has the element type string": (None, "(string[2] x) => (string[2] y) { y = Identity(x) }"),
-    "input 'x' has no rank": (None, "(float[] x) => (float[] y) { y = Abs(x) }"),
-    "input 'x' is not a dense tensor": (None, "(seq(float[2]) x) => (float[2] y) { y = Abs(x) }"),
+    "input 'x' is not a dense tensor": (None, "(map(int64, float[2]) x, float[2] z) => (float[2] y) { y = Abs(z) }"),
     "declared as int64, but is computed as float32": ("y", "(float[2] x) => (int64[2] y) { y = Abs(x) }"),
     "takes 12 bytes, but holds 8": (None, "() => (float[3] y) <float[3] w = {1, 2}> { y = Abs(w) }"),
 }
@@ -103,10 +100,15 @@ def test_a_bad_graph(cause):
     assert cause in problem.cause
 
 
-@pytest.mark.parametrize("opset", [6, 1000])
-def test_an_opset_out_of_range(opset):
-    (problem,) = problems_of(one_node("Relu", fed(2), opset=opset))
-    assert f"opset {opset} is not supported" in problem.cause
+def test_an_old_opset_is_refused_only_where_the_operator_has_since_changed():
+    (problem,) = problems_of(one_node("Add", fed(2), fed(2), opset=6))
+    assert "as it is in opset 6 is not supported" in problem.cause
+    assert load(one_node("Relu", fed(2), opset=6)).outputs[0].shape == (2,)
+
+
+def test_a_newer_opset_loads_with_a_warning():
+    with pytest.warns(UserWarning, match="opset 1000"):
+        assert load(one_node("Relu", fed(2), opset=1000)).outputs[0].shape == (2,)
 
 
 def test_all_problems_come_at_once_and_consequences_stay_out():

@@ -8,8 +8,9 @@ from dunnock.formats.staged import Item
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL
-from dunnock.ops.base import invalid, mismatch, normalize_axes, normalize_axis, with_extent
+from dunnock.ops.base import invalid, normalize_axes, normalize_axis
 from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
+from dunnock.ops.rearranging import reshape_open, squeeze
 from dunnock.ops.sources import constant, extents
 
 
@@ -37,13 +38,7 @@ def _reshape(node: Node) -> Value:
         if 0 in shape[x.rank :]:
             raise invalid(f"a 0 in its shape {shape} copies an axis that {x.type} does not have")
         shape = [x.shape[axis] if extent == 0 else extent for axis, extent in enumerate(shape)]
-    if -1 in shape:
-        axis = shape.index(-1)
-        others = with_extent(tuple(shape), axis)
-        if -1 in others or 0 in others:
-            raise invalid(f"its shape {shape} leaves the size of the -1 open")
-        shape[axis] = dims.floor_div(x.type.size, dims.product(others))
-    return reshape(x, shape)
+    return reshape_open(x, shape)
 
 
 @converts("Flatten")
@@ -56,14 +51,11 @@ def _flatten(node: Node) -> Value:
 @converts("Squeeze")
 def _squeeze(node: Node) -> Value:
     x = node.input()
-    is_one = [dims.equal(extent, 1) for extent in x.shape]
     axes = normalize_axes(node.axes(1, input_since=13), x.rank)
     if not axes:
-        ones = node.exactly(extents(tuple(is_one), (x.rank,)))
-        axes = tuple(axis for axis in range(x.rank) if ones[axis])
-    if any(is_one[axis] == 0 for axis in axes):
-        raise mismatch(f"the axes {list(axes)} of {x.type} must have size 1 to be squeezed")
-    return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+        is_one = node.exactly(extents(tuple(dims.equal(extent, 1) for extent in x.shape), (x.rank,)))
+        axes = tuple(axis for axis in range(x.rank) if is_one[axis])
+    return squeeze(x, axes) if axes else x
 
 
 @converts("Unsqueeze")
