@@ -15,7 +15,6 @@ from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
 from dunnock.quantization.measuring import compile_graph
 from dunnock.quantization.ranges import Histogram
-from dunnock.runtime.binding import Signature
 
 Batch: TypeAlias = Mapping[str, Array]
 

@@ -9,7 +9,6 @@ from typing import TypeAlias
 from onnx import helper
 
 from dunnock.formats.onnx.converters.control import row_of
-from dunnock.formats.onnx.converters.numerics import widened
 from dunnock.formats.onnx.converters.registry import convert, converts
 from dunnock.formats.onnx.node import Node, unsupported
 from dunnock.ir import dims
@@ -20,6 +19,7 @@ from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import apply, cast, clip, where
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
+from dunnock.ops.numerics import widened
 from dunnock.ops.recurrence import Recurrence, Rule, trace_phase
 from dunnock.ops.sources import Iota, constant
 
