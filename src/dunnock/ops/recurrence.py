@@ -18,7 +18,7 @@ from dunnock.ops.sources import Input
 
 @dataclass(frozen=True)
 class Update:
-    """Gives `state` a new value. The formula reads the step's gates, the phase's products, the states and parameters."""
+    """Gives `state` a new value. The formula reads the gates, the phase's products, the states and parameters."""
 
     state: int
     formula: Formula
@@ -26,7 +26,7 @@ class Update:
 
 @dataclass(frozen=True)
 class Phase:
-    """Multiplies the state `source` by the next `gates` blocks of the weights' columns, then makes its updates in order."""
+    """Multiplies the state `source` by the next `gates` blocks of the weights' columns, then makes its updates."""
 
     source: int
     gates: int

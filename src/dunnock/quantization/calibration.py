@@ -37,7 +37,7 @@ def calibrate(imported: Imported, tensors: Sequence[Value], batches: Iterable[Ba
     session = compile_graph(Graph(graph.inputs, {str(index): value for index, value in enumerate(watched)}), None)
     histograms = {tensor: Histogram() for tensor in tensors}
     kept: list[Batch] = []
-    draws, signature, count = random.Random(0), Signature(imported), 0
+    draws, signature, count = random.Random(0), signature_of(imported), 0
     for count, batch in enumerate(_iterate(batches, imported), start=1):
         try:
             inputs = dict(zip(imported.inputs, signature.arrays(batch))) | states

@@ -50,7 +50,7 @@ class Session:
 
     @property
     def memory(self) -> MemoryUse:
-        """What running at the shapes given to `compile` takes. Known without running, unless values decide the graph."""
+        """What running at the shapes given to `compile` takes. Known ahead, unless values decide the graph."""
         with self._turn:
             return self._engine.memory()
 

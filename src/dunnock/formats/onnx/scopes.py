@@ -142,7 +142,7 @@ class Conversion:
     def _convert(
         self, scope: Scope, place: int, names: ChainMap[str, Item], path: _Path, made: list[Item]
     ) -> Sequence[Item]:
-        """The results of the node's branches and bodies are added to `made`, since a later pass will want them again."""
+        """The results of the node's branches and bodies are added to `made`, since a later pass wants them again."""
         node, opset = scope.nodes[place]
         if any(name and name not in names for name in node.input):
             raise Unavailable
