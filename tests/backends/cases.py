@@ -19,6 +19,8 @@ from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.recurrence import Recurrence, trace_phase
 from dunnock.ops.reduction import ArgExtreme, mean, reduce
+from dunnock.ops.scattering import Scatter
+from dunnock.ops.sorting import ArgSort
 from dunnock.ops.sources import Iota, extents
 from tests.backends import quantized_cases
 from tests.backends.edges import GEOMETRIES, ROW_EDGES, SPECIALS, VECTOR_EDGES, conv, over, relu, same, window
@@ -186,6 +188,27 @@ def product_cases():
     )
 
 
+def ordering_cases():
+    lengths = over(n=[0, 1, 2, 17, 256, 257, 700])
+    for dtype, descending in itertools.product((np.float32, np.float64, np.int8, np.int64, np.uint64), (False, True)):
+        operand = given(2, "n", dtype=dtype, values=SPECIALS if np.dtype(dtype).kind == "f" else integer_edges(dtype))
+        yield f"sort-{dtype.__name__}-{descending}", case(ArgSort(1, descending), operand, sizes=lengths)
+    yield "sort-a-middle-axis", case(ArgSort(1), given(3, 300, 5))
+    sizes = over(n=[300], k=[0, 1, 5, 256, 257, 300])
+    yield (
+        "top-k",
+        case(lambda x, k: narrow(ArgSort(0, True)(x), 0, 0, k.shape[0]), given("n", 3), given("k"), sizes=sizes),
+    )
+    for function in (None, "add", "maximum"):
+        operands = given(6, "c"), given(2, "n", dtype=np.int64, values=range(-1, 6)), given(2, "n", "c")
+        yield f"scatter-{function}", case(Scatter(function), *operands, sizes=over(n=[0, 1, 9], c=[1, 19, 1025]))
+    operands = given(6, 2, 3), given(4, dtype=np.int32, values=range(6)), given(4, 3, 2)
+    yield (
+        "scatter-into-a-concat-from-a-value-read-again",
+        case(lambda x, i, u: Concat(2)(Scatter("add")(y := relu(x), i, transpose(u, (0, 2, 1))), y * 2), *operands),
+    )
+
+
 def nibble_cases():
     for depth, block, columns in [(64, 32, 70), (21, 16, 17), (2, 2, 1)]:
         blocks = -(-depth // block)
@@ -347,6 +370,7 @@ _FAMILIES = (
     elementwise_cases,
     movement_cases,
     product_cases,
+    ordering_cases,
     nibble_cases,
     recurrence_cases,
     window_cases,

@@ -19,6 +19,8 @@ from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
 from dunnock.ops.recurrence import Recurrence
 from dunnock.ops.reduction import Reduce
+from dunnock.ops.scattering import Scatter
+from dunnock.ops.sorting import ArgSort
 from dunnock.ops.sources import Iota
 
 
@@ -38,11 +40,11 @@ class CpuBackend:
 
     def refusal(self, node: Value) -> str | None:
         match node.op:
-            case Reshape() | Transpose() | BroadcastTo() | Slice() | Concat() | Pad() | Take():
+            case Reshape() | Transpose() | BroadcastTo() | Slice() | Concat() | Pad() | Take() | Scatter(None):
                 return None if node.dtype.itemsize in (1, 2, 4, 8) else f"it cannot move {node.dtype}"
             case Elementwise("power") if node.dtype.kind != "f":
                 return "it has no power of integers"
-            case Pointwise() | Reduce() | Pool() | Iota():
+            case Pointwise() | Reduce() | Pool() | Iota() | Scatter() | ArgSort():
                 lacking = [value.dtype for value in (node, *node.inputs) if not _has_arithmetic(value.dtype)]
                 return f"it has no arithmetic in {lacking[0]}" if lacking else None
             case Conv() | MatMul() if (node.inputs[0].dtype, node.inputs[1].dtype) == (UINT8, INT8):

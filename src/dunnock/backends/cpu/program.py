@@ -11,7 +11,7 @@ import numpy as np
 from dunnock.backends import pages
 from dunnock.backends.cpu.generic import generalize
 from dunnock.backends.cpu.kernels.base import Kernel
-from dunnock.backends.cpu.kernels.take import TakeKernel
+from dunnock.backends.cpu.kernels.indexing import IndexingKernel
 from dunnock.backends.cpu.lowering.graph import Lowered
 from dunnock.backends.cpu.lowering.views import Activation, Measured, Storage, Weight
 from dunnock.backends.cpu.native.cache import cached_objects
@@ -139,6 +139,6 @@ class CpuProgram:
 
 
 def _explain_fault(call: _Call, value: int, sizes: Sizes) -> DunnockError:
-    assert isinstance(call.kernel, TakeKernel), "no other kernel can fault"
+    assert isinstance(call.kernel, IndexingKernel), "no other kernel can fault"
     (problem,) = index_error(value, sizes(call.kernel.extent)).problems
     return DunnockError(problem.at(call.origin))

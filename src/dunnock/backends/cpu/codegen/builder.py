@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from dunnock.backends.cpu.target import VectorUnit
@@ -196,6 +196,14 @@ class Builder:
             following = self.emit(f"add nsw i64 {position}, 1")
             self.do(f"store i64 {following}, ptr {slot}")
             self.do(f"br i1 {self.emit(f'icmp ne i64 {following}, {end}')}, label %{body}, label %{after}\n{after}:")
+
+    def repeat_while(self, condition: Callable[[], Dim]) -> Iterator[None]:
+        test, body, after = self._labels(3)
+        self.do(f"br label %{test}\n{test}:")
+        for _ in self._scope():
+            self.do(f"br i1 {self.is_true(condition())}, label %{body}, label %{after}\n{body}:")
+            yield
+        self.do(f"br label %{test}\n{after}:")
 
     def nest(self, ranges: Sequence[tuple[Dim, Dim]]) -> Iterator[tuple[Dim, ...]]:
         """Nested loops, one for each pair of start and stop."""

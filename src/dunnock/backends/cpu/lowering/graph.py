@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dunnock.backends.cpu.kernels.elementwise import MapKernel
-from dunnock.backends.cpu.kernels.take import TakeKernel
 from dunnock.backends.cpu.lowering.homes import concat_parts, find_homes
+from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lower_take, wanted_prefixes
 from dunnock.backends.cpu.lowering.products import lower_matmul, lower_nibble_matmul
 from dunnock.backends.cpu.lowering.recurrences import lower_recurrence
 from dunnock.backends.cpu.lowering.reductions import lower_reduce, lower_rows
-from dunnock.backends.cpu.lowering.steps import Operands, Sink, Step, Steps, as_bits, matrix_shape
+from dunnock.backends.cpu.lowering.steps import Operands, Sink, Step, Steps
 from dunnock.backends.cpu.lowering.views import Measured, Storage, View
 from dunnock.backends.cpu.lowering.windows import lower_conv, lower_window
 from dunnock.backends.cpu.target import VectorUnit
-from dunnock.ir import dims
+from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph, Op, Value
 from dunnock.ops.convolution import Conv
 from dunnock.ops.fused import Fused
@@ -26,6 +26,8 @@ from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
 from dunnock.ops.recurrence import Recurrence
 from dunnock.ops.reduction import Reduce
+from dunnock.ops.scattering import Scatter
+from dunnock.ops.sorting import ArgSort
 from dunnock.ops.sources import Constant, Extents, Iota
 from dunnock.passes.fusion import fuse
 
@@ -46,14 +48,14 @@ def lower(graph: Graph, unit: VectorUnit, threads: int) -> Lowered:
     views = {value: View.whole(Storage(), value.type) for value in graph.inputs.values()}
     outputs = {value: View.whole(Storage(), value.type) for value in graph.outputs.values()}
     ends = [view.storage for view in (*views.values(), *outputs.values())]
-    homes = find_homes(steps, graph, outputs)
+    homes, prefixes = find_homes(steps, graph, outputs), wanted_prefixes(graph)
     for node in graph.nodes:
         if node not in views:
             steps.origin = node.origin
             inputs = [views[source] for source in node.inputs]
             if (view := _as_view(steps, node, inputs)) is None:
                 view = homes.get(node) or steps.allocate(node.type)
-                _compute(steps, node, inputs, view)
+                _compute(steps, node, inputs, view, prefixes.get(node))
             views[node] = view
         if node in outputs:
             steps.copy(views[node], outputs[node])
@@ -77,7 +79,7 @@ def _as_view(steps: Steps, node: Value, inputs: list[View]) -> View | None:
     return None
 
 
-def _compute(steps: Steps, node: Value, inputs: list[View], result: View) -> None:
+def _compute(steps: Steps, node: Value, inputs: list[View], result: View, wanted: Dim | None) -> None:
     match node.op:
         case Reshape():
             if (unshaped := result.reshape(inputs[0].shape)) is not None:
@@ -90,7 +92,11 @@ def _compute(steps: Steps, node: Value, inputs: list[View], result: View) -> Non
         case Pad(before):
             steps.pad(inputs[0], inputs[1], before, result)
         case Take(axis):
-            _lower_take(steps, axis, as_bits(inputs[0]), inputs[1], Sink(as_bits(result)))
+            lower_take(steps, axis, inputs[0], inputs[1], result)
+        case Scatter():
+            lower_scatter(steps, node.op, inputs[0], inputs[1], inputs[2], result)
+        case ArgSort():
+            lower_sort(steps, node.op, inputs[0], result, wanted)
         case Recurrence():
             lower_recurrence(steps, node.op, inputs, result)
         case Fused(formula, _, anchor, arity):
@@ -122,22 +128,3 @@ def _lower_anchor(steps: Steps, op: Op, inputs: list[View], sink: Sink) -> None:
             steps.add(MapKernel(1, count, operands.output(sink, 0), counts=True), operands)
         case _:
             raise AssertionError(f"{op} was accepted, but has no lowering")
-
-
-def _lower_take(steps: Steps, axis: int, x: View, indices: View, whole_sink: Sink) -> None:
-    x = x if x.is_matrix(axis + 1) else steps.dense(x)
-    split = axis + len(indices.shape)
-    with steps.as_matrix(whole_sink, split, x.dtype) as sink:
-        operands = Operands()
-        kernel = TakeKernel(
-            source=operands.access(x.narrow(axis, 0, 1), axis + 1),
-            outer=dims.product(x.shape[:axis]),
-            extent=x.shape[axis],
-            axis_stride=x.strides[axis],
-            columns=matrix_shape(x.shape, axis + 1)[1],
-            index_slot=operands.slot(indices),
-            index_dtype=indices.dtype,
-            indices=indices.axes(),
-            output=operands.output(sink, split),
-        )
-        steps.add(kernel, operands)

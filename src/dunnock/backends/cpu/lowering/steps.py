@@ -64,7 +64,7 @@ class Step:
     kernel: Kernel
     operands: list[View]
     elements: Dim
-    """Of the result. A step with none is not run."""
+    """That it writes. A step with none is not run."""
     origin: Origin | None
 
 
@@ -101,7 +101,7 @@ class Steps:
             self._packed[source, layout] = View.whole(storage, TensorType(FLOAT32, shape))
         return self._packed[source, layout]
 
-    def add(self, kernel: Kernel, operands: Operands) -> None:
+    def add(self, kernel: Kernel, operands: Operands, elements: Dim | None = None) -> None:
         result, now = operands.views[operands.in_lockstep[0]], len(self.steps)
         for storage in (view.storage for view in operands.views):
             if isinstance(storage, Activation):
@@ -109,7 +109,7 @@ class Steps:
                 storage.buffer.last = now
         if (written := _whole_buffer(result)) is not None:
             written.overwrites.extend(_overwritable(operands, result))
-        self.steps.append(Step(kernel, operands.views, result.type.size, self.origin))
+        self.steps.append(Step(kernel, operands.views, result.type.size if elements is None else elements, self.origin))
 
     def map(self, sink: Sink) -> None:
         """Compute a formula that has no anchor. Its columns are as many of the last axes as can be walked as one."""

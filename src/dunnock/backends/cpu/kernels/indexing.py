@@ -1,0 +1,107 @@
+"""Kernels that read or write the slices that indices choose. They alone can fault."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dunnock.backends.cpu.codegen import functions
+from dunnock.backends.cpu.codegen.builder import Builder, block_length
+from dunnock.backends.cpu.codegen.memory import fault, operand
+from dunnock.backends.cpu.codegen.vectors import scalar_type
+from dunnock.backends.cpu.kernels.base import Access, Axes, Kernel, unflatten
+from dunnock.backends.cpu.kernels.output import Output
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.types import INT64, DType
+from dunnock.ops.reduction import Combiner
+
+_SCATTERED_COLUMNS = 1024
+
+
+@dataclass(frozen=True)
+class IndexingKernel(Kernel):
+    extent: Dim
+    """Of the indexed axis."""
+    index_slot: int
+    index_dtype: DType
+    indices: Axes
+    columns: Dim
+
+    def _index_at(self, k: Builder, position: Dim) -> Dim:
+        stored = (operand(k, self.index_slot, self.index_dtype) + self.indices.offset(position)).scalar()
+        if self.index_dtype != INT64:
+            stored = k.pure(f"sext {scalar_type(self.index_dtype)} {stored} to i64")
+        return k.integer(stored)
+
+    def _when_inside(self, k: Builder, index: Dim, given: Dim) -> Iterator[None]:
+        is_inside = dims.at_least(index, 0) * dims.at_least(self.extent - 1, index)
+        yield from k.when(is_inside)
+        for _ in k.when(1 - is_inside):
+            fault(k).set_scalar("1")
+            (fault(k) + 1).set_scalar(k.index(given))
+
+
+@dataclass(frozen=True)
+class TakeKernel(IndexingKernel):
+    """The rows of `source` are the axes before the indexed one, and its columns those after."""
+
+    source: Access
+    outer: Dim
+    axis_stride: Dim
+    output: Output
+
+    @property
+    def tasks(self) -> Dim:
+        return self.outer * self.indices.size
+
+    @property
+    def work(self) -> Dim:
+        return self.tasks * (self.columns // 4 + 8)
+
+    def emit(self, k: Builder) -> None:
+        stride = self.source.stride
+        for task in k.tasks(self.tasks):
+            outer, position = unflatten(task, (self.outer, self.indices.size))
+            given = self._index_at(k, position)
+            index = k.hold(given + (1 - dims.at_least(given, 0)) * self.extent)
+            for _ in self._when_inside(k, index, given):
+                source, writer = self.source.row(k, outer) + index * self.axis_stride, self.output.row(k, task)
+                for column, count in k.vectors(self.columns):
+                    writer.write(column, count, (source + column * stride).load(count, stride))
+
+
+@dataclass(frozen=True)
+class ScatterKernel(IndexingKernel):
+    """Changes `result` where it lies. A task is a block of columns, so each element sees its updates in order."""
+
+    function: Combiner | None
+    result: Access
+    updates: Access
+
+    @property
+    def tasks(self) -> Dim:
+        return dims.ceil_div(self.columns, _SCATTERED_COLUMNS)
+
+    @property
+    def work(self) -> Dim:
+        return self.indices.size * (self.columns // 4 + 8)
+
+    def emit(self, k: Builder) -> None:
+        for task in k.tasks(self.tasks):
+            first = task * _SCATTERED_COLUMNS
+            for position in k.loop(self.indices.size):
+                index = self._index_at(k, position)
+                for _ in k.when(dims.at_least(index, 0)):
+                    for _ in self._when_inside(k, index, index):
+                        self._update(k, index, position, first)
+
+    def _update(self, k: Builder, index: Dim, position: Dim, first: Dim) -> None:
+        for offset, count in k.vectors(block_length(self.columns, _SCATTERED_COLUMNS, first)):
+            place = self.result.row(k, index) + (first + offset) * self.result.stride
+            value = (self.updates.row(k, position) + (first + offset) * self.updates.stride).load(
+                count, self.updates.stride
+            )
+            if self.function is not None:
+                value = functions.call(self.function, place.load(count, self.result.stride), value)
+            place.store(value, count, self.result.stride)

@@ -1,0 +1,132 @@
+"""A stable sort of each row, on keys that order as signed integers do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunnock.backends.cpu.codegen import functions
+from dunnock.backends.cpu.codegen.builder import Builder
+from dunnock.backends.cpu.codegen.memory import Pointer, on_stack, scratch
+from dunnock.backends.cpu.codegen.vectors import Vec
+from dunnock.backends.cpu.kernels.base import Access, Kernel
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.types import INT64
+
+_MOST_INSERTED = 256
+"""Where no more than this are wanted, one pass that keeps the best so far beats sorting them all."""
+_SIGN = -(2**63)
+
+
+def _key(x: Vec, descending: bool) -> Vec:
+    if x.dtype.kind == "f":
+        # Adding zero makes -0.0 equal to 0.0.
+        bits = functions.cast((x + 0.0).convert("bitcast", np.dtype(f"i{x.dtype.itemsize}")), INT64)
+        key = x.apply("unequal", x).choose(~_SIGN, (bits < 0).choose(bits.apply("xor", ~_SIGN), bits))
+    else:
+        key = functions.cast(x, INT64).apply("xor", _SIGN if x.dtype.kind == "u" else 0)
+    return key.apply("xor", -1) if descending else key
+
+
+def _get(place: Pointer) -> Dim:
+    return place.k.integer(place.scalar())
+
+
+def _put(place: Pointer, value: Dim) -> None:
+    place.set_scalar(place.k.index(value))
+
+
+def _precedes(keys: Pointer, first: Dim, second: Dim) -> Dim:
+    """Subtracting the keys could overflow."""
+    k = keys.k
+    is_less = k.pure(f"icmp slt i64 {(keys + first).scalar()}, {(keys + second).scalar()}")
+    return k.integer(k.pure(f"zext i1 {is_less} to i64"), (0, 1))
+
+
+@dataclass(frozen=True)
+class SortKernel(Kernel):
+    """Writes the first `wanted` positions of each row's order."""
+
+    source: Access
+    result: Access
+    rows: Dim
+    length: Dim
+    wanted: Dim
+    descending: bool
+
+    @property
+    def tasks(self) -> Dim:
+        return self.rows
+
+    @property
+    def work(self) -> Dim:
+        return self.rows * (self.length * 4 + self.wanted * 60)
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        return 3 * self.length * INT64.itemsize
+
+    def emit(self, k: Builder) -> None:
+        keys = scratch(k, INT64)
+        for row in k.tasks(self.tasks):
+            source, stride = self.source.row(k, row), self.source.stride
+            for column, count in k.vectors(self.length):
+                (keys + column).store(_key((source + column * stride).load(count, stride), self.descending), count)
+            is_few = dims.at_least(_MOST_INSERTED, self.wanted)
+            for _ in k.when(is_few * dims.at_least(self.wanted, 1)):
+                self._write(k, row, self._insert(k, keys))
+            for _ in k.when(1 - is_few):
+                self._write(k, row, self._merge(k, keys))
+
+    def _write(self, k: Builder, row: Dim, order: Pointer) -> None:
+        result, stride = self.result.row(k, row), self.result.stride
+        for column, count in k.vectors(self.wanted):
+            (result + column * stride).store((order + column).load(count), count, stride)
+
+    def _insert(self, k: Builder, keys: Pointer) -> Pointer:
+        """The order has one place more than is wanted, where those that drop out land."""
+        order, gap = keys + self.length, on_stack(k, 1, INT64)
+
+        def must_rise(position: Dim) -> Dim:
+            place = _get(gap)
+            return dims.at_least(place, 1) * _precedes(keys, position, _get(order + dims.maximum(place - 1, 0)))
+
+        _put(order, 0)
+        for position in k.loop(self.length, 1):
+            _put(gap, dims.minimum(position, self.wanted))
+            for _ in k.repeat_while(lambda: must_rise(position)):  # noqa: B023
+                place = _get(gap)
+                _put(order + place, _get(order + (place - 1)))
+                _put(gap, place - 1)
+            _put(order + _get(gap), position)
+        return order
+
+    def _merge(self, k: Builder, keys: Pointer) -> Pointer:
+        """Runs double in length with each pass, and move between two halves of the scratch."""
+        length, (width, half, left, right) = self.length, (on_stack(k, 1, INT64) for _ in range(4))
+        for position in k.loop(length):
+            _put(keys + (length + position), position)
+        _put(width, 1)
+        _put(half, length)
+        for _ in k.repeat_while(lambda: dims.at_least(length - 1, _get(width))):
+            run, start = k.integer(width.scalar(), (1, dims.bounds(length)[1])), _get(half)
+            old, new = keys + start, keys + (3 * length - start)
+            for pair in k.loop(dims.ceil_div(length, 2 * run)):
+                first = k.hold(pair * 2 * run)
+                middle, end = (k.hold(dims.minimum(first + count * run, length)) for count in (1, 2))
+                _put(left, first)
+                _put(right, middle)
+                for place in k.loop(end, first):
+                    a, b = _get(left), _get(right)
+                    early, late = (_get(old + dims.minimum(at, end - 1)) for at in (a, b))
+                    is_late = k.hold(
+                        dims.maximum(dims.equal(a, middle), dims.at_least(end - 1, b) * _precedes(keys, late, early))
+                    )
+                    _put(new + place, dims.select(is_late, late, early))
+                    _put(left, a + 1 - is_late)
+                    _put(right, b + is_late)
+            _put(width, 2 * run)
+            _put(half, 3 * length - start)
+        return keys + _get(half)
