@@ -28,5 +28,6 @@ def test_the_guard_bytes_catch_a_store_past_the_end(monkeypatch, tmp_path):
     (cpu,) = create_backends(["cpu"], Options(threads=1))
     graph = case(lambda x: -x, given(3)).graph(None)
     program = FencedBackend(cpu).compile(graph)
+    program.finish()
     with pytest.raises(AssertionError, match="wrote outside"):
         program.run_fenced(Sizes({}), [np.ones(3, np.float32)], [np.empty(3, np.float32)], flush_front=True)

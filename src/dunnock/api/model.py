@@ -53,6 +53,18 @@ def _describe(ends: Mapping[str, Value] | Mapping[str, Declared]) -> tuple[Tenso
     return tuple(info(name, end) for name, end in ends.items())
 
 
+def checked_options(threads: int | None, precision: str) -> Options:
+    threads = usable_cores() if threads is None else threads
+    if isinstance(threads, bool) or not isinstance(threads, numbers.Integral) or not 1 <= threads <= _MOST_THREADS:
+        raise error(
+            f"threads must be a whole number from 1 to {_MOST_THREADS}, but is {threads!r}",
+            "give such a number, or leave it out to use every core",
+        )
+    if precision not in _PRECISIONS:
+        raise error(f"there is no precision called {precision!r}", f"choose one of {quoted(_PRECISIONS)}")
+    return Options(threads=int(threads), precision=precision)
+
+
 class Model:
     """Made by `dunnock.load`. Immutable, and can be pickled."""
 
@@ -93,15 +105,7 @@ class Model:
         cores that the process may use. `precision` is the least that arithmetic may drop to. `shapes` sizes the
         dynamic inputs ahead, for `Session.memory`; other sizes still run.
         """
-        threads = usable_cores() if threads is None else threads
-        if isinstance(threads, bool) or not isinstance(threads, numbers.Integral) or not 1 <= threads <= _MOST_THREADS:
-            raise error(
-                f"threads must be a whole number from 1 to {_MOST_THREADS}, but is {threads!r}",
-                "give such a number, or leave it out to use every core",
-            )
-        if precision not in _PRECISIONS:
-            raise error(f"there is no precision called {precision!r}", f"choose one of {quoted(_PRECISIONS)}")
-        return Session(self._imported, backends, Options(threads=int(threads), precision=precision), shapes)
+        return Session(self._imported, backends, checked_options(threads, precision), shapes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a standard ONNX file, in QDQ form where the model is quantised.

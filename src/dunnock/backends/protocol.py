@@ -46,6 +46,9 @@ class Program(Protocol):
     @property
     def weight_bytes(self) -> int: ...
 
+    def finish(self) -> None:
+        """Do the slow part of compiling. All but `bind` works before it."""
+
     def scratch_bytes(self, sizes: Sizes) -> int:
         """Memory that holds nothing from one step to the next."""
 
@@ -61,7 +64,10 @@ class Backend(Protocol):
         """Why this back end cannot run `node`, or None if it can. To accept a composite is to claim it whole."""
 
     def compile(self, graph: Graph) -> Program:
-        """`graph` holds only inputs, constants, extents and accepted nodes. Its outputs are distinct nodes."""
+        """`graph` holds only inputs, constants, extents and accepted nodes. Its outputs are distinct nodes.
+
+        An output among its `updates` is given the same memory as that input.
+        """
 
     def devices(self) -> list[dict[str, str | int]]:
         """A description of each device, with at least its "name"."""

@@ -13,6 +13,7 @@ from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
 from dunnock.ops.base import Primitive
 from dunnock.ops.sources import data_of
+from dunnock.passes.ordering import order_updates
 
 
 class ReferenceBackend:
@@ -35,7 +36,7 @@ class ReferenceProgram:
     """Results live in planned buffers. NumPy's temporaries within a step are beyond the plan."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self._graph = graph = order_updates(graph)
         self._constants = {node: data for node in graph.nodes if (data := data_of(node)) is not None}
         self._steps = [node for node in graph.nodes if isinstance(node.op, Primitive) and node not in self._constants]
         self._buffers: dict[Value, Buffer] = {}
@@ -49,6 +50,9 @@ class ReferenceProgram:
         self.step_count = len(self._steps)
         self.buffers = list(self._buffers.values())
         self.weight_bytes = sum(data.nbytes for data in self._constants.values())
+
+    def finish(self) -> None:
+        """Nothing here is slow."""
 
     def scratch_bytes(self, sizes: Sizes) -> int:
         return 0

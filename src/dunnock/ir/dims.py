@@ -7,6 +7,7 @@ A condition is an extent too: 1 where it holds and 0 where it does not.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import weakref
 from collections import defaultdict
@@ -315,6 +316,30 @@ def map_dims(subject: T, change: Callable[[Expr], Dim]) -> T:
         fields = {field.name: map_dims(getattr(subject, field.name), change) for field in dataclasses.fields(subject)}
         result = dataclasses.replace(subject, **fields) if fields else subject
     return result  # type: ignore[no-any-return]
+
+
+def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
+    """`dim`, with some of its named dimensions replaced, and simplified again."""
+    exact: dict[object, Callable[..., Dim]] = {
+        _floor: floor_div,
+        min: minimum,
+        max: maximum,
+        _is_non_negative: lambda a: at_least(a, 0),
+        _is_zero: lambda a: equal(a, 0),
+        _broadcast: lambda *extents: functools.reduce(broadcast, extents),
+    }
+
+    def value(atom: Atom) -> Dim:
+        if isinstance(atom.head, str):
+            return sizes.get(atom.head, Expr({(atom,): 1}))
+        arguments = [substitute(argument, sizes) for argument in atom.arguments]
+        if atom.head in exact:
+            return exact[atom.head](*arguments)
+        return atom.head(*arguments) if is_static(arguments) else call(atom.head, *arguments, within=atom.bounds)
+
+    if not isinstance(dim, Expr):
+        return dim
+    return sum(product(map(value, atoms)) * factor for atoms, factor in dim.terms.items())
 
 
 class Sizes:

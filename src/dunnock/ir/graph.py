@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -115,10 +115,13 @@ class Value:
         return f"<{self.op} -> {self.type}>"
 
 
-def ancestry(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value]:
+def ancestry(
+    roots: Iterable[Value], stop: Container[Value] = (), after: Mapping[Value, Sequence[Value]] | None = None
+) -> list[Value]:
     """`roots` and all that they need, inputs first, leaving out `stop` and whatever lies only behind it.
 
-    The deepest input is visited first, so that the others are not held in memory while it is computed.
+    The deepest input is visited first, so that the others are not held in memory while it is computed. `after`
+    names further nodes that must come before a node.
     """
     ordered: list[Value] = []
     seen: set[Value] = set()
@@ -130,19 +133,33 @@ def ancestry(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value]
         elif value not in seen and value not in stop:
             seen.add(value)
             stack.append((value, True))
-            deepest_first = sorted(value.inputs, key=lambda source: -source.depth)
+            deepest_first = sorted((*value.inputs, *(after or {}).get(value, ())), key=lambda source: -source.depth)
             stack.extend((source, False) for source in reversed(deepest_first))
     return ordered
 
 
 class Graph:
-    """Named inputs and outputs. `nodes` holds only what the outputs need, so dead code never appears."""
+    """Named inputs and outputs. `nodes` holds only what the outputs need, so dead code never appears.
 
-    def __init__(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
+    `updates` maps an output to the input whose memory it is written into. `passes.ordering` makes that safe.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Value],
+        outputs: Mapping[str, Value],
+        updates: Mapping[str, str] | None = None,
+        after: Mapping[Value, Sequence[Value]] | None = None,
+    ) -> None:
         # First, so that pickle meets every node after its inputs and does not recurse.
-        self.nodes = ancestry(outputs.values())
+        self.nodes = ancestry(outputs.values(), after=after)
         self.inputs = dict(inputs)
         self.outputs = dict(outputs)
+        self.updates = dict(updates or {})
+        self.after = dict(after or {})
+
+    def with_outputs(self, outputs: Mapping[str, Value]) -> Graph:
+        return Graph(self.inputs, outputs, self.updates)
 
     def use_counts(self) -> Counter[Value]:
         """How many nodes read each value. Being an output counts as a reader."""

@@ -13,6 +13,7 @@ from dunnock.ir.types import Array, DType, TensorType
 from dunnock.ops.base import Composite
 from dunnock.ops.elementwise import Pointwise
 from dunnock.ops.movement import broadcast_to
+from dunnock.ops.reduction import Reduce
 from dunnock.ops.sources import constant, data_of
 
 T = TypeVar("T")
@@ -71,6 +72,10 @@ def evaluate_formula(formula: Formula, operands: Sequence[Array]) -> Array:
     return compute_formula(formula, operands, np.asarray, lambda op, *arguments: op.evaluate(*arguments))
 
 
+def result_type(formula: Formula, operands: Sequence[DType]) -> DType:
+    return evaluate_formula(formula, [np.zeros(0, dtype) for dtype in operands]).dtype
+
+
 def trace_formula(result: Value, operands: Sequence[Value]) -> Formula:
     """`result` must come from `operands` and scalar constants, by element-wise operators."""
     terms: dict[Value, Read | Literal | Call] = {}
@@ -106,3 +111,17 @@ class Fused(Composite):
             operands.insert(0, self.anchor(*inputs[: self.anchor_arity]))
         result = compute_formula(self.formula, operands, constant, lambda op, *arguments: op(*arguments))
         return broadcast_to(result, self.result.shape)
+
+
+@dataclass(frozen=True)
+class ReduceOf(Composite):
+    """A reduction of a formula's results, which are never stored."""
+
+    reduction: Reduce
+    elements: Fused
+
+    def infer(self, check: Checker, *inputs: TensorType) -> TensorType:
+        return self.reduction.infer(check, self.elements.result)
+
+    def decompose(self, *inputs: Value) -> Value:
+        return self.reduction(self.elements.decompose(*inputs))

@@ -44,10 +44,15 @@ class Standardize(Composite):
 
 @dataclass(frozen=True)
 class BatchNorm(Composite):
-    """Normalise the channels on `axis` by stored statistics. The inputs are x, gain, bias, mean and variance."""
+    """Normalise the channels on `axis` by stored statistics. The inputs are x, gain, bias, mean and variance.
+
+    In training, each step keeps `momentum` of the stored statistics, and takes the rest from the batch.
+    """
 
     axis: int
     epsilon: float
+    momentum: float = 0.9
+    stores_unbiased_variance: bool = True
 
     def infer(self, check: Checker, x: TensorType, *parameters: TensorType) -> TensorType:
         check_kind("f", input=x)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,12 +75,16 @@ def border(window: Window) -> Pad:
     return Pad((0, *(axis.before for axis in window), 0), (0, *(axis.after for axis in window), 0))
 
 
-def taps(window: Window, x: Array, fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """Each place in the window, with the element under it for every position of the result."""
-    padded = border(window).evaluate(x, np.asarray(fill, x.dtype))
+def tap_ranges(window: Window, padded: Sequence[int]) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
+    """Each place in the window, with the part of the padded input that lies under it at every position."""
     for tap in itertools.product(*(range(axis.size) for axis in window)):
         ranges = [
             slice(place * axis.dilation, extent - axis.span + 1 + place * axis.dilation, axis.stride)
-            for place, axis, extent in zip(tap, window, padded.shape[1:])
+            for place, axis, extent in zip(tap, window, padded[1:])
         ]
-        yield tap, padded[(slice(None), *ranges)]
+        yield tap, (slice(None), *ranges)
+
+
+def taps(window: Window, x: Array, fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
+    padded = border(window).evaluate(x, np.asarray(fill, x.dtype))
+    return ((tap, padded[ranges]) for tap, ranges in tap_ranges(window, padded.shape))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph, Op, Value
 from dunnock.ops.elementwise import Pointwise
-from dunnock.ops.fused import Call, Fused, Literal, Read
+from dunnock.ops.fused import Call, Fused, Literal, Read, ReduceOf
+from dunnock.ops.reduction import Reduce
 from dunnock.ops.sources import data_of
 
 _MOST_MEMBERS = 32
@@ -64,6 +65,25 @@ def _fused_node(group: _Group, rebuilt: dict[Value, Value]) -> Value:
     return fused
 
 
+def fuse_into_reductions(graph: Graph) -> Graph:
+    """Where only a reduction reads a formula's result, it computes the formula as it goes."""
+    uses = graph.use_counts()
+    rebuilt: dict[Value, Value] = {}
+    for old in graph.nodes:
+        rebuilt[old] = node = old.with_inputs(tuple(rebuilt[source] for source in old.inputs))
+        reduction = node.op.anchor if isinstance(node.op, Fused) else node.op
+        if not isinstance(reduction, Reduce) or uses[old.inputs[0]] > 1:
+            continue
+        first, *others = node.inputs
+        if isinstance(first.op, Fused) and first.op.anchor is None and first.inputs:
+            op: Op = ReduceOf(reduction, first.op)
+            if isinstance(node.op, Fused):
+                op = replace(node.op, anchor=op, anchor_arity=len(first.inputs))
+            rebuilt[old] = op(*first.inputs, *others)
+            rebuilt[old].origins = node.origins + first.origins
+    return graph.with_outputs({name: rebuilt[value] for name, value in graph.outputs.items()})
+
+
 def fuse(graph: Graph, takes_epilogue: Callable[[Value], bool]) -> Graph:
     """Replace every element-wise node, even a lone one, by part of a `Fused` node."""
     groups = _find_groups(graph, takes_epilogue)
@@ -73,4 +93,4 @@ def fuse(graph: Graph, takes_epilogue: Callable[[Value], bool]) -> Graph:
             rebuilt[node] = node.with_inputs(tuple(rebuilt[source] for source in node.inputs))
         elif node is groups[node].members[0]:
             rebuilt[node] = _fused_node(groups[node], rebuilt)
-    return Graph(graph.inputs, {name: rebuilt[value] for name, value in graph.outputs.items()})
+    return graph.with_outputs({name: rebuilt[value] for name, value in graph.outputs.items()})

@@ -8,11 +8,13 @@ from dataclasses import replace
 from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.graph import Op, Value
+from dunnock.ops.backward import Again
 from dunnock.ops.base import left_pad
+from dunnock.ops.dropout import Dropout
 from dunnock.ops.elementwise import Pointwise
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose, reshape, transpose
-from dunnock.ops.normalization import Softmax, Standardize
+from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.reduction import Reduce
 from dunnock.ops.sources import data_of, scalar_of
 
@@ -36,8 +38,10 @@ def sink_past_one_input(node: Value) -> Value | None:
 
     moved: Op
     match op := node.op:
-        case Slice() | Softmax():
+        case Slice() | Softmax() | BatchNorm():
             moved = replace(op, axis=turn.order[op.axis])
+        case Again() | Dropout():
+            moved = op
         case Take(axis) if node.inputs[1].rank == 1:
             moved = Take(turn.order[axis])
         case Reduce() | Standardize():

@@ -44,7 +44,7 @@ class Rewriter:
             result = self._settled[node]
             self._uses[result] = self._uses.get(result, 0) + self._old_uses[node]
         raise_any(self._problems)
-        return Graph(self._graph.inputs, {name: self._settled[value] for name, value in self._graph.outputs.items()})
+        return self._graph.with_outputs({name: self._settled[value] for name, value in self._graph.outputs.items()})
 
     def _settle(self, old: Value, rules: Sequence[Rule]) -> None:
         node = old.with_inputs(tuple(self._settled[source] for source in old.inputs))

@@ -133,6 +133,8 @@ class Signature:
             return Problem(cause=wrong, remedy=f"give it {len(expected)} axes, not {len(shape)}")
         for axis, (size, extent) in enumerate(zip(shape, expected)):
             if (symbol := dims.symbol_name(extent)) is None:
+                # A formula, as in a label's shape, follows from the inputs before it.
+                extent = Sizes({known: number for known, (number, _) in symbols.items()})(extent)
                 if size != extent:
                     return Problem(cause=wrong, remedy=f"make axis {axis} of size {extent}, not {size}")
             elif not 0 <= size <= dims.LARGEST_SYMBOL:

@@ -39,12 +39,14 @@ def _is_given(node: Value) -> bool:
 def with_own_outputs(graph: Graph) -> Graph:
     """Make each output the result of a node of its own, by copying those that are inputs, constants or repeats."""
     outputs: dict[str, Value] = {}
+    taken: set[Value] = set()
     for name, value in graph.outputs.items():
-        if _is_given(value) or value in outputs.values():
+        if _is_given(value) or value in taken:
             value = Reshape(value.shape)(value)
             value.origins = (Origin(name, "output"),)
         outputs[name] = value
-    return Graph(graph.inputs, outputs)
+        taken.add(value)
+    return graph.with_outputs(outputs)
 
 
 def assign(graph: Graph, backends: Sequence[Backend]) -> tuple[dict[Value, Backend], tuple[Fallback, ...]]:
@@ -74,7 +76,7 @@ def split(graph: Graph, chosen: dict[Value, Backend]) -> list[Segment]:
     members: list[list[Value]] = []
     place: dict[Value, int] = {}
     for node, backend in chosen.items():
-        earliest = max((place.get(source, 0) for source in node.inputs), default=0)
+        earliest = max((place.get(source, 0) for source in (*node.inputs, *graph.after.get(node, ()))), default=0)
         if backend not in owners[earliest:]:
             owners.append(backend)
             members.append([])
@@ -82,10 +84,15 @@ def split(graph: Graph, chosen: dict[Value, Backend]) -> list[Segment]:
         members[place[node]].append(node)
     exported = {source for node in place for source in node.inputs if place.get(source) != place[node]}
     exported.update(graph.outputs.values())
-    return [_cut(backend, nodes, exported) for backend, nodes in zip(owners, members)]
+    updated = {graph.outputs[output]: graph.inputs[name] for output, name in graph.updates.items()}
+    rank = {value: number for number, value in enumerate(graph.outputs.values())}
+    return [_cut(backend, nodes, exported, updated, rank) for backend, nodes in zip(owners, members)]
 
 
-def _cut(backend: Backend, nodes: list[Value], exported: set[Value]) -> Segment:
+def _cut(
+    backend: Backend, nodes: list[Value], exported: set[Value], updated: dict[Value, Value], rank: dict[Value, int]
+) -> Segment:
+    """The outputs keep their `rank` in the whole graph, since their order steers the order of the nodes."""
     copies: dict[Value, Value] = {}
     inputs: list[Value] = []
     for node in nodes:
@@ -94,6 +101,9 @@ def _cut(backend: Backend, nodes: list[Value], exported: set[Value]) -> Segment:
                 copies[source] = Input(str(len(inputs)), source.type)()
                 inputs.append(source)
         copies[node] = node.with_inputs(tuple(copies.get(source, source) for source in node.inputs))
-    outputs = [node for node in nodes if node in exported]
-    ends = ({str(index): copies[value] for index, value in enumerate(values)} for values in (inputs, outputs))
-    return Segment(backend, Graph(*ends), inputs, outputs)
+    outputs = sorted((node for node in nodes if node in exported), key=lambda node: rank.get(node, -1))
+    updates = {str(at): str(inputs.index(updated[v])) for at, v in enumerate(outputs) if updated.get(v) in copies}
+    own_inputs, own_outputs = (
+        {str(index): copies[value] for index, value in enumerate(values)} for values in (inputs, outputs)
+    )
+    return Segment(backend, Graph(own_inputs, own_outputs, updates), inputs, outputs)

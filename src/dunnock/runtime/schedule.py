@@ -12,6 +12,7 @@ from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
+from dunnock.passes.ordering import order_updates
 from dunnock.passes.pipeline import decompose_all, optimize
 from dunnock.runtime import partition
 from dunnock.runtime.planner import Layout, plan_layout
@@ -55,8 +56,11 @@ def _prepare(graph: Graph, backends: Sequence[Backend]) -> Graph:
 
 
 class Schedule:
-    def __init__(self, graph: Graph, backends: Sequence[Backend]) -> None:
-        graph = partition.with_own_outputs(_prepare(graph, backends))
+    def __init__(self, graph: Graph, backends: Sequence[Backend], *, is_draft: bool = False) -> None:
+        """A draft can be planned, but not run until it is finished."""
+        graph = order_updates(partition.with_own_outputs(_prepare(graph, backends)))
+        input_places = {name: place for place, name in enumerate(graph.inputs)}
+        self._updated = [input_places[graph.updates[name]] if name in graph.updates else None for name in graph.outputs]
         chosen, self.fallbacks = partition.assign(graph, backends)
         self._outputs = [value.type for value in graph.outputs.values()]
         self._stages: list[_Stage] = []
@@ -83,6 +87,12 @@ class Schedule:
         self._between = [(value.type, buffer) for value, buffer in between.items()]
         self._buffers.extend(between.values())
         self.weight_bytes = sum(stage.program.weight_bytes for stage in self._stages)
+        if not is_draft:
+            self.finish()
+
+    def finish(self) -> None:
+        for stage in self._stages:
+            stage.program.finish()
 
     def plan(self, sizes: Sizes) -> Plan:
         layout = plan_layout(self._buffers, sizes)
@@ -103,7 +113,7 @@ class Schedule:
         stages = [(stage, stage.program.bind(sizes, memory, arena[plan.layout.size :])) for stage in self._stages]
 
         def run(inputs: list[Array]) -> list[Array]:
-            outputs = [np.empty(shape, dtype) for shape, dtype in results]
+            outputs = [np.empty(*result) if at is None else inputs[at] for result, at in zip(results, self._updated)]
             arrays = inputs + outputs + between
             for stage, execute in stages:
                 execute([arrays[place] for place in stage.inputs], [arrays[place] for place in stage.outputs])

@@ -9,6 +9,7 @@ from dunnock.backends.cpu.target import host_target
 from dunnock.backends.protocol import Options
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import FLOAT32, FLOAT64, INT8, UINT8, DType
+from dunnock.ops.backward import Again, ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import Elementwise, Pointwise
 from dunnock.ops.indexing import Take
@@ -40,7 +41,9 @@ class CpuBackend:
 
     def refusal(self, node: Value) -> str | None:
         match node.op:
-            case Reshape() | Transpose() | BroadcastTo() | Slice() | Concat() | Pad() | Take() | Scatter(None):
+            case (
+                Again() | Reshape() | Transpose() | BroadcastTo() | Slice() | Concat() | Pad() | Take() | Scatter(None)
+            ):
                 return None if node.dtype.itemsize in (1, 2, 4, 8) else f"it cannot move {node.dtype}"
             case Elementwise("power") if node.dtype.kind != "f":
                 return "it has no power of integers"
@@ -53,6 +56,9 @@ class CpuBackend:
                 return None
             case Conv() | MatMul() | NibbleMatMul() | Recurrence() | Softmax() | Standardize() if node.dtype != FLOAT32:
                 return f"its {type(node.op).__name__} is for float32, not {node.dtype}"
+            case ConvWeightGradient() | PoolChoice() | Unpool():
+                dtype = node.inputs[0].dtype
+                return None if dtype == FLOAT32 else f"its gradients are for float32, not {dtype}"
             case NibbleMatMul() if _has_arithmetic(node.inputs[3].dtype):
                 return None
             case Conv() | MatMul() | Recurrence():

@@ -63,28 +63,26 @@ class CpuProgram:
     """The table of addresses holds the inputs and outputs, the other storage, and then the functions."""
 
     def __init__(self, lowered: Lowered, target: Target, threads: int) -> None:
-        self._threads, self._walker = threads, walker_for(target)
+        self._threads, self._target = threads, target
         touched = (view.storage for step in lowered.steps for view in step.operands)
         places = {storage: place for place, storage in enumerate(dict.fromkeys([*lowered.ends, *touched]))}
         functions: dict[Kernel, int] = {}
-        writers: dict[str, Callable[[str], str]] = {}
+        self._writers: dict[str, Callable[[str], str]] = {}
         self._calls: list[_Call] = []
         for step in lowered.steps:
             if step.elements == 0:
                 continue
             generic = generalize(step.kernel, len(step.operands))
             if generic.kernel not in functions:
-                functions[generic.kernel] = len(places) + len(writers)
-                writers[repr(generic.kernel)] = partial(generic.source, unit=target.unit)
+                functions[generic.kernel] = len(places) + len(self._writers)
+                self._writers[repr(generic.kernel)] = partial(generic.source, unit=target.unit)
             words = [
                 word for view in step.operands for word in (places[view.storage], view.offset * view.dtype.itemsize)
             ]
             arguments = [*words, *generic.extents]
             self._calls.append(_Call(step.kernel, functions[generic.kernel], arguments, step.elements, step.origin))
-        self._library = Library(cached_objects(writers, target), target)
         self._storage_count = len(places)
-        weights = _place_weights([storage for storage in places if isinstance(storage, Weight)])
-        self._weights = {places[storage]: array for storage, array in weights.items()}
+        self._unplaced = {storage: place for storage, place in places.items() if isinstance(storage, Weight)}
         self._measured = {place: storage.op for storage, place in places.items() if isinstance(storage, Measured)}
         self._buffers = {
             place: storage.buffer
@@ -93,7 +91,14 @@ class CpuProgram:
         }
         self.step_count = len(lowered.steps)
         self.buffers = list(self._buffers.values())
-        self.weight_bytes = sum(array.nbytes for array in weights.values())
+        self.weight_bytes = sum(weight.size for weight in self._unplaced)
+
+    def finish(self) -> None:
+        self._walker = walker_for(self._target)
+        self._library = Library(cached_objects(self._writers, self._target), self._target)
+        placed = _place_weights(list(self._unplaced))
+        self._weights = {place: placed[weight] for weight, place in self._unplaced.items()}
+        self._unplaced, self._writers = {}, {}  # They hold the model's own arrays.
 
     def scratch_bytes(self, sizes: Sizes) -> int:
         return self._threads * _aligned(max((sizes(call.kernel.scratch_bytes) for call in self._calls), default=0))

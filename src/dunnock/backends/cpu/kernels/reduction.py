@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
-from dunnock.backends.cpu.codegen.memory import first_lanes, scratch
+from dunnock.backends.cpu.codegen.memory import Pointer, first_lanes, scratch
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal, splat
 from dunnock.backends.cpu.kernels.base import Access, Axes, Kernel, unflatten
-from dunnock.backends.cpu.kernels.output import Output
+from dunnock.backends.cpu.kernels.output import Output, render_formula
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, FLOAT64, DType
+from dunnock.ops.fused import Formula
 from dunnock.ops.reduction import Combiner, identity_of
 
 _BLOCK = 64
@@ -23,36 +24,40 @@ _BLOCK = 64
 
 class _Total:
     def __init__(self, k: Builder, function: Combiner, dtype: DType) -> None:
-        self._dtype, self._combine = dtype, partial(functions.call, function)
+        self._dtype, self.combine = dtype, partial(functions.call, function)
         self.identity = literal(k, identity_of(function, dtype), dtype)
         self._wide = FLOAT64 if function == "add" and dtype == FLOAT32 else dtype
         self._total = Variable(functions.cast(self.identity, self._wide))
-
-    def add_run(self, steps: Dim, element: Callable[[Dim], Vec]) -> None:
-        k = self.identity.k
-        for block in k.loop(dims.ceil_div(steps, _BLOCK)):
-            part = Variable(self.identity)
-            for step in k.loop(block_length(steps, _BLOCK, block * _BLOCK)):
-                part.value = self._combine(part.value, element(block * _BLOCK + step))
-            self._add(part.value)
 
     def add_row(self, length: Dim, elements: Callable[[Dim, Dim], Vec]) -> None:
         """`elements` gives the vector at a start, of a count."""
         k = self.identity.k
         whole = length // k.lanes
-        self.add_run(whole, lambda step: elements(step * k.lanes, k.lanes))
+        _add_runs([self], whole, lambda step: [elements(step * k.lanes, k.lanes)])
         rest = k.hold(length - whole * k.lanes, (0, k.lanes - 1))
         for _ in k.when(rest):
-            self._add(first_lanes(k, rest).choose(elements(whole * k.lanes, rest), self.identity))
+            self.add(first_lanes(k, rest).choose(elements(whole * k.lanes, rest), self.identity))
 
-    def _add(self, part: Vec) -> None:
-        self._total.value = self._combine(self._total.value, functions.cast(part, self._wide))
+    def add(self, part: Vec) -> None:
+        self._total.value = self.combine(self._total.value, functions.cast(part, self._wide))
 
     def by_lane(self) -> Vec:
         return functions.cast(self._total.value, self._dtype)
 
     def across_lanes(self) -> Vec:
-        return self.by_lane().across(self._combine)
+        return self.by_lane().across(self.combine)
+
+
+def _add_runs(totals: Sequence[_Total], steps: Dim, elements: Callable[[Dim], Iterable[Vec]]) -> None:
+    """At each step, `elements` gives a vector for each of `totals`."""
+    k = totals[0].identity.k
+    for block in k.loop(dims.ceil_div(steps, _BLOCK)):
+        parts = [Variable(total.identity) for total in totals]
+        for step in k.loop(block_length(steps, _BLOCK, block * _BLOCK)):
+            for total, part, element in zip(totals, parts, elements(block * _BLOCK + step)):
+                part.value = total.combine(part.value, element)
+        for total, part in zip(totals, parts):
+            total.add(part.value)
 
 
 def _reduce_row(k: Builder, function: Combiner, length: Dim, elements: Callable[[Dim, Dim], Vec]) -> Vec:
@@ -62,41 +67,71 @@ def _reduce_row(k: Builder, function: Combiner, length: Dim, elements: Callable[
 
 
 @dataclass(frozen=True)
+class Reduced:
+    """An operand of a reduction: its kept axes, its reduced ones but the last, and the stride of that last."""
+
+    kept: Access
+    outer: Axes
+    stride: Dim
+
+
+@dataclass(frozen=True)
 class ReduceKernel(Kernel):
-    """With one column, vectors run along the last reduced axis; with more, each lane reduces a column of its own."""
+    """Reduces a formula over `sources`. A task is `width` columns of one row.
+
+    With one column, vectors run along the last reduced axis; with more, each lane reduces a column of its own.
+    """
 
     function: Combiner
-    source: Access
+    dtype: DType
+    formula: Formula
+    sources: tuple[Reduced, ...]
     rows: Dim
     columns: Dim
-    reduced: Axes
-    lanes: int
+    width: int
+    outer: Dim
+    length: Dim
     output: Output
 
     @property
     def tasks(self) -> Dim:
-        return self.rows * dims.ceil_div(self.columns, self.lanes)
+        return self.rows * dims.ceil_div(self.columns, self.width)
 
     @property
     def work(self) -> Dim:
-        return self.tasks * (self.reduced.size // self.lanes + 10 if self.columns == 1 else self.reduced.size) * 3
+        return self.rows * (self.columns * self.outer * self.length // 8 + 10) * (len(self.formula) + 2)
 
     def emit(self, k: Builder) -> None:
         for task in k.tasks(self.tasks):
-            row, vector = unflatten(task, (self.rows, dims.ceil_div(self.columns, k.lanes)))
-            self._reduce(k, row, vector * k.lanes)
+            row, block = unflatten(task, (self.rows, dims.ceil_div(self.columns, self.width)))
+            self._reduce(k, row, block * self.width)
 
-    def _reduce(self, k: Builder, row: Dim, column: Dim) -> None:
-        outer, length, stride = self.reduced.split_last()
-        count, total = block_length(self.columns, k.lanes, column), _Total(k, self.function, self.source.dtype)
-        origin = self.source.row(k, row) + column * self.source.stride
-        for place in k.nest([(0, extent) for extent in outer.extents]):
-            start = origin + outer.offset_at(place)
+    def _reduce(self, k: Builder, row: Dim, first: Dim) -> None:
+        columns = [first + offset for offset in range(0, self.width, k.lanes)]
+        count, totals = (
+            block_length(self.columns, k.lanes, first),
+            [_Total(k, self.function, self.dtype) for _ in columns],
+        )
+        for place in k.loop(self.outer):
+            starts = [(source, source.kept.row(k, row) + source.outer.offset(place)) for source in self.sources]
+
+            def along(at: Dim, size: Dim, starts: list[tuple[Reduced, Pointer]] = starts) -> Vec:
+                return render_formula(k, self.formula, [(p + at * s.stride).load(size, s.stride) for s, p in starts])
+
+            def across(at: Dim, starts: list[tuple[Reduced, Pointer]] = starts) -> Iterator[Vec]:
+                for column in columns:
+                    loaded = [
+                        (p + (at * s.stride + column * s.kept.stride)).load(count, s.kept.stride) for s, p in starts
+                    ]
+                    yield render_formula(k, self.formula, loaded)
+
             if self.columns == 1:
-                total.add_row(length, lambda at, size: (start + at * stride).load(size, stride))  # noqa: B023
+                totals[0].add_row(self.length, along)
             else:
-                total.add_run(length, lambda at: (start + at * stride).load(count, self.source.stride))  # noqa: B023
-        self.output.row(k, row).write(column, count, total.across_lanes() if self.columns == 1 else total.by_lane())
+                _add_runs(totals, self.length, across)
+        writer = self.output.row(k, row)
+        for column, total in zip(columns, totals):
+            writer.write(column, count, total.across_lanes() if self.columns == 1 else total.by_lane())
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,16 @@ class Lookahead:
 class Sums:
     """A block of float32 results, held in registers."""
 
-    def __init__(self, k: Builder, rows: int, vectors: int, initial: Pointer | None = None) -> None:
+    def __init__(
+        self, k: Builder, rows: int, vectors: int, initial: Pointer | None = None, row_stride: int = 0
+    ) -> None:
         self._k, self._vectors = k, vectors
-        first = [literal(k, 0, FLOAT32)] * vectors if initial is None else self._load_row(initial)
-        self._sums = [[Variable(value) for value in first] for _ in range(rows)]
+        self._sums: list[list[Variable]] = []
+        first = [literal(k, 0, FLOAT32)] * vectors
+        for row in range(rows):
+            if initial is not None and (row_stride or not row):
+                first = self._load_row(initial + row * row_stride)
+            self._sums.append([Variable(value) for value in first])
 
     def accumulate(
         self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, lookahead: Lookahead | None, unroll: int
@@ -67,6 +73,17 @@ class Sums:
                 self._step(elements, panel + (start + step) * self._vectors * k.lanes)
             if lookahead is not None and count == unroll:
                 lookahead.step()
+
+    def accumulate_lanes(self, source: Pointer, stride: Dim, width: Dim, panel: Pointer, depth: Dim) -> None:
+        """For one row, in which each column has a left operand of its own: `width` adjacent elements at each step."""
+        k = self._k
+        counts = [k.hold(dims.minimum(width - vector * k.lanes, k.lanes)) for vector in range(self._vectors)]
+        for step in k.loop(depth):
+            weights = self._load_row(panel + step * self._vectors * k.lanes)
+            for vector, (count, weight, total) in enumerate(zip(counts, weights, self._sums[0])):
+                total.value = (
+                    (source + (step * stride + vector * k.lanes)).load(count).multiply_add(weight, total.value)
+                )
 
     def _load_row(self, start: Pointer) -> list[Vec]:
         return [(start + vector * self._k.lanes).load() for vector in range(self._vectors)]

@@ -26,7 +26,7 @@ _Inside: TypeAlias = frozenset[int] | None
 """The columns that a run of pixels reads, counted from its first; None for a lone pixel that clips its own window."""
 
 
-def _taps_inside(k: Builder, axis: WindowAxis, origin: Dim, extent: Dim) -> tuple[Dim, Dim]:
+def taps_inside(k: Builder, axis: WindowAxis, origin: Dim, extent: Dim) -> tuple[Dim, Dim]:
     """The range of taps that fall on the input, for a window that starts at `origin`."""
     if not axis.is_padded:
         return 0, axis.size
@@ -70,7 +70,7 @@ class WindowKernel(Kernel):
         for task in k.tasks(self.tasks):
             image, *place = unflatten(task, self._positions[:-1])
             origins = [k.hold(at * axis.stride - axis.before) for at, axis in zip(place, self.window)]
-            ranges = [_taps_inside(k, *each) for each in zip(self.window, origins, self.extents[1:])]
+            ranges = [taps_inside(k, *each) for each in zip(self.window, origins, self.extents[1:])]
             offset = sum(at * stride for at, stride in zip((image, *origins), self.source_strides))
             line = operand(k, self.source_slot, self.dtype) + offset
             for first, count, inside in self._runs(k):
@@ -136,7 +136,7 @@ class WindowKernel(Kernel):
             offset = sum(at * each.dilation * by for at, each, by in zip(outer, self.window, self.source_strides[1:]))
             source = line + (offset + origin * step + channel)
             if inside is None:
-                start, stop = _taps_inside(k, axis, origin, self.extents[-1])
+                start, stop = taps_inside(k, axis, origin, self.extents[-1])
                 for tap in k.loop(stop, start):
                     value = self._load(source + tap * axis.dilation * step, size)
                     totals[0].value = self._combiner(k, (*outer, tap), channel, size)(totals[0].value, value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dunnock.backends.cpu.kernels.elementwise import MapKernel
+from dunnock.backends.cpu.lowering.backward import lower_pool_choice, lower_unpool, lower_weight_gradient
 from dunnock.backends.cpu.lowering.homes import concat_parts, find_homes
 from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lower_take, wanted_prefixes
 from dunnock.backends.cpu.lowering.products import lower_matmul, lower_nibble_matmul
@@ -16,8 +17,9 @@ from dunnock.backends.cpu.lowering.windows import lower_conv, lower_window
 from dunnock.backends.cpu.target import VectorUnit
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph, Op, Value
+from dunnock.ops.backward import Again, ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.convolution import Conv
-from dunnock.ops.fused import Fused
+from dunnock.ops.fused import COPY, Fused, ReduceOf
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
@@ -29,7 +31,8 @@ from dunnock.ops.reduction import Reduce
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.sorting import ArgSort
 from dunnock.ops.sources import Constant, Extents, Iota
-from dunnock.passes.fusion import fuse
+from dunnock.passes.fusion import fuse, fuse_into_reductions
+from dunnock.passes.ordering import order_updates
 
 
 @dataclass(frozen=True)
@@ -40,26 +43,41 @@ class Lowered:
 
 
 def _takes_epilogue(node: Value) -> bool:
-    return isinstance(node.op, Conv | MatMul | NibbleMatMul | Pool | Reduce | Softmax | Standardize | Iota)
+    return isinstance(
+        node.op, Conv | ConvWeightGradient | MatMul | NibbleMatMul | Pool | Reduce | Softmax | Standardize | Iota
+    )
 
 
 def lower(graph: Graph, unit: VectorUnit, threads: int) -> Lowered:
-    graph, steps = fuse(graph, _takes_epilogue), Steps(unit, threads)
+    graph, steps = order_updates(fuse_into_reductions(fuse(graph, _takes_epilogue))), Steps(unit, threads)
     views = {value: View.whole(Storage(), value.type) for value in graph.inputs.values()}
     outputs = {value: View.whole(Storage(), value.type) for value in graph.outputs.values()}
     ends = [view.storage for view in (*views.values(), *outputs.values())]
-    homes, prefixes = find_homes(steps, graph, outputs), wanted_prefixes(graph)
+    updated = {graph.outputs[output]: views[graph.inputs[name]] for output, name in graph.updates.items()}
+    homes = find_homes(steps, graph, {value: view for value, view in outputs.items() if value not in updated})
+    prefixes = wanted_prefixes(graph)
     for node in graph.nodes:
         if node not in views:
             steps.origin = node.origin
             inputs = [views[source] for source in node.inputs]
             if (view := _as_view(steps, node, inputs)) is None:
                 view = homes.get(node) or steps.allocate(node.type)
+                if node in updated and _can_overwrite(node, inputs, updated[node]):
+                    view = outputs[node]
                 _compute(steps, node, inputs, view, prefixes.get(node))
             views[node] = view
+        if node in updated and views[node].storage is updated[node].storage:
+            views[node] = steps.duplicate(views[node])
         if node in outputs:
             steps.copy(views[node], outputs[node])
     return Lowered(steps.steps, ends)
+
+
+def _can_overwrite(node: Value, inputs: list[View], old: View) -> bool:
+    """Whether each element of `old` is read only by the formula, for the element that replaces it."""
+    first_operand = node.op.anchor_arity if isinstance(node.op, Fused) else len(inputs)
+    uses = [(place, view) for place, view in enumerate(inputs) if view.storage is old.storage]
+    return all(place >= first_operand and view.broadcast(node.shape).coincides(old) for place, view in uses)
 
 
 def _as_view(steps: Steps, node: Value, inputs: list[View]) -> View | None:
@@ -70,6 +88,8 @@ def _as_view(steps: Steps, node: Value, inputs: list[View]) -> View | None:
             return View.whole(Measured(node.op), node.type)
         case Reshape(shape):
             return inputs[0].reshape(shape)
+        case Again():
+            return inputs[0]
         case Transpose(order):
             return inputs[0].transpose(order)
         case Slice(axis, start, count, step):
@@ -97,6 +117,10 @@ def _compute(steps: Steps, node: Value, inputs: list[View], result: View, wanted
             lower_scatter(steps, node.op, inputs[0], inputs[1], inputs[2], result)
         case ArgSort():
             lower_sort(steps, node.op, inputs[0], result, wanted)
+        case PoolChoice():
+            lower_pool_choice(steps, node.op, inputs[0], result)
+        case Unpool():
+            lower_unpool(steps, node.op, inputs, result)
         case Recurrence():
             lower_recurrence(steps, node.op, inputs, result)
         case Fused(formula, _, anchor, arity):
@@ -120,7 +144,11 @@ def _lower_anchor(steps: Steps, op: Op, inputs: list[View], sink: Sink) -> None:
         case Pool(function, window):
             lower_window(steps, function, window, inputs[0], sink)
         case Reduce():
-            lower_reduce(steps, op, inputs[0], sink)
+            lower_reduce(steps, op, COPY, inputs, inputs[0].shape, sink)
+        case ReduceOf(reduction, elements):
+            lower_reduce(steps, reduction, elements.formula, inputs, elements.result.shape, sink)
+        case ConvWeightGradient():
+            lower_weight_gradient(steps, op, inputs[0], inputs[1], sink)
         case Softmax() | Standardize():
             lower_rows(steps, op, inputs[0], sink)
         case Iota(count):

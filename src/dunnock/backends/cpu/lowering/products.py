@@ -59,6 +59,20 @@ def _byte_packer(
     return (*panels, 1 + taps * words, tile.columns), fill
 
 
+def as_panels(steps: Steps, weights: View, columns: int) -> View:
+    """A copy, made at run time, of [*depth, panels * columns] as [panel, *depth, column]."""
+    *depth, count = weights.shape
+    split = weights.narrow(len(depth), 0, columns)
+    shape, strides = (count // columns, *split.shape), (columns * weights.strides[-1], *split.strides)
+    return steps.dense(replace(split, shape=shape, strides=strides))
+
+
+def _repays_laying_out(left: Patches, right: View, tile: Tile, rows: int, columns: int) -> bool:
+    """Weights that arrive at run time are otherwise packed again for each block of rows."""
+    is_whole = left.zero_point is None and dims.is_static(right.shape) and columns % tile.columns == 0
+    return is_whole and right.shape[-1] == columns and bool(left.taps.extents or left.rows.extents[1:] or rows > 1024)
+
+
 def add_product(
     steps: Steps,
     operands: Operands,
@@ -80,7 +94,11 @@ def add_product(
     tile = tuning.choose_tile(steps.unit, *sizes, is_integer=left.zero_point is not None)
     row_depth = max(tuning.typical(left.steps), sizes[2] // 3)  # Neighbouring patches overlap.
     blocking = tuning.choose_blocking(steps.unit, steps.threads, tile, *sizes, row_depth, data is not None)
-    if data is not None:
+    is_laid_out = data is None and nibbles is None and groups == 1 and _repays_laying_out(left, right, tile, *sizes[:2])
+    if is_laid_out:
+        blocking = tuning.choose_blocking(steps.unit, steps.threads, tile, *sizes, row_depth, True)
+        right = as_panels(steps, right, tile.columns)
+    elif data is not None:
         assert isinstance(groups, int)
         if left.zero_point is None:
             right = steps.packed(right, (groups, tile.columns), *plain_packer(data, groups, tile))
@@ -96,7 +114,7 @@ def add_product(
         block_tiles=blocking.tiles,
         left=left,
         right_slot=operands.slot(right),
-        unpacked=layout if data is None else None,
+        unpacked=layout if data is None and not is_laid_out else None,
         looks_ahead=blocking.looks_ahead,
         output=operands.output(sink, len(sink.result.shape) - 1),
         nibbles=nibbles,

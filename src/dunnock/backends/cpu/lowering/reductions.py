@@ -2,28 +2,56 @@
 
 from __future__ import annotations
 
-from dunnock.backends.cpu.kernels.reduction import ReduceKernel, SoftmaxKernel, StandardizeKernel
+from dataclasses import replace
+
+from dunnock.backends.cpu.kernels.reduction import Reduced, ReduceKernel, SoftmaxKernel, StandardizeKernel
 from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps, matrix_shape
 from dunnock.backends.cpu.lowering.views import View
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import FLOAT32
+from dunnock.ops.fused import Formula, result_type
 from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.reduction import Reduce
 
 
-def lower_reduce(steps: Steps, op: Reduce, x: View, sink: Sink) -> None:
-    rank = len(x.shape)
-    kept = x
-    for axis in op.axes:
-        kept = kept.narrow(axis, 0, 1)
+def _task_width(steps: Steps, rows: Dim, columns: Dim) -> int:
+    """Whole cache lines of each row are read together, as long as that leaves a task for every thread."""
+    lanes = steps.unit.lanes
+    widths = [lanes * vectors for vectors in (4, 3, 2) if isinstance(columns, int) and columns % (lanes * vectors) == 0]
+    return next((width for width in widths if rows != 1 or dims.at_least(columns, width * steps.threads)), lanes)
+
+
+def lower_reduce(steps: Steps, op: Reduce, formula: Formula, inputs: list[View], shape: Shape, sink: Sink) -> None:
+    views, rank = [view.broadcast(shape) for view in inputs], len(shape)
+    main = min(views, key=lambda view: view.strides.count(0))
     # The axis whose elements are adjacent goes last, as the one that vectors run along.
-    order = sorted(op.axes, key=lambda axis: x.strides[axis] == 1)
-    reduced = x.transpose(order).axes()
-    last = max((axis for axis in range(rank) if kept.shape[axis] != 1), default=rank)
-    split = rank if reduced.strides[-1:] == (1,) else last
+    order = sorted(op.axes, key=lambda axis: main.strides[axis] == 1)
+    reduced = [view.transpose(order) for view in views]
+    inner = next(split for split in range(len(order) + 1) if all(view.is_matrix(split) for view in reduced))
+    last = max((axis for axis in range(rank) if sink.result.shape[axis] != 1), default=rank)
+    split = rank if main.transpose(order).axes().strides[-1:] == (1,) else last
     operands = Operands()
-    rows, columns = matrix_shape(kept.shape, split)
-    source = operands.access(kept, split)
-    kernel = ReduceKernel(op.function, source, rows, columns, reduced, steps.unit.lanes, operands.output(sink, split))
+    sources = tuple(
+        Reduced(
+            operands.access(replace(view, shape=sink.result.shape), split),
+            own.axes(0, inner),
+            own.axes(inner).split_last()[2],
+        )
+        for view, own in zip(views, reduced)
+    )
+    rows, columns = matrix_shape(sink.result.shape, split)
+    kernel = ReduceKernel(
+        op.function,
+        result_type(formula, [view.dtype for view in views]),
+        formula,
+        sources,
+        rows,
+        columns,
+        _task_width(steps, rows, columns),
+        *matrix_shape(reduced[0].shape, inner),
+        operands.output(sink, split),
+    )
     steps.add(kernel, operands)
 
 

@@ -122,8 +122,9 @@ class Steps:
             self.map(Sink(as_bits(destination), COPY, (as_bits(source.broadcast(destination.shape)),)))
 
     def dense(self, view: View) -> View:
-        if view.is_dense:
-            return view
+        return view if view.is_dense else self.duplicate(view)
+
+    def duplicate(self, view: View) -> View:
         fresh = self.allocate(view.type)
         self.copy(view, fresh)
         return fresh

@@ -17,6 +17,8 @@ _MOST_ROWS = 8
 _FIRST_CACHE_BYTES = 32 << 10
 _MEMORY_BYTES_PER_CYCLE = 6
 _LEAST_WINOGRAD_CHANNELS = 16
+_MOST_TRANSFORMED_BYTES = 10 << 20
+"""Of weights that arrive at run time, and so are transformed into the arena at each run."""
 _WINOGRAD_MARGIN = 0.8
 """Its weights take up to 4 times the memory, so it must win by this much."""
 
@@ -58,6 +60,19 @@ def choose_tile(unit: VectorUnit, rows: int, columns: int, depth: int, is_intege
     return min(fitting, key=lambda tile: _cycles(tile, rows, columns))
 
 
+def choose_whole_tile(unit: VectorUnit, rows: int, columns: int) -> Tile:
+    """For a kernel whose last tile costs as much as any other."""
+    return min(tiles_for(unit), key=lambda tile: _cycles(tile, math.ceil(rows / tile.rows) * tile.rows, columns))
+
+
+def choose_gradient_block(unit: VectorUnit, threads: int, tile: Tile, tiles: int, panels: int) -> int:
+    """As many tiles to a task as keep their sums in the cache, while the tasks share out evenly."""
+    blocks = math.ceil(tiles / max(unit.cache_bytes // 4 // (4 * tile.rows * tile.columns), 1))
+    while blocks < tiles and blocks * panels % threads and blocks * panels < 8 * threads:
+        blocks += 1
+    return max(math.ceil(tiles / max(blocks, 1)), 1)
+
+
 @dataclass(frozen=True)
 class Blocking:
     tiles: int
@@ -85,7 +100,9 @@ class WinogradPlan:
     cycles: float
 
 
-def _plan_winograd(unit: VectorUnit, side: int, count: int, channels: int, filters: int) -> WinogradPlan:
+def _plan_winograd(
+    unit: VectorUnit, side: int, count: int, channels: int, filters: int, is_constant: bool
+) -> WinogradPlan:
     points = (side + 2) ** 2
     weight_bytes = 4 * points * channels * filters
     streams = weight_bytes > unit.cache_bytes
@@ -102,6 +119,7 @@ def _plan_winograd(unit: VectorUnit, side: int, count: int, channels: int, filte
     options = [
         (tile, block)
         for tile in tiles_for(unit)
+        if is_constant or filters % tile.columns == 0
         for block in (even, math.ceil(even / tile.rows) * tile.rows if blocks > 1 else even)
     ]
     tile, block = min(options, key=lambda option: product_cycles(*option))
@@ -110,9 +128,13 @@ def _plan_winograd(unit: VectorUnit, side: int, count: int, channels: int, filte
     return WinogradPlan(side, tile, block, streams, cycles)
 
 
-def choose_winograd(unit: VectorUnit, height: Dim, width: Dim, channels: int, filters: int) -> WinogradPlan | None:
+def choose_winograd(
+    unit: VectorUnit, height: Dim, width: Dim, channels: int, filters: int, *, is_constant: bool
+) -> WinogradPlan | None:
     """For a 3x3 convolution with results of `height` by `width`. None where the direct form is about as fast."""
-    if min(channels, filters) < _LEAST_WINOGRAD_CHANNELS:
+    if min(channels, filters) < _LEAST_WINOGRAD_CHANNELS or (
+        not is_constant and (filters % unit.lanes or 4 * 36 * channels * filters > _MOST_TRANSFORMED_BYTES)
+    ):
         return None
     sizes = [extent if isinstance(extent, int) else 56 for extent in (height, width)]
     rows, depth = max(math.prod(sizes), 1), 9 * channels
@@ -120,7 +142,7 @@ def choose_winograd(unit: VectorUnit, height: Dim, width: Dim, channels: int, fi
     best = None
     for side in (2, 4):
         count = max(math.prod(math.ceil(size / side) for size in sizes), 1)
-        plan = _plan_winograd(unit, side, count, channels, filters)
+        plan = _plan_winograd(unit, side, count, channels, filters, is_constant)
         if plan.cycles < _WINOGRAD_MARGIN * (direct if best is None else best.cycles):
             best = plan
     return best

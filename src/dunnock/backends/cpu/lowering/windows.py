@@ -14,13 +14,14 @@ from dunnock.backends.cpu.kernels.product import Border, Patches
 from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.kernels.winograd import WinogradKernel, filter_transform
 from dunnock.backends.cpu.lowering import tuning
-from dunnock.backends.cpu.lowering.products import add_product
+from dunnock.backends.cpu.lowering.products import add_product, as_panels, lower_matmul
 from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps
 from dunnock.backends.cpu.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import INT8, UINT8, Array
+from dunnock.ir.types import FLOAT32, INT8, UINT8, Array, TensorType
 from dunnock.ops.convolution import Conv
+from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Transpose
 from dunnock.ops.window import Window, border
 
@@ -65,18 +66,26 @@ def lower_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> No
         return
     data = steps.data_of(weights)
     is_plain = op.groups == 1 and [(axis.size, axis.stride, axis.dilation) for axis in op.window] == [(3, 1, 1)] * 2
-    if is_plain and data is not None and zero_point is None:
+    if is_plain and zero_point is None:
         height, width = sink.result.shape[1:3]
-        if (plan := tuning.choose_winograd(steps.unit, height, width, depth, filters)) is not None:
-            _lower_winograd(steps, plan, op.window, x, weights, data, sink)
+        plan = tuning.choose_winograd(steps.unit, height, width, depth, filters, is_constant=data is not None)
+        if plan is not None:
+            _lower_winograd(steps, plan, op.window, x, weights, sink, depth, filters)
             return
     _lower_direct(steps, op, x, weights, sink, depth, filters // op.groups, zero_point)
 
 
-def _lower_winograd(
-    steps: Steps, plan: tuning.WinogradPlan, window: Window, x: View, weights: View, data: Array, sink: Sink
-) -> None:
-    (channels, filters), columns, transform = data.shape[-2:], plan.tile.columns, filter_transform(plan.side)
+def _winograd_weights(steps: Steps, plan: tuning.WinogradPlan, weights: View, channels: int, filters: int) -> View:
+    columns, transform = plan.tile.columns, filter_transform(plan.side)
+    shape = (math.ceil(filters / columns), len(transform), channels * columns)
+    if (data := steps.data_of(weights)) is None:
+        taps, points = (
+            as_panels(steps, weights, columns).reshape((shape[0], 9, shape[2])),
+            steps.allocate(TensorType(FLOAT32, shape)),
+        )
+        assert taps is not None
+        lower_matmul(steps, MatMul(), steps.constant(transform), taps, Sink(points))
+        return points
 
     def fill(packed: Array) -> None:
         for panel, destination in enumerate(packed):
@@ -85,7 +94,19 @@ def _lower_winograd(
             taps[..., : part.shape[-1]] = part
             np.matmul(transform, taps.reshape(9, -1), out=destination)
 
-    shape = (math.ceil(filters / columns), len(transform), channels * columns)
+    return steps.packed(weights, ("winograd", plan.side, columns), shape, fill)
+
+
+def _lower_winograd(
+    steps: Steps,
+    plan: tuning.WinogradPlan,
+    window: Window,
+    x: View,
+    weights: View,
+    sink: Sink,
+    channels: int,
+    filters: int,
+) -> None:
     x, operands = steps.with_adjacent_columns(x), Operands()
     kernel = WinogradKernel(
         side=plan.side,
@@ -98,7 +119,7 @@ def _lower_winograd(
         positions=sink.result.shape[1:3],
         channels=channels,
         filters=filters,
-        weights_slot=operands.slot(steps.packed(weights, ("winograd", plan.side, columns), shape, fill)),
+        weights_slot=operands.slot(_winograd_weights(steps, plan, weights, channels, filters)),
         looks_ahead=plan.looks_ahead,
         output=operands.output(sink, 3),
     )

@@ -1,0 +1,7 @@
+"""Training on the device. The names in `__all__` are public; the sub-modules are internal."""
+
+from dunnock.train.optimizers import SGD, Adam, AdamW
+from dunnock.train.schedules import CosineDecay, ExponentialDecay, LinearDecay, StepDecay
+from dunnock.train.trainer import Trainer
+
+__all__ = ["SGD", "Adam", "AdamW", "CosineDecay", "ExponentialDecay", "LinearDecay", "StepDecay", "Trainer"]

@@ -1,0 +1,57 @@
+"""Reverse-mode differentiation, as a transform that lengthens the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from dunnock.ir.errors import Problem, raise_any
+from dunnock.ir.graph import Value, ancestry
+from dunnock.ops.sources import constant
+from dunnock.train.gradients import gradient_of, has_gradient
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A gradient rule for several nodes at once. It treats their result as a function of `inputs`."""
+
+    inputs: tuple[Value, ...]
+    rule: Callable[[Value, int], Value]
+
+
+def differentiate(
+    loss: Value, variables: Collection[Value], shortcuts: Mapping[Value, Shortcut] | None = None
+) -> dict[Value, Value]:
+    """The gradient of a scalar, for those of `variables` that one reaches. Nothing before the earliest is visited."""
+    nodes, varying, shortcuts = ancestry([loss]), set(variables), shortcuts or {}
+    varying.update(node for node in nodes if node.dtype.kind == "f" and not varying.isdisjoint(node.inputs))
+    gradients, problems = {loss: constant(1, loss.dtype)} if loss in varying else {}, []
+    for node in reversed(nodes):
+        if node in variables or (gradient := gradients.pop(node, None)) is None:
+            continue
+        shortcut = shortcuts.get(node)
+        if shortcut is None and not has_gradient(node.op):
+            remedy = "freeze the weights before this node, by naming only later ones in trainable="
+            problems.append(Problem(cause="it has no gradient", remedy=remedy).at(node.origin))
+        for index, source in enumerate(node.inputs if shortcut is None else shortcut.inputs):
+            if source not in varying:
+                continue
+            if shortcut is not None:
+                share = shortcut.rule(gradient, index)
+            else:
+                # Past a node with no gradient, any stand-in serves to find the others.
+                share = gradient_of(node.op, node, gradient, index) if has_gradient(node.op) else source
+            gradients[source] = gradients[source] + share if source in gradients else share
+            _credit(gradients[source], node)
+    raise_any(problems)
+    return gradients
+
+
+class _Credited:
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, Value) and (bool(value.origins) or not value.inputs)
+
+
+def _credit(gradient: Value, node: Value) -> None:
+    for fresh in ancestry([gradient], stop=_Credited()):
+        fresh.origins = node.origins

@@ -1,0 +1,111 @@
+"""Holds the one copy of all that training changes, and runs steps and predictions on it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dunnock.backends import pages
+from dunnock.backends.protocol import Backend
+from dunnock.ir.dims import Sizes
+from dunnock.ir.errors import error
+from dunnock.ir.graph import Graph
+from dunnock.ir.types import Array
+from dunnock.runtime.binding import Requirements, Signature
+from dunnock.runtime.schedule import MemoryUse, Schedule
+from dunnock.runtime.workspace import Run, Workspace
+from dunnock.train import budget
+from dunnock.train.optimizers import Optimizer
+from dunnock.train.step import SETTINGS, Objective, StepGraphs, slot_name
+
+_SMALLEST_MAPPED_BYTES = 1 << 16
+_SEED_STRIDE = 0x9E3779B1
+
+
+def _zeros(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+    size = int(np.prod(shape)) * dtype.itemsize
+    return pages.allocate(size).view(dtype).reshape(shape) if size >= _SMALLEST_MAPPED_BYTES else np.zeros(shape, dtype)
+
+
+class Engine:
+    """The first axis of all data is the dimension `BATCH`. `state` starts as zeros, for the caller to fill."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: Optimizer,
+        backends: Sequence[Backend],
+        sizes: Sizes,
+        most_bytes: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.objective, self.steps, self._optimizer, self._seed = objective, 0, optimizer, seed
+        self._backends, self._most_bytes = backends, most_bytes
+        self._requirements = Requirements(objective.graph.nodes)
+        self._requirements.check(sizes)
+        self._choice = budget.choose(StepGraphs(objective, optimizer, sizes), backends, sizes, most_bytes)
+        self.signature = Signature({name: objective.graph.inputs[name].type for name in objective.data})
+        held = list(self._choice.graph.inputs.items())[len(objective.data) + len(SETTINGS) :]
+        self.state = {name: _zeros(sizes.shape(value.shape), value.dtype) for name, value in held}
+        self._workspace = Workspace()
+        self._prediction: Schedule | None = None
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        """The variables, by name, as `Variable.held` gives them."""
+        return {variable.name: self.state[slot_name(variable, "weight")] for variable in self.objective.variables}
+
+    def memory(self, sizes: Sizes) -> MemoryUse:
+        return self._choice.memory(sizes)
+
+    def step(self, data: Mapping[str, Array]) -> float:
+        """One update. Gives the mean loss before it."""
+        arrays = self.signature.arrays(data)
+        self._sizes(arrays)
+        count, part, loss = len(arrays[0]), self._choice.part, 0.0
+        if not count or (count > part and not any(name.startswith("sum ") for name in self.state)):
+            raise error(f"the batch has {count} samples", f"give from 1 to {part}, the trainer's batch_size")
+        rate, draw = self._optimizer._rate(self.steps), (self._seed * _SEED_STRIDE + self.steps) % 2**32
+        for start in range(0, count, part):
+            own = [array[start : start + part] for array in arrays]
+            share = len(own[0]) / count
+            numbers = (rate, self.steps + 1, draw, share, start == 0, start + part >= count)
+            settings = [np.array(number, dtype) for number, dtype in zip(numbers, SETTINGS.values())]
+            loss += float(self._bound(self._choice.schedule, own)([*own, *settings, *self.state.values()])[0]) * share
+            if not np.isfinite(loss):
+                raise error(
+                    f"the loss turned {loss} at step {self.steps + 1}, which changed no weight",
+                    "lower the learning rate, clip the gradients, or look for NaN in the data",
+                )
+        self.steps += 1
+        return loss
+
+    def predict(self, data: Mapping[str, Array]) -> dict[str, Array]:
+        """The objective's outputs and "(loss)", as in inference: with stored statistics, and no dropout."""
+        graph, arrays = self.objective.graph, self.signature.arrays(data)
+        names = [*graph.outputs, "(loss)"]
+        if self._prediction is None:
+            outputs = graph.outputs | {"(loss)": self.objective.loss(graph.outputs)[0]}
+            self._prediction = Schedule(Graph(graph.inputs, outputs), self._backends)
+        self._sizes(arrays)
+        count, part, weights = len(arrays[0]), self._choice.part, list(self.weights.values())
+        pieces = [[array[start : start + part] for array in arrays] for start in range(0, max(count, 1), part)]
+        *outputs_by_piece, losses = zip(*(self._bound(self._prediction, own)([*own, *weights]) for own in pieces))
+        loss = np.average(losses, weights=[max(len(own[0]), 1) for own in pieces])
+        return dict(zip(names, [*map(np.concatenate, outputs_by_piece), np.asarray(loss)]))
+
+    def _sizes(self, arrays: Sequence[Array]) -> Sizes:
+        return self.signature.sizes({name: array.shape for name, array in zip(self.signature.inputs, arrays)})
+
+    def _bound(self, schedule: Schedule, arrays: Sequence[Array]) -> Run:
+        key = (schedule, *(array.shape for array in arrays))
+        if (run := self._workspace.find(key)) is not None:
+            return run
+        sizes = self._requirements.check(self._sizes(arrays))
+        if self._most_bytes is not None and (needed := self.memory(sizes).total) > self._most_bytes:
+            raise error(
+                f"inputs of these sizes need {needed:,} bytes, beyond the budget of {self._most_bytes:,}",
+                "give the trainer the largest sizes, in shapes=",
+            )
+        return self._workspace.bind(key, schedule, schedule.plan(sizes))

@@ -1,0 +1,142 @@
+"""The losses, and the labels that each takes. Inside a step, a label always has the shape of the prediction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dunnock.ir.errors import error, quoted
+from dunnock.ir.graph import Value
+from dunnock.ir.types import Array
+from dunnock.ops.base import with_extent
+from dunnock.ops.convolution import Conv
+from dunnock.ops.elementwise import Pointwise, apply, is_call, where
+from dunnock.ops.matmul import MatMul
+from dunnock.ops.movement import Reshape, Transpose, reshape
+from dunnock.ops.normalization import Softmax
+from dunnock.ops.reduction import mean, reduce
+from dunnock.train.autodiff import Shortcut
+
+NAMES = ("cross_entropy", "binary_cross_entropy", "mse")
+
+
+def _moved_source(output: Value) -> tuple[Value, list[Value]]:
+    """What `output` is a rearrangement of, and the nodes in between, in order."""
+    moves: list[Value] = []
+    while isinstance(output.op, Reshape | Transpose):
+        moves.insert(0, output)
+        (output,) = output.inputs
+    return output, moves
+
+
+def _moved_like(x: Value, moves: list[Value]) -> Value:
+    for move in moves:
+        x = move.op(x)
+    return x
+
+
+def class_axis(output: Value) -> int:
+    """The one axis that can be it, or else where the channels of the last layer, or its softmax, end up."""
+    wide = [axis for axis in range(1, output.rank) if output.shape[axis] != 1]
+    if len(wide) == 1:
+        return wide[0]
+    order, node = list(range(output.rank)), output
+    while node.inputs and node.rank == output.rank and not isinstance(node.op, Conv | MatMul | Reshape):
+        if isinstance(node.op, Softmax):
+            return order.index(node.op.axis)
+        if isinstance(node.op, Transpose):
+            order = [node.op.order[axis] for axis in order]
+        node = max(node.inputs, key=lambda source: source.depth) if isinstance(node.op, Pointwise) else node.inputs[0]
+    return order.index(output.rank - 1)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """`scores` gives what the loss reads: the output, or the logits from before its last softmax or sigmoid."""
+
+    name: str
+    axis: int
+
+    @staticmethod
+    def of(name: str, output: Value) -> Loss:
+        if name not in NAMES:
+            raise error(f"there is no loss called {name!r}", f"choose one of {quoted(NAMES)}")
+        if output.dtype.kind != "f":
+            raise error(f"the output is {output.type}, through which no gradient passes", "give the model a new head")
+        if name != "cross_entropy":
+            return Loss(name, -1)
+        if output.rank < 2 or output.shape[axis := class_axis(output)] == 1:
+            remedy = "for one score a sample, use 'binary_cross_entropy' or 'mse'"
+            raise error(f"cross-entropy needs a score for each class, but the output is {output.type}", remedy)
+        return Loss(name, axis)
+
+    def scores(self, output: Value) -> Value:
+        last, moves = _moved_source(output)
+        is_softmax = self.name == "cross_entropy" and isinstance(last.op, Softmax)
+        is_sigmoid = self.name == "binary_cross_entropy" and is_call(last, "sigmoid")
+        return _moved_like(last.inputs[0], moves) if is_softmax or is_sigmoid else output
+
+    def __call__(self, scores: Value, label: Value) -> tuple[Value, dict[Value, Shortcut]]:
+        """The mean over the batch. The shortcuts give gradients that stay exact where a probability rounds to 0 or 1."""
+        shortcuts = {}
+        if self.name == "mse":
+            each = (scores - label) * (scores - label)
+        elif self.name == "binary_cross_entropy":
+            each = apply("maximum", scores, 0) - scores * label + apply("log", apply("exp", -apply("abs", scores)) + 1)
+            shortcuts[each] = Shortcut((scores,), lambda g, _: g * (apply("sigmoid", scores) - label))
+        else:
+            axes, shifted = [self.axis], scores - reduce("maximum", scores, [self.axis])
+            surprise = apply("log", reduce("add", apply("exp", shifted), axes)) - shifted
+            each = reduce("add", where(label > 0, label * surprise, 0), axes)
+            slope = Softmax(self.axis)(scores) * reduce("add", label, axes) - label
+            shortcuts[each] = Shortcut((scores,), lambda g, _: g * slope)
+        return reshape(mean(each, range(each.rank)), ()), shortcuts
+
+    def dense_labels(self, labels: Any, shape: tuple[int, ...]) -> Array:
+        """The user's labels, as float32 of the prediction's `shape`."""
+        try:
+            given = np.asarray(labels)
+        except ValueError:
+            given = np.asarray(None)
+        if given.dtype.kind not in "biuf":
+            raise error("the labels must be numbers, all of one shape", "give class numbers, or an array of targets")
+        if _without_ones(given.shape) == _without_ones(shape) and given.shape[:1] == shape[:1]:
+            return self._checked_targets(given.reshape(shape).astype(np.float32, order="C"))
+        if self.name == "cross_entropy":
+            sparse = tuple(map(int, with_extent(shape, self.axis, 1)))  # type: ignore[arg-type]
+            if _without_ones(given.shape) == _without_ones(sparse):
+                return _one_hot(given.reshape(sparse), self.axis, shape[self.axis])
+        numbered = (
+            f", or {list(with_extent(shape, self.axis))} for class numbers" if self.name == "cross_entropy" else ""
+        )
+        raise error(
+            f"the labels have the shape {list(given.shape)}", f"give them the output's, {list(shape)}{numbered}"
+        )
+
+    def _checked_targets(self, targets: Array) -> Array:
+        is_valid = np.isfinite(targets) if self.name == "mse" else (targets >= 0) & (targets <= 1)
+        if not is_valid.all():
+            wanted = "finite" if self.name == "mse" else "from 0 to 1"
+            raise error(
+                _first_wrong(targets, is_valid) + f" is out of range for {self.name}", f"make every label {wanted}"
+            )
+        return targets
+
+
+def _without_ones(shape: tuple[int, ...]) -> list[int]:
+    return [extent for extent in shape if extent != 1]
+
+
+def _first_wrong(labels: Array, is_valid: Array) -> str:
+    place = tuple(np.argwhere(~is_valid)[0])
+    return f"the label {labels[place]} of sample {place[0]}"
+
+
+def _one_hot(numbers: Array, axis: int, classes: int) -> Array:
+    hot = numbers == np.arange(classes).reshape(-1, *[1] * (numbers.ndim - 1 - axis))
+    if not (is_valid := hot.any(axis, keepdims=True)).all():
+        cause = f"{_first_wrong(numbers, is_valid)} is out of range for {classes} classes"
+        raise error(cause, f"number the classes from 0 to {classes - 1}, or give the model a new head")
+    return hot.astype(np.float32)

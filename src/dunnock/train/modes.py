@@ -1,0 +1,95 @@
+"""The operators that behave differently in training."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dunnock.ir import dims
+from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.types import FLOAT32
+from dunnock.ops.backward import Again
+from dunnock.ops.dropout import Dropout
+from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.movement import along, reshape
+from dunnock.ops.normalization import BatchNorm
+from dunnock.ops.sources import Input, Iota, constant
+from dunnock.train.autodiff import Shortcut
+from dunnock.train.gradients import total
+
+_WORD = np.dtype(np.uint32)
+
+
+@dataclass
+class TrainingMode:
+    outputs: dict[str, Value] = field(default_factory=dict)
+    shortcuts: dict[Value, Shortcut] = field(default_factory=dict)
+    statistics: dict[Value, Value] = field(default_factory=dict)
+    """The new value of each running statistic."""
+    mixes_samples: bool = False
+    """Whether the result depends on which samples make up a batch."""
+
+
+def uses_batch_statistics(node: Value) -> bool:
+    return isinstance(node.op, BatchNorm) and all(isinstance(source.op, Input) for source in node.inputs[3:])
+
+
+def _batch_norm(op: BatchNorm, inputs: tuple[Value, ...], mode: TrainingMode) -> Value:
+    x, gain, bias = inputs[0], *(along(cast(value, inputs[0].dtype), op.axis, inputs[0].rank) for value in inputs[1:3])
+    axes = tuple(axis for axis in range(x.rank) if axis != op.axis)
+    count = dims.product(x.shape[axis] for axis in axes)
+    mean = total(x, axes) / count
+    spread = Again("variance")(x) - mean
+    variance = total(spread * spread, axes) / count
+    scale = 1 / apply("sqrt", variance + op.epsilon)
+    scaled = (x - mean) * (scale * gain)
+
+    def gradient(g: Value, index: int) -> Value:
+        slope = total(g * (x - mean), axes) * scale
+        if index == 1:
+            return slope
+        return (g - total(g, axes) / count - (x - mean) * (slope * scale / count)) * (scale * gain)
+
+    mode.shortcuts[scaled] = Shortcut((x, gain), gradient)
+    stored_variance = variance * count / dims.maximum(count - 1, 1) if op.stores_unbiased_variance else variance
+    for stored, seen in zip(inputs[3:], (mean, stored_variance)):
+        old = mode.statistics.get(stored, stored)
+        mode.statistics[stored] = old * op.momentum + cast(reshape(seen, old.shape), old.dtype) * (1 - op.momentum)
+    return scaled + bias
+
+
+def _scramble(word: Value) -> Value:
+    """Each bit of the result depends on every bit of `word`."""
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+        word = apply("xor", word, word / 2**shift) * factor
+    return apply("xor", word, word / 2**16)
+
+
+def _dropout(op: Dropout, x: Value, draw: Value) -> Value:
+    """The mask is a hash of the place and the step, so the backward pass and a resumed run both find it again."""
+    key = _scramble(cast(draw, _WORD) + constant(zlib.crc32(op.name.encode()), _WORD))
+    places = reshape(cast(Iota(x.type.size)(), _WORD), x.shape)
+    chance = cast(_scramble(_scramble(places) + key) / 2**8, FLOAT32) / 2**24
+    return where(chance < op.rate, 0, x / (1 - op.rate))
+
+
+def enter_training(graph: Graph, draw: Value) -> TrainingMode:
+    """`draw` is an integer scalar that differs at every step."""
+    mode = TrainingMode()
+    copies: dict[Value, Value] = {}
+    for node in graph.nodes:
+        inputs = tuple(copies[source] for source in node.inputs)
+        if isinstance(node.op, BatchNorm):
+            copies[node] = _batch_norm(node.op, inputs, mode)
+        elif isinstance(node.op, Dropout):
+            copies[node] = _dropout(node.op, inputs[0], draw)
+        else:
+            copies[node] = node.with_inputs(inputs)
+            continue
+        mode.mixes_samples = True
+        for part in ancestry([copies[node]], stop=inputs):
+            part.origins = part.origins or node.origins
+    mode.outputs = {name: copies[value] for name, value in graph.outputs.items()}
+    return mode

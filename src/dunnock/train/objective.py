@@ -1,0 +1,91 @@
+"""From a model and the user's choices to what a step minimises."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from dunnock.formats.imported import Imported
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.errors import error, quoted
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import FLOAT32, TensorType
+from dunnock.ops.elementwise import cast
+from dunnock.ops.sources import Input, constant
+from dunnock.train.autodiff import Shortcut
+from dunnock.train.batching import widen_to_batch
+from dunnock.train.budget import BATCH
+from dunnock.train.losses import Loss
+from dunnock.train.step import Objective, clip_by_norm
+from dunnock.train.variables import lift_variables, substituted
+
+LABELS = "(labels)"
+
+
+def _chosen_output(imported: Imported, name: str | None) -> str:
+    if name is None and len(imported.outputs) == 1:
+        return next(iter(imported.outputs))
+    if name is None or name not in imported.outputs:
+        cause = "the model has several outputs" if name is None else f"the model has no output {name!r}"
+        raise error(cause, f"say which to train on, with output= one of {quoted(imported.outputs)}")
+    return name
+
+
+def _with_sizes(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
+    """The graph with some of its named dimensions replaced."""
+    copies: dict[Value, Value] = {}
+    for node in [*graph.inputs.values(), *graph.nodes]:
+        if node not in copies:
+            op = dims.map_dims(node.op, partial(dims.substitute, sizes=sizes))
+            copies[node] = node if op == node.op and not node.inputs else op(*(copies[x] for x in node.inputs))
+            copies[node].origins = node.origins
+    return Graph(*({name: copies[value] for name, value in end.items()} for end in (graph.inputs, graph.outputs)))
+
+
+def _batched(graph: Graph, names: list[str], has_states: bool) -> Graph:
+    """The graph with `BATCH` as the first axis of its data and of its output."""
+    firsts, batch = [graph.inputs[name].shape[:1] for name in names], dims.symbol(BATCH)
+    symbols = [symbol for first in firsts if first and (symbol := dims.symbol_name(first[0])) is not None]
+    if len(symbols) == len(names) and not has_states:
+        renamed = _with_sizes(graph, dict.fromkeys(symbols, batch))
+        if all(value.shape[:1] == (batch,) for value in renamed.outputs.values()):
+            return renamed
+    graph = _with_sizes(graph, dict.fromkeys(symbols, 1)) if symbols else graph
+    if wrong := [name for name in names if graph.inputs[name].shape[:1] != (1,)]:
+        raise error(
+            f"the first axis of the input {quoted(wrong)} is neither dynamic nor 1, so it is no batch that can change",
+            "export the model with a batch of 1, or a dynamic one, as the first axis of every input",
+        )
+    return widen_to_batch(graph, names, batch)
+
+
+def objective_of(
+    imported: Imported, loss_name: str, trainable: Sequence[str] | None, output: str | None, clip_norm: float | None
+) -> tuple[Objective, Loss]:
+    """Its graph gives the "scores" that the loss reads, and the labels."""
+    graph, names = imported.graph, list(imported.inputs)
+    graph = Graph(graph.inputs, {"scores": graph.outputs[_chosen_output(imported, output)]})
+    # Every sample starts from the initial state.
+    graph = Graph(
+        imported.inputs, substituted(graph, {graph.inputs[n]: constant(a) for n, a in imported.states.items()})
+    )
+    graph, variables = lift_variables(graph, imported.weights, trainable)
+    single = graph.outputs["scores"]
+    loss = Loss.of(loss_name, _batched(graph, names, bool(imported.states)).outputs["scores"])
+    graph = _batched(graph.with_outputs({"scores": loss.scores(single)}), names, bool(imported.states))
+    scores = cast(graph.outputs["scores"], FLOAT32)
+    label = Input(LABELS, TensorType(FLOAT32, scores.shape))()
+    data = {name: graph.inputs[name] for name in names} | {LABELS: label}
+
+    def value_of(outputs: Mapping[str, Value]) -> tuple[Value, Mapping[Value, Shortcut]]:
+        return loss(outputs["scores"], outputs[LABELS])
+
+    objective = Objective(
+        Graph(data | graph.inputs, {"scores": scores, LABELS: label}),
+        tuple(data),
+        tuple(variables),
+        value_of,
+        (lambda gradients: gradients) if clip_norm is None else partial(clip_by_norm, limit=clip_norm),
+    )
+    return objective, loss

@@ -1,0 +1,136 @@
+"""Trades time for memory: the backward pass computes forward values again, so that they need not be kept."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+
+from dunnock.ir.dims import Sizes
+from dunnock.ir.graph import Value, ancestry
+from dunnock.ops.backward import Again
+from dunnock.ops.elementwise import Pointwise
+from dunnock.ops.movement import BroadcastTo, Reshape, Slice, Transpose
+
+_LEAST_BYTES = 4096
+_MINOR_SHARE = 4
+"""An operand this many times smaller than a result, such as a mean, is simply kept."""
+
+
+def _is_cheap(node: Value) -> bool:
+    return isinstance(node.op, Pointwise | Again | BroadcastTo | Reshape | Slice | Transpose)
+
+
+class Recomputer:
+    """`forward` are the results of the forward pass, `backward` those that follow, and `data` the batch's inputs."""
+
+    def __init__(
+        self, forward: Sequence[Value], backward: Sequence[Value], data: Collection[Value], sizes: Sizes
+    ) -> None:
+        self._nodes = ancestry(forward)
+        self._roots, self._sizes = backward, sizes
+        self._backward = ancestry(backward, stop=set(self._nodes))
+        varying = set(data)
+        varying.update(node for node in self._nodes if not varying.isdisjoint(node.inputs))
+        self._large = {node for node in self._nodes if node in varying and sizes(node.type.nbytes) >= _LEAST_BYTES}
+        self._sources = self._find_sources()
+        read = {source for node in self._backward for source in node.inputs if source in self._large}
+        self._redone = self._choose_redone(read)
+        self._saved = {self._sources[value] if value in self._redone else value for value in read}
+
+    def _major_inputs(self, node: Value) -> list[Value]:
+        least = self._sizes(node.type.size) / _MINOR_SHARE
+        return [x for x in node.inputs if x in self._large and self._sizes(x.type.size) > least]
+
+    def _find_sources(self) -> dict[Value, Value]:
+        """For each large value, the one that it follows from by cheap steps alone, which may be itself."""
+        sources: dict[Value, Value] = {}
+        for node in (node for node in self._nodes if node in self._large):
+            own = {sources[x] for x in self._major_inputs(node)}
+            sources[node] = own.pop() if _is_cheap(node) and len(own) == 1 else node
+        return sources
+
+    def _choose_redone(self, read: set[Value]) -> set[Value]:
+        """Where several values that the backward pass reads have one source, only that is kept."""
+        families: dict[Value, list[Value]] = defaultdict(list)
+        for value in read:
+            families[self._sources[value]].append(value)
+        return {
+            value for source, family in families.items() if len(family) > 1 or not source.inputs for value in family
+        }
+
+    @property
+    def saved_bytes(self) -> int:
+        return sum(self._sizes(value.type.nbytes) for value in self._saved if value.inputs)
+
+    def segments(self, most_bytes: float) -> dict[Value, int]:
+        """Cut the forward pass wherever about `most_bytes` have been saved, at a place that few bytes cross.
+
+        Gives the segment of each value that is dropped, and computed again from its segment's start. The last has none.
+        """
+        place = {node: number for number, node in enumerate(self._nodes)}
+        last_use = {source: place[node] for node in self._nodes for source in node.inputs if source in self._large}
+        changes, saved = [0] * (len(place) + 1), [0] * len(place)
+        for value, last in last_use.items():
+            size = self._sizes(value.type.nbytes) if value.inputs else 0
+            changes[place[value]] += size
+            changes[last] -= size
+        for value in self._saved:
+            saved[place[value]] = self._sizes(value.type.nbytes) if value.inputs else 0
+        cuts, crossing, gathered, options = [], 0, 0, []
+        for number in range(len(place)):
+            crossing, gathered = crossing + changes[number], gathered + saved[number]
+            if gathered >= most_bytes / 2:
+                options.append((crossing, -number, gathered))
+            if gathered > most_bytes and saved[number] and len(options) > 1:
+                _, before, spent = min(options[:-1])
+                cuts.append(-before)
+                gathered, options = gathered - spent, []
+        segment = {node: sum(cut < number for cut in cuts) for node, number in place.items()}
+        return {
+            value: segment[value]
+            for value, last in last_use.items()
+            if value.inputs and segment[self._nodes[last]] == segment[value] < len(cuts)
+        }
+
+    def rewrite(self, dropped: Mapping[Value, int]) -> list[Value]:
+        """The backward results, reading only what is kept."""
+        again = self._computed_again(dropped)
+        groups, copies = self._fusion_groups(), dict[Value, Value]()
+        made: dict[tuple[Hashable, Value], Value] = {}
+
+        def redo(value: Value, tag: Hashable) -> Value:
+            if (tag, value) not in made:
+                if self._sources[value] is value:
+                    made[tag, value] = Again(tag)(again.get(value, value))
+                else:
+                    major = self._major_inputs(value)
+                    made[tag, value] = value.with_inputs(
+                        tuple(redo(x, tag) if x in major else again.get(x, x) for x in value.inputs)
+                    )
+            return made[tag, value]
+
+        for node in self._backward:
+            inputs = (
+                redo(x, groups[node]) if x in self._redone else copies.get(x) or again.get(x, x) for x in node.inputs
+            )
+            copies[node] = node.with_inputs(tuple(inputs))
+        return [copies.get(root, root) for root in self._roots]
+
+    def _computed_again(self, dropped: Mapping[Value, int]) -> dict[Value, Value]:
+        again: dict[Value, Value] = {}
+        for node in (node for node in self._nodes if node in dropped):
+            tag = Again(("segment", dropped[node]))
+            again[node] = node.with_inputs(
+                tuple(again.get(x) or (tag(x) if x in self._large else x) for x in node.inputs)
+            )
+        return again
+
+    def _fusion_groups(self) -> dict[Value, int]:
+        """Nodes that will become one formula share a number, and so share what is redone for them."""
+        groups: dict[Value, int] = {}
+        readers: dict[Value, set[int]] = defaultdict(set)
+        for number, node in reversed(list(enumerate(self._backward))):
+            groups[node] = readers[node].pop() if _is_cheap(node) and len(readers[node]) == 1 else number
+            for source in node.inputs:
+                readers[source].add(groups[node])
+        return groups

@@ -1,0 +1,118 @@
+"""The graph of one whole step: forward, backward, and each weight's update in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from dunnock.ir.dims import Sizes
+from dunnock.ir.errors import Problem, raise_any
+from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT64, TensorType
+from dunnock.ops.dropout import Dropout
+from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.movement import reshape
+from dunnock.ops.normalization import Softmax, Standardize
+from dunnock.ops.reduction import reduce
+from dunnock.ops.sources import Input
+from dunnock.passes.pipeline import optimize
+from dunnock.train.autodiff import Shortcut, differentiate
+from dunnock.train.modes import enter_training, uses_batch_statistics
+from dunnock.train.optimizers import Optimizer
+from dunnock.train.recompute import Recomputer
+from dunnock.train.unrolling import unroll_recurrences
+from dunnock.train.variables import Variable
+
+Gradients: TypeAlias = dict[Variable, Value]
+
+SETTINGS = {
+    "(rate)": FLOAT32,
+    "(step)": FLOAT64,
+    "(draw)": INT64,
+    "(share)": FLOAT32,
+    "(is first)": BOOL,
+    "(is last)": BOOL,
+}
+"""The scalars that each run is given. The last three are for a batch that is taken in parts."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """`graph` takes the `data`, labels among them, and then the `variables`. `loss` is a scalar from its outputs."""
+
+    graph: Graph
+    data: tuple[str, ...]
+    variables: tuple[Variable, ...]
+    loss: Callable[[Mapping[str, Value]], tuple[Value, Mapping[Value, Shortcut]]]
+    adjust: Callable[[Gradients], Gradients] = lambda gradients: gradients
+    """Applied to the gradients before the optimiser, as clipping is."""
+
+
+def clip_by_norm(gradients: Gradients, limit: float) -> Gradients:
+    """Scale all together, so that their joint L2 norm is at most `limit`."""
+    squares = [cast(reshape(reduce("add", g * g, range(g.rank)), ()), FLOAT32) for g in gradients.values()]
+    factor = apply("minimum", limit / (apply("sqrt", sum(squares[1:], squares[0])) + 1e-6), 1)
+    return {variable: gradient * cast(factor, gradient.dtype) for variable, gradient in gradients.items()}
+
+
+def slot_name(variable: Variable, slot: str) -> str:
+    return f"{slot} {variable.name}"
+
+
+class StepGraphs:
+    """The graphs that can do a step, from the fastest to the smallest. Each gives the loss and updates its state."""
+
+    def __init__(self, objective: Objective, optimizer: Optimizer, sizes: Sizes) -> None:
+        self._objective, self._optimizer = objective, optimizer
+        self._settings = {name: Input(name, TensorType(dtype, ()))() for name, dtype in SETTINGS.items()}
+
+        def stays_whole(node: Value) -> bool:
+            is_fused = isinstance(node.op, Softmax | Standardize)
+            return is_fused or isinstance(node.op, Dropout) or uses_batch_statistics(node)
+
+        forward = optimize(unroll_recurrences(objective.graph), stays_whole)
+        mode = enter_training(forward, self._settings["(draw)"])
+        self._loss, shortcuts = objective.loss(mode.outputs)
+        self._statistics, self.mixes_samples = mode.statistics, mode.mixes_samples
+        trained = {variable.input: variable for variable in objective.variables if not variable.is_statistic}
+        found = differentiate(self._loss, trained, {**mode.shortcuts, **shortcuts})
+        remedy = "leave it out of trainable=, or train on an output that depends on it"
+        raise_any(
+            Problem(cause=f"no gradient reaches the weight {variable.name!r}", remedy=remedy)
+            for value, variable in trained.items()
+            if value not in found
+        )
+        # From the last layer back, which is the order in which they are ready.
+        used = dict.fromkeys(source for node in ancestry([self._loss]) for source in node.inputs if source in trained)
+        self._trained = [trained[value] for value in reversed(used)]
+        data = [objective.graph.inputs[name] for name in objective.data]
+        self.recomputer = Recomputer([self._loss], [found[each.input] for each in self._trained], data, sizes)
+
+    def graph(self, dropped: Mapping[Value, int], *, in_parts: bool) -> Graph:
+        inputs = {name: self._objective.graph.inputs[name] for name in self._objective.data} | self._settings
+        outputs = {"(loss)": self._loss}
+        # A step whose loss is not a number changes nothing.
+        is_sound = apply("equal", self._loss - self._loss, 0)
+        commits = apply("and", is_sound, self._settings["(is last)"]) if in_parts else is_sound
+
+        def state(name: str, like: Value) -> Value:
+            return inputs.setdefault(name, Input(name, like.type)())
+
+        for variable in self._objective.variables:
+            inputs[name := slot_name(variable, "weight")] = variable.input
+            if variable.input in self._statistics:
+                outputs[name] = where(commits, self._statistics[variable.input], variable.input)
+        gradients, sums = dict(zip(self._trained, self.recomputer.rewrite(dropped))), {}
+        for variable in self._trained if in_parts else ():
+            earlier = where(self._settings["(is first)"], 0, state(slot_name(variable, "sum"), variable.input))
+            share = cast(self._settings["(share)"], earlier.dtype)
+            sums[variable] = gradients[variable] = earlier + gradients[variable] * share
+        for variable, gradient in self._objective.adjust(gradients).items():
+            names = [slot_name(variable, slot) for slot in ("weight", *self._optimizer._slots)]
+            weight, *slots = old = [state(name, variable.input) for name in names]
+            rate = cast(self._settings["(rate)"], weight.dtype)
+            new = self._optimizer._update(weight, gradient, slots, rate, self._settings["(step)"])
+            outputs.update({slot_name(variable, "sum"): sums[variable]} if in_parts else {})
+            outputs.update((name, where(commits, after, before)) for name, after, before in zip(names, new, old))
+        return Graph(inputs, outputs, {name: name for name in outputs if name in inputs})
