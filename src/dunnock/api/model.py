@@ -17,7 +17,7 @@ from dunnock.backends.protocol import Options
 from dunnock.backends.registry import usable_cores
 from dunnock.formats.atomic import write_atomically
 from dunnock.formats.imported import Imported
-from dunnock.formats.staged import Declared, Staged
+from dunnock.formats.staged import RUN_NUMBER, Declared, Staged
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value
 from dunnock.ir.types import TEXT, Array, DType, Quantization
@@ -106,16 +106,18 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a standard ONNX file, in QDQ form where the model is quantised.
 
+        An unchanged ONNX model that has no such form is written as its own nodes again, with its weights inside.
+
         If anything fails, a file that was at `path` stays as it was.
         """
-        from dunnock.api.saving import to_bytes  # The onnx package costs 15 MB, so only its users import it.
+        from dunnock.api.contents import contents_of  # The onnx package costs 15 MB, so only its users import it.
 
         if not isinstance(path, str | os.PathLike):
             raise error(f"a model cannot be saved to a {type(path).__name__}", "give a path")
-        contents = to_bytes(self)
-        if self._imported.states:
+        contents = contents_of(self)
+        if states_of(self):
             warnings.warn(
-                f"the model keeps {quoted(self._imported.states)} between runs, which an ONNX file cannot do: "
+                f"the model keeps {quoted(states_of(self))} between runs, which an ONNX file cannot do: "
                 "every run of the saved model starts from the initial state",
                 stacklevel=2,
             )
@@ -130,11 +132,16 @@ def source_of(model: Model) -> Imported | Staged:
     return model._imported
 
 
-def imported_of(model: Model) -> Imported:
-    """For work that needs the whole graph."""
+def states_of(model: Model) -> dict[str, Array]:
+    """The file's variable tensors, with their first values."""
+    states = model._imported.states if isinstance(model._imported, Imported) else {}
+    return {name: first for name, first in states.items() if name != RUN_NUMBER}
+
+
+def imported_of(model: Model, work: str = "this") -> Imported:
     if not isinstance(model._imported, Imported):
         raise error(
-            "this needs the model's whole graph, but a branch, a size or a sequence in it depends on its inputs",
+            f"{work} needs the model's whole graph, but a branch, a size or a sequence in it depends on its inputs",
             "export the model with those fixed",
         )
     return model._imported

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from dunnock.api.model import Model, TensorInfo, imported_of
+from dunnock.api.model import Model, TensorInfo, imported_of, source_of, states_of
+from dunnock.formats.imported import Imported
 from dunnock.ir.dims import Sizes
+from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value, ancestry
 from dunnock.ops.base import Composite
 from dunnock.ops.detection import DetectionPostProcess, split_detections
 from dunnock.ops.movement import Reshape
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.runtime.binding import sizes_from_shapes
+from dunnock.runtime.unfolding import open_signature
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -39,37 +42,43 @@ class Detector:
 
 
 def summarize(model: Model, shapes: Shapes | None = None) -> Summary:
-    imported = imported_of(model)
-    graph = imported.graph
-    extents = {extent for info in model.inputs for extent in info.shape if isinstance(extent, str)}
-    is_bound = bool(shapes) or extents <= imported.default_sizes.keys()
+    imported, flops = source_of(model), None
+    if isinstance(imported, Imported):
+        extents = {extent for info in model.inputs for extent in info.shape if isinstance(extent, str)}
+        if shapes or extents <= imported.default_sizes.keys():
+            flops = _count_flops(imported.graph.nodes, sizes_from_shapes(imported, shapes or {}))
     return Summary(
-        default_sizes=dict(imported.default_sizes),
+        default_sizes=dict(default_sizes(model)),
         operator_counts=dict(sorted(imported.operator_counts.items(), key=lambda item: (-item[1], item[0]))),
         parameters=sum(weight.size for weight in imported.weights.values()),
         parameter_bytes=sum(weight.nbytes for weight in imported.weights.values()),
-        flops=_count_flops(graph.nodes, sizes_from_shapes(imported, shapes or {})) if is_bound else None,
+        flops=flops,
     )
+
+
+def is_staged(model: Model) -> bool:
+    """Whether its graph depends on its inputs, so that its costs and its fallbacks are known only from a run."""
+    return not isinstance(source_of(model), Imported)
 
 
 def state_tensors(model: Model) -> list[TensorInfo]:
     """The tensors that a session keeps from one run to the next."""
-    imported = imported_of(model)
+    inputs = {} if is_staged(model) else imported_of(model).graph.inputs
     return [
-        TensorInfo(
-            name=name, dtype=first.dtype, shape=first.shape, quantization=imported.graph.inputs[name].type.quantization
-        )
-        for name, first in imported.states.items()
+        TensorInfo(name=name, dtype=first.dtype, shape=first.shape, quantization=inputs[name].type.quantization)
+        for name, first in states_of(model).items()
     ]
 
 
 def default_sizes(model: Model) -> Mapping[str, int]:
     """For those named dimensions to which the file gives a size."""
-    return imported_of(model).default_sizes
+    return {} if is_staged(model) else imported_of(model).default_sizes
 
 
 def find_detector(model: Model) -> Detector | None:
     """For a model that ends in the detection post-process. Files differ in the names and order of its outputs."""
+    if is_staged(model):
+        return None
     imported = imported_of(model)
     for table in imported.graph.nodes:
         if isinstance(table.op, DetectionPostProcess):
@@ -90,7 +99,13 @@ def _is_copy(value: Value, part: Value) -> bool:
 
 def input_shapes(model: Model, shapes: Shapes) -> dict[str, tuple[int, ...]]:
     """The shape of every input, once `shapes` has bound the dynamic dimensions."""
-    imported = imported_of(model)
+    imported = source_of(model)
+    if not isinstance(imported, Imported):
+        if sequences := [info.name for info in model.inputs if info.is_sequence]:
+            raise error(f"a command cannot give the sequence {quoted(sequences)}", "run the model from Python")
+        signature = open_signature(imported, shapes)
+        sizes = signature.declared_sizes(shapes)
+        return {name: sizes.shape(type.shape) for name, type in signature.inputs.items()}
     sizes = sizes_from_shapes(imported, shapes)
     return {name: sizes.shape(value.shape) for name, value in imported.inputs.items()}
 

@@ -10,7 +10,7 @@ from dunnock.backends.protocol import Buffer, Executable, Options
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError
 from dunnock.ir.graph import Graph, Value
-from dunnock.ir.types import Array
+from dunnock.ir.types import TEXT, Array
 from dunnock.ops.base import Primitive
 from dunnock.ops.sources import data_of
 
@@ -32,7 +32,7 @@ class ReferenceBackend:
 
 
 class ReferenceProgram:
-    """Results live in planned buffers. NumPy's temporaries within a step are beyond the plan."""
+    """Results live in planned buffers. NumPy's temporaries within a step are beyond the plan, and so is text."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -44,7 +44,7 @@ class ReferenceProgram:
             for source in node.inputs:
                 if source in self._buffers:
                     self._buffers[source].last = step
-            if node not in outputs:
+            if node not in outputs and node.dtype != TEXT:
                 self._buffers[node] = Buffer(node.type.nbytes, step, step)
         self.step_count = len(self._steps)
         self.buffers = list(self._buffers.values())
@@ -69,6 +69,8 @@ class ReferenceProgram:
                     result = op.evaluate(*(arrays[source] for source in node.inputs))
                 except DunnockError as failure:
                     raise DunnockError(*(problem.at(node.origin) for problem in failure.problems)) from None
+                if node not in arrays:  # Text owns memory of any size, so it lasts for this run only.
+                    arrays[node] = np.empty(sizes.shape(node.shape), TEXT)
                 assert (result.shape, result.dtype) == (arrays[node].shape, node.dtype), node
                 arrays[node][...] = result
 

@@ -6,6 +6,7 @@ import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from numpy.lib import format as npy
 
@@ -90,6 +91,17 @@ def _read(file: str) -> Array | dict[str, Array]:
         ) from None
 
 
+def as_arrays(outputs: Mapping[str, Any]) -> dict[str, Array]:
+    """A sequence gives `name[0]` and so on, an empty optional nothing, and text an array that needs no pickling."""
+    arrays: dict[str, Array] = {}
+    for name, output in outputs.items():
+        if isinstance(output, list):
+            arrays |= as_arrays({f"{name}[{place}]": part for place, part in enumerate(output)})
+        elif output is not None:
+            arrays[name] = output.astype(str) if output.dtype == object else output
+    return arrays
+
+
 def check_destination(path: Path, output_names: Sequence[str]) -> None:
     file = str(path)
     if path.suffix not in (".npy", ".npz"):
@@ -100,6 +112,7 @@ def check_destination(path: Path, output_names: Sequence[str]) -> None:
 
 
 def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
+    check_destination(path, list(outputs))  # Only the run tells how many arrays a sequence has.
     try:
         with path.open("wb") as stream:
             if path.suffix == ".npy":

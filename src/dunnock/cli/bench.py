@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 import dunnock
-from dunnock.api.summary import Shapes, input_shapes
+from dunnock.api.summary import Shapes, input_shapes, is_staged
 from dunnock.cli.arrays import read_inputs
 from dunnock.cli.fallbacks import describe_fallbacks, mention_fallbacks
 from dunnock.cli.options import (
@@ -25,7 +25,7 @@ from dunnock.cli.options import (
     compile_model,
     parse_shapes,
 )
-from dunnock.cli.printing import errors_reported, format_amount, format_shape, print_json, print_table
+from dunnock.cli.printing import errors_reported, format_amount, format_shape, print_json, print_line, print_table
 from dunnock.ir.errors import error
 from dunnock.ir.types import Array, DType
 
@@ -64,6 +64,7 @@ def bench(
         times = _time_runs(session, inputs, runs or _LEAST_RUNS, 0 if runs else seconds)
         report = {
             "inputs": [{"name": name, "shape": shape, "seeded": name not in given} for name, shape in bound.items()],
+            **({"is_staged": True} if is_staged(model) else {}),
             "threads": session.threads,
             "memory_bytes": session.memory.total,
             "load_ms": load_seconds * 1e3,
@@ -125,7 +126,8 @@ def _print_report(report: dict[str, Any]) -> None:
         ("Input", f"{tensor['name']} {format_shape(tensor['shape'])}{' (made up)' if tensor['seeded'] else ''}")
         for tensor in report["inputs"]
     ]
-    rows += [("Threads", report["threads"]), ("Planned memory", format_amount(report["memory_bytes"], "B"))]
+    memory_title = "Memory held" if "is_staged" in report else "Planned memory"
+    rows += [("Threads", report["threads"]), (memory_title, format_amount(report["memory_bytes"], "B"))]
     rows += [
         (title, f"{report[key]:.3f} ms")
         for title, key in (("Load", "load_ms"), ("Compile", "compile_ms"), ("First run", "first_run_ms"))
@@ -134,4 +136,6 @@ def _print_report(report: dict[str, Any]) -> None:
     print()
     titles = ("Runs", *(f"{name.capitalize()} ms" for name in _PERCENTILES))
     print_table(titles, [(report["runs"], *(f"{report[f'{name}_ms']:.3f}" for name in _PERCENTILES))])
+    if "is_staged" in report:
+        print_line("The graph depends on the inputs: the first run compiles it, and these figures hold for these values.")
     mention_fallbacks(report["fallbacks"])

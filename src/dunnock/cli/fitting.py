@@ -67,6 +67,8 @@ class PictureFitter:
 
         info = self._inputs[name]
         shape = self._shapes.get(name, info.shape)
+        if shape is None:
+            raise error(f"input {name!r} may have any rank, so a picture cannot be fitted to it", "give its --shape")
         layout, picture = _layout_of(info, shape), open_picture(file)
         extents = {"N": 1, "C": 1, "H": picture.height, "W": picture.width}
         for axis, extent in zip(layout, shape):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import dunnock
-from dunnock.api.summary import state_tensors, summarize
+from dunnock.api.summary import is_staged, state_tensors, summarize
 from dunnock.cli.fallbacks import FALLBACK_FIELDS, describe_fallbacks
 from dunnock.cli.options import (
     BackendOption,
@@ -46,14 +46,21 @@ def inspect(
             "states": [_describe_tensor(info) for info in state_tensors(model)],
             **asdict(summary),
             "memory": memory and {part: getattr(memory, part) for part in ("total", *_MEMORY_PARTS)},
-            "fallbacks": describe_fallbacks(session),
+            "fallbacks": None if is_staged(model) else describe_fallbacks(session),
         }
     (print_json if as_json else _print_report)(report)
 
 
 def _describe_tensor(info: dunnock.TensorInfo) -> dict[str, Any]:
     quantization = {"quantization": asdict(info.quantization)} if info.quantization else {}
-    return {"name": info.name, "dtype": info.dtype.name, "shape": info.shape, **quantization}
+    kinds = {kind: True for kind in ("is_sequence", "is_optional") if getattr(info, kind)}
+    dtype = None if info.dtype is None else info.dtype.name
+    return {"name": info.name, "dtype": dtype, "shape": info.shape, **quantization, **kinds}
+
+
+def _format_type(tensor: dict[str, Any]) -> str:
+    wrappers = [word for word, kind in (("optional", "is_optional"), ("sequence of", "is_sequence")) if kind in tensor]
+    return " ".join([*wrappers, tensor["dtype"] or "?"])
 
 
 def _format_quantization(quantization: dict[str, Any] | None) -> str:
@@ -77,7 +84,12 @@ def _print_report(report: dict[str, Any]) -> None:
     print()
     _print_costs(report)
     print()
-    if report["fallbacks"]:
+    if report["fallbacks"] is None:
+        print_line(
+            "The graph depends on the inputs, so FLOPs, memory and fallbacks cannot be known ahead. "
+            "`dunnock bench` tells the memory that a run takes."
+        )
+    elif report["fallbacks"]:
         fallbacks = [[fallback[field] for field in FALLBACK_FIELDS] for fallback in report["fallbacks"]]
         print_table(("Node", "Operator", "Falls back to", "Why"), fallbacks)
     else:
@@ -86,7 +98,7 @@ def _print_report(report: dict[str, Any]) -> None:
 
 def _print_tensors(title: str, tensors: list[dict[str, Any]]) -> None:
     titles = [title, "Type", "Shape"]
-    rows = [[tensor["name"], tensor["dtype"], format_shape(tensor["shape"])] for tensor in tensors]
+    rows = [[tensor["name"], _format_type(tensor), format_shape(tensor["shape"])] for tensor in tensors]
     if any("quantization" in tensor for tensor in tensors):
         titles.append("Quantisation")
         rows = [[*row, _format_quantization(tensor.get("quantization"))] for row, tensor in zip(rows, tensors)]
@@ -101,7 +113,7 @@ def _print_costs(report: dict[str, Any]) -> None:
         rows.append(("FLOPs", format_amount(report["flops"], "FLOP")))
         rows.append(("Planned memory", f"{format_amount(memory['total'], 'B')} ({parts})"))
     print_table(None, rows)
-    if not memory:
+    if not memory and report["fallbacks"] is not None:
         dynamic = [tensor for tensor in report["inputs"] if any(isinstance(size, str) for size in tensor["shape"])]
         needed = " ".join(_shape_option(tensor["name"], tensor["shape"]) for tensor in dynamic)
         print_line(f"FLOPs and planned memory need the sizes of the dynamic dimensions: add {needed}")

@@ -63,8 +63,8 @@ def errors_reported(as_json: bool) -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def format_shape(shape: Iterable[object]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+def format_shape(shape: Iterable[object] | None) -> str:
+    return "any rank" if shape is None else f"[{', '.join(map(str, shape))}]"
 
 
 def format_amount(amount: float, unit: str) -> str:

@@ -10,7 +10,7 @@ import typer
 
 import dunnock
 from dunnock.api.summary import Detector, find_detector
-from dunnock.cli.arrays import check_destination, read_inputs, save_outputs
+from dunnock.cli.arrays import as_arrays, check_destination, read_inputs, save_outputs
 from dunnock.cli.classes import print_classes, top_classes
 from dunnock.cli.detections import list_detections, print_detections
 from dunnock.cli.drawing import check_drawing, draw_detections
@@ -69,7 +69,7 @@ def run(
         model, given = dunnock.load(source, signature=signature), parse_shapes(shapes)
         fitter = PictureFitter(model, given, parse_scaling(mean, std))
         inputs = read_inputs(files, [info.name for info in model.inputs], fitter)
-        if missing := [info.name for info in model.inputs if info.name not in inputs]:
+        if missing := [info.name for info in model.inputs if info.name not in inputs and not info.is_optional]:
             raise error(f"no array is given for {quoted(missing)}", f"add {missing[0]}=file.npy, or give an .npz")
         fitter.check_scaling_was_used()
         pictures, detector = list(fitter.fitted.values()), find_detector(model)
@@ -79,7 +79,7 @@ def run(
             check_drawing(drawing, _picture_to_draw_on(pictures, detector))
 
         session = compile_model(model, backends, threads, given)
-        outputs = session.run(inputs)
+        outputs = as_arrays(session.run(inputs))
         report: dict[str, Any] = {
             "outputs": [_describe_output(name, array) for name, array in outputs.items()],
             "pictures": [picture.describe() for picture in pictures],
@@ -122,7 +122,7 @@ def _picture_to_draw_on(pictures: list[Fitted], detector: Detector | None) -> st
 
 def _describe_output(name: str, array: Array) -> dict[str, Any]:
     statistics = dict.fromkeys(_STATISTICS)
-    if array.size:
+    if array.size and array.dtype.kind != "U":
         with np.errstate(all="ignore"):
             values = (array.min(), array.max(), array.mean(dtype=np.float64), array.argmax())
         statistics = {statistic: value.item() for statistic, value in zip(_STATISTICS, values)}

@@ -13,6 +13,7 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from onnx import ModelProto, ValueInfoProto
 
 from dunnock.api.loading import load
 from dunnock.api.model import TensorInfo, source_of
@@ -77,19 +78,39 @@ class RunOptions:
 class NodeArg:
     name: str
     type: str
-    shape: list[int | str]
+    shape: list[int | str | None]
 
 
 @dataclass(frozen=True)
 class ModelMetadata:
     custom_metadata_map: dict[str, str]
+    producer_name: str
+    domain: str
+    description: str
+    version: int
+    graph_name: str
+    graph_description: str
 
 
-def _node_arg(info: TensorInfo) -> NodeArg:
+def _shape(info: TensorInfo, declared: ValueInfoProto | None, names: set[str]) -> list[int | str | None]:
+    """A dynamic dimension has the name that the file gives it, or None. Sequences and open ranks have no axes."""
+    if info.is_sequence or info.shape is None:
+        return []
+    stated = [dim.dim_param for dim in declared.type.tensor_type.shape.dim] if declared else []
+    stated = stated if len(stated) == len(info.shape) else [""] * len(info.shape)
+    return [
+        extent if isinstance(extent, int) else name or (extent if extent in names else None)
+        for extent, name in zip(info.shape, stated)
+    ]
+
+
+def _node_arg(info: TensorInfo, file: ModelProto) -> NodeArg:
+    ends = {end.name: end for end in (*file.graph.output, *file.graph.input)}
+    names = {dim.dim_param for end in ends.values() for dim in end.type.tensor_type.shape.dim}
     name = str(info.dtype)
     type = f"tensor({_TYPE_NAMES.get(name, name.replace('_', ''))})"
     type = f"seq({type})" if info.is_sequence else type
-    return NodeArg(info.name, f"optional({type})" if info.is_optional else type, list(info.shape or ()))
+    return NodeArg(info.name, f"optional({type})" if info.is_optional else type, _shape(info, ends.get(info.name), names))
 
 
 class InferenceSession:
@@ -106,6 +127,19 @@ class InferenceSession:
             warnings.warn(f"{quoted(absent)} is not available, so {_PROVIDER!r} is used", stacklevel=2)
         self._options, self._model = sess_options or SessionOptions(), load(path_or_bytes)
         self._inputs = {info.name: info for info in self._model.inputs}
+        original = source_of(self._model).original
+        file = ModelProto.FromString(original.skeleton if original else b"")
+        # Described once, since programs ask before every run.
+        self._ends = [[_node_arg(info, file) for info in end] for end in (self._model.inputs, self._model.outputs)]
+        self._metadata = ModelMetadata(
+            custom_metadata_map=dict(source_of(self._model).metadata),
+            producer_name=file.producer_name,
+            domain=file.domain,
+            description=file.doc_string,
+            version=file.model_version,
+            graph_name=file.graph.name,
+            graph_description=file.graph.doc_string,
+        )
         threads = self._options.intra_op_num_threads
         self._session = self._model.compile(threads=threads if threads > 0 else None)
 
@@ -130,10 +164,10 @@ class InferenceSession:
             ) from None
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._inputs.values()))
+        return list(self._ends[0])
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._model.outputs))
+        return list(self._ends[1])
 
     def get_providers(self) -> list[str]:
         return [_PROVIDER]
@@ -142,7 +176,7 @@ class InferenceSession:
         return self._options
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(dict(source_of(self._model).metadata))
+        return self._metadata
 
 
 def get_available_providers() -> list[str]:

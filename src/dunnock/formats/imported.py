@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Original:
+    """An ONNX file less its weights. `arrays` are those, and are shared with the model."""
+
+    skeleton: bytes
+    arrays: tuple[Array, ...]
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,13 @@ class Imported:
     default_sizes: dict[str, int] = field(default_factory=dict)
     """For those named dimensions to which the file gives a size."""
     metadata: dict[str, str] = field(default_factory=dict)
+    original: Original | None = field(default=None, init=False)
+    """No argument, so that `dataclasses.replace` drops it: a changed model must never be saved as the file it was."""
+
+    def with_original(self, original: Original) -> Imported:
+        copy = replace(self)
+        object.__setattr__(copy, "original", original)
+        return copy
 
     @property
     def inputs(self) -> dict[str, Value]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
+from dunnock.formats.imported import Original
 from dunnock.ir.dims import Shape
 from dunnock.ir.graph import Value
 from dunnock.ir.types import Array, DType
@@ -77,6 +78,9 @@ class Staged(Protocol):
 
     @property
     def metadata(self) -> dict[str, str]: ...
+
+    @property
+    def original(self) -> Original: ...
 
     def start(self, inputs: Mapping[str, Item]) -> Stage:
         """`inputs` holds an item for each declared input, and `RUN_NUMBER`."""

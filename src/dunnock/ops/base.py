@@ -9,10 +9,18 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.graph import Checker, Op, Value
-from dunnock.ir.types import Array, TensorType
+from dunnock.ir.types import SMALL_FLOAT, SMALL_INTEGER, Array, TensorType, kind_of
 
 NUMERIC = "fiu"
-_KIND_NAMES = {"f": "floating-point", "i": "signed integer", "u": "unsigned integer", "b": "boolean"}
+_KIND_NAMES = {
+    "f": "floating-point",
+    "i": "signed integer",
+    "u": "unsigned integer",
+    "b": "boolean",
+    "T": "text",
+    SMALL_FLOAT: "a float of at most 8 bits",
+    SMALL_INTEGER: "an integer of 2 or 4 bits",
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ def mismatch(cause: str) -> DunnockError:
 
 def check_kind(kinds: str, **operands: TensorType) -> None:
     for name, operand in operands.items():
-        if operand.dtype.kind not in kinds:
+        if kind_of(operand.dtype) not in kinds:
             raise invalid(f"{name} must be {' or '.join(_KIND_NAMES[kind] for kind in kinds)}, but is {operand}")
 
 

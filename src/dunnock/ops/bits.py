@@ -8,8 +8,9 @@ import numpy as np
 
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Checker, Value
-from dunnock.ir.types import FLOAT32, Array, DType, TensorType
+from dunnock.ir.types import BOOL, FLOAT32, UINT8, Array, DType, TensorType, bit_width
 from dunnock.ops.base import Primitive, invalid
+from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.movement import BroadcastTo, Concat, Reshape, Slice, Transpose, narrow, reshape, unsqueeze
 
 COMPLEX64 = np.dtype(np.complex64)
@@ -32,6 +33,17 @@ class Bitcast(Primitive):
     def evaluate(self, x: Array) -> Array:
         shape = Sizes({}).shape(self.infer(Checker(), TensorType(x.dtype, x.shape)).shape)
         return np.ravel(x).view(self.dtype).reshape(shape)
+
+
+def same_bits(x: Value, dtype: DType) -> Value:
+    """`x` read as another type of its width."""
+    if x.dtype == dtype or (x.dtype.kind in "biu" and dtype.kind in "biu"):
+        return cast(x, dtype)
+    if dtype == BOOL:  # It may hold only 0 and 1.
+        return cast(Bitcast(UINT8)(x), BOOL)
+    if bit_width(dtype) < 8:  # The spare bits of a byte mean nothing to one type, but would to another.
+        x = apply("and", Bitcast(UINT8)(x), 2 ** bit_width(dtype) - 1)
+    return Bitcast(dtype)(x)
 
 
 def complex_from(real: Value, imaginary: Value) -> Value:

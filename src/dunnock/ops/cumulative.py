@@ -1,31 +1,74 @@
-"""Running sums."""
+"""Running totals along an axis."""
 
 from __future__ import annotations
 
-from dunnock.ir.graph import Value
-from dunnock.ops.base import with_extent
-from dunnock.ops.elementwise import apply, where
-from dunnock.ops.movement import along, narrow, pad, reshape, unsqueeze
-from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import Iota
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.graph import Checker, Value
+from dunnock.ir.types import TensorType
+from dunnock.ops.base import Composite, check_kind, with_extent
+from dunnock.ops.elementwise import FUNCTIONS, Elementwise, apply, cast, where
+from dunnock.ops.movement import narrow, pad
+from dunnock.ops.numerics import log1p, widened
+from dunnock.ops.reduction import Combiner, identity_of
 
 
-def _shifted(x: Value, axis: int, distance: int, *, backward: bool) -> Value:
-    zeros = (0,) * x.rank
-    amounts = with_extent(zeros, axis, distance)
-    grown = pad(x, zeros, amounts) if backward else pad(x, amounts, zeros)
-    return narrow(grown, axis, distance if backward else 0, x.shape[axis])
+@dataclass(frozen=True)
+class Accumulate(Composite):
+    """Each position combines itself with all before it on `axis`."""
+
+    function: Combiner
+    axis: int
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        check_kind(FUNCTIONS[self.function].kinds, input=x)
+        return x
+
+    def flops(self, result: TensorType, x: TensorType) -> Dim:
+        return x.size
+
+    def decompose(self, x: Value) -> Value:
+        return _by_doubling(x, self.axis, Elementwise(self.function), identity_of(self.function, x.dtype))
+
+
+def _shifted(x: Value, axis: int, distance: int, fill: float) -> Value:
+    zeros, extent = (0,) * x.rank, x.shape[axis]
+    return narrow(pad(x, with_extent(zeros, axis, dims.minimum(distance, extent)), zeros, fill), axis, 0, extent)
+
+
+def _by_doubling(x: Value, axis: int, combine: Callable[[Value, Value], Value], identity: float) -> Value:
+    """A dynamic axis gets as many rounds as the longest possible one needs."""
+    extent = x.shape[axis]
+    longest = extent if isinstance(extent, int) else int(min(dims.bounds(extent)[1], dims.LARGEST_SYMBOL))
+    for doubling in range(max(longest - 1, 0).bit_length()):
+        x = combine(_shifted(x, axis, 2**doubling, identity), x)
+    return x
+
+
+def _reversed(x: Value, axis: int) -> Value:
+    return narrow(x, axis, dims.maximum(x.shape[axis] - 1, 0), x.shape[axis], -1)
+
+
+def accumulate(function: Combiner, x: Value, axis: int, *, exclusive: bool = False, backward: bool = False) -> Value:
+    if backward:
+        return _reversed(accumulate(function, _reversed(x, axis), axis, exclusive=exclusive), axis)
+    if exclusive:
+        x = _shifted(x, axis, 1, identity_of(function, x.dtype))
+    return cast(Accumulate(function, axis)(widened(x)), x.dtype)
 
 
 def cumulative_sum(x: Value, axis: int, *, exclusive: bool, backward: bool) -> Value:
-    extent = x.shape[axis]
-    if exclusive:
-        x = _shifted(x, axis, 1, backward=backward)
-    if isinstance(extent, int):
-        for doubling in range(max(extent - 1, 0).bit_length()):
-            x = x + _shifted(x, axis, 2**doubling, backward=backward)
-        return x
-    # The number of doublings is unknown, so each position sums a masked copy of the axis.
-    target, source = (along(Iota(extent)(), place, x.rank + 1) for place in (axis, axis + 1))
-    counts = apply("less_equal", target, source) if backward else apply("less_equal", source, target)
-    return reshape(reduce("add", where(counts, unsqueeze(x, [axis]), 0), [axis + 1]), x.shape)
+    return accumulate("add", x, axis, exclusive=exclusive, backward=backward)
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    gap = where(apply("equal", a, b), 0, -apply("abs", a - b))  # Equal infinities differ by NaN.
+    return apply("maximum", a, b) + log1p(apply("exp", gap))
+
+
+def log_cumulative_sum_exp(x: Value, axis: int) -> Value:
+    return cast(_by_doubling(widened(x), axis, _log_add_exp, -math.inf), x.dtype)

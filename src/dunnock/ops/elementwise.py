@@ -11,8 +11,9 @@ import numpy as np
 
 from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.graph import Checker, Operand, Value
-from dunnock.ir.types import BOOL, Array, DType, TensorType
+from dunnock.ir.types import BOOL, FLOAT32, TEXT, Array, DType, TensorType, is_half
 from dunnock.ops.base import NUMERIC, Primitive, broadcast_shapes, check_kind, check_same_dtype, invalid
+from dunnock.ops.conversion import converted
 from dunnock.ops.sources import constant, extents
 
 
@@ -63,14 +64,14 @@ FUNCTIONS = {
         name: Function(getattr(np, name), 1, "f")
         for name in ("sqrt", "exp", "log", "tanh", "floor", "ceil", "rint", "sin", "cos", "tan")
     },
-    "equal": Function(np.equal, 2, _ANY, compares=True),
+    "equal": Function(np.equal, 2, _ANY + "T", compares=True),
     "less": Function(np.less, 2, NUMERIC, compares=True),
     "less_equal": Function(np.less_equal, 2, NUMERIC, compares=True),
     "and": Function(np.bitwise_and, 2, "biu"),
     "or": Function(np.bitwise_or, 2, "biu"),
     "xor": Function(np.bitwise_xor, 2, "biu"),
     "not": Function(np.invert, 1, "biu"),
-    "where": Function(np.where, 3, _ANY),
+    "where": Function(np.where, 3, _ANY + "T"),
 }
 
 
@@ -101,13 +102,19 @@ class Elementwise(Pointwise):
 
     def evaluate(self, *inputs: Array) -> Array:
         function = FUNCTIONS[self.function]
+        operands = (x.astype(FLOAT32) if is_half(x.dtype) else x for x in inputs)
         with np.errstate(all="ignore"):
-            return np.asarray(function.meaning(*inputs), BOOL if function.compares else inputs[-1].dtype)
+            return np.asarray(function.meaning(*operands), BOOL if function.compares else inputs[-1].dtype)
 
 
 @dataclass(frozen=True)
 class Cast(Pointwise):
-    """A float becomes an integer by rounding toward zero and saturating; NaN becomes 0."""
+    """A float becomes an integer by rounding toward zero and saturating; NaN becomes 0.
+
+    An integer of 2 or 4 bits takes the low bits of the nearest whole number. A float is the nearest, ties to even, and
+    overflows to infinity, or failing that to NaN, or failing that to its largest. The float that holds only powers of
+    two rounds down. Text has the fewest digits that give the number back, and no exponent.
+    """
 
     dtype: DType
 
@@ -115,14 +122,7 @@ class Cast(Pointwise):
         return TensorType(self.dtype, x.shape)
 
     def evaluate(self, x: Array) -> Array:
-        with np.errstate(all="ignore"):
-            result = x.astype(self.dtype)
-        if x.dtype.kind == "f" and self.dtype.kind in "iu":
-            limits, wide = np.iinfo(self.dtype), x.astype(np.float64)
-            result[wide >= limits.max] = limits.max
-            result[wide <= limits.min] = limits.min
-            result[np.isnan(x)] = 0
-        return result
+        return converted(x, self.dtype)
 
 
 def apply(function: str, *operands: Operand) -> Value:
@@ -136,6 +136,8 @@ def as_value(operand: Operand, dtype: DType) -> Value:
         return operand
     if isinstance(operand, Expr):
         return cast(extents((operand,), ()), dtype)
+    if dtype == TEXT and operand == 0:  # What fills a gap.
+        return constant("", TEXT)
     return constant(Cast(dtype).evaluate(np.asarray(operand)))
 
 

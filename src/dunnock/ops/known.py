@@ -12,7 +12,7 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.graph import Value, ancestry
-from dunnock.ir.types import Array, DType
+from dunnock.ir.types import Array, DType, kind_of
 from dunnock.ops.base import Composite, Primitive
 from dunnock.ops.elementwise import Cast, Elementwise, Pointwise
 from dunnock.ops.indexing import Take
@@ -90,7 +90,7 @@ def fold(node: Value) -> Value | None:
     if all(data.dtype != object for data in inputs):
         return constant(op.evaluate(*inputs))
     size = node.type.size
-    if isinstance(size, Expr) or size > MOST_SYMBOLIC_ELEMENTS:
+    if isinstance(size, Expr) or size > MOST_SYMBOLIC_ELEMENTS or kind_of(node.dtype) not in "biuf":
         return None
     result = _evaluate_symbolic(node, inputs)
     return None if result is None else extents(tuple(result.flat), result.shape, node.dtype)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32
+from dunnock.ir.types import FLOAT32, is_half
 from dunnock.ops.elementwise import apply, cast, where
 
 
 def widened(x: Value) -> Value:
-    """float16 as float32, for sums that would overflow it. Other types stay."""
-    return cast(x, FLOAT32) if x.dtype.kind == "f" and x.dtype.itemsize < FLOAT32.itemsize else x
+    """float16 and bfloat16 as float32, for sums that would overflow or lose their digits. Other types stay."""
+    return cast(x, FLOAT32) if is_half(x.dtype) else x
 
 
 def log1p(x: Value) -> Value:

@@ -8,6 +8,7 @@ from dunnock.ir.graph import Graph, Value
 from dunnock.ops.base import Composite
 from dunnock.passes import algebra, layout
 from dunnock.passes.affine import fold_affine
+from dunnock.passes.halves import widen_halves
 from dunnock.passes.quantized import settle_quantization
 from dunnock.passes.rewrite import Rewriter, Rule
 
@@ -19,9 +20,14 @@ def _decomposer(is_claimed: Callable[[Value], bool]) -> Rule:
     return decompose
 
 
+def _settled(graph: Graph) -> Graph:
+    """After the passes that define the results, and so run for every back end."""
+    return settle_quantization(widen_halves(graph))
+
+
 def decompose_all(graph: Graph) -> Graph:
     """Primitives alone, and otherwise as the file has it."""
-    return Rewriter(settle_quantization(graph)).apply([_decomposer(lambda _: False)])
+    return Rewriter(_settled(graph)).apply([_decomposer(lambda _: False)])
 
 
 def optimize(graph: Graph, is_claimed: Callable[[Value], bool]) -> Graph:
@@ -41,4 +47,4 @@ def optimize(graph: Graph, is_claimed: Callable[[Value], bool]) -> Graph:
         find_claimed,
     ]
     # Folding into weights comes apart from the rest: it must know each node's readers, which transposes hide.
-    return fold_affine(Rewriter(settle_quantization(graph)).apply(rules))
+    return fold_affine(Rewriter(_settled(graph)).apply(rules))

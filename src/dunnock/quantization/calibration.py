@@ -15,6 +15,7 @@ from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
 from dunnock.quantization.measuring import compile_graph
 from dunnock.quantization.ranges import Histogram
+from dunnock.runtime.binding import signature_of
 
 Batch: TypeAlias = Mapping[str, Array]
 

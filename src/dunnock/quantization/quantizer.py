@@ -44,7 +44,7 @@ def quantize(
     `QuantizationReport`: pass `print` to see it. Without it, that report's warnings are issued as Python warnings.
     """
     _check_arguments(model, max_error, report)
-    imported = imported_of(model)
+    imported = imported_of(model, "quantising")
     graph = _prepared(imported.graph)
     layers = find_layers(graph)
     suitable = _suitable(layers)

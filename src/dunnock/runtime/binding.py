@@ -13,7 +13,7 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
 from dunnock.ir.graph import Checker, Value
-from dunnock.ir.types import TEXT, Array, DType, TensorType
+from dunnock.ir.types import TEXT, Array, DType, TensorType, is_numpy_type
 
 ShapesByName: TypeAlias = Mapping[str, Sequence[int]]
 
@@ -56,6 +56,10 @@ def _has_type(array: Any, dtype: DType) -> bool:
     if dtype == TEXT:
         return array.dtype.kind in "TU" or (array.dtype == object and all(isinstance(x, str) for x in array.flat))
     return bool(array.dtype == dtype or (array.dtype.kind in "fiu" and array.dtype.newbyteorder("=") == dtype))
+
+
+def _in_python(dtype: DType) -> str:
+    return "str" if dtype == TEXT else f"{'np' if is_numpy_type(dtype) else 'ml_dtypes'}.{dtype}"
 
 
 class Signature:
@@ -115,11 +119,14 @@ class Signature:
                 problems.append(Problem(cause=f"input {name!r} is missing", remedy=f"pass it, as {expected}"))
             elif not isinstance(array, np.ndarray | np.generic):
                 cause = f"input {name!r} must be a NumPy array of {expected}, but is a {type(array).__name__}"
-                problems.append(Problem(cause=cause, remedy=f"convert it with np.asarray(..., np.{expected.dtype})"))
+                remedy = f"convert it with np.asarray(..., {_in_python(expected.dtype)})"
+                problems.append(Problem(cause=cause, remedy=remedy))
             else:
                 if not _has_type(array, expected.dtype):
                     cause = f"input {name!r} must be {expected.dtype}, but is {array.dtype}"
-                    problems.append(Problem(cause=cause, remedy=f"convert it with .astype(np.{expected.dtype})"))
+                    problems.append(
+                        Problem(cause=cause, remedy=f"convert it with .astype({_in_python(expected.dtype)})")
+                    )
                 problems.extend(filter(None, [self._match(name, array.shape, symbols)]))
         return problems
 

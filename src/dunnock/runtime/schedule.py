@@ -11,7 +11,7 @@ from dunnock.backends.protocol import Backend, Buffer, Program
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, Value
-from dunnock.ir.types import Array
+from dunnock.ir.types import TEXT, Array
 from dunnock.passes.pipeline import decompose_all, optimize
 from dunnock.runtime import partition
 from dunnock.runtime.planner import Layout, plan_layout
@@ -62,9 +62,14 @@ class Schedule:
         self._stages: list[_Stage] = []
         self._buffers: list[Buffer] = []
         places = {value: place for place, value in enumerate([*graph.inputs.values(), *graph.outputs.values()])}
+        segments = partition.split(graph, chosen)
+        # Text is held by pointer, so it cannot lie in the arena. Each run makes it afresh, as it does the outputs.
+        texts = [value for part in segments for value in part.outputs if value.dtype == TEXT and value not in places]
+        places.update({value: len(places) + place for place, value in enumerate(texts)})
+        self._texts = [value.type for value in texts]
         between: dict[Value, Buffer] = {}
         first = 0
-        for segment in partition.split(graph, chosen):
+        for segment in segments:
             program = segment.backend.compile(segment.graph)
             last = first + max(program.step_count, 1) - 1
             for buffer in program.buffers:
@@ -100,11 +105,12 @@ class Schedule:
         memory = {buffer: arena[offset : offset + sizes(buffer.size)] for buffer, offset in plan.layout.offsets.items()}
         between = [memory[buffer].view(type.dtype).reshape(sizes.shape(type.shape)) for type, buffer in self._between]
         results = [(sizes.shape(type.shape), type.dtype) for type in self._outputs]
+        texts = [sizes.shape(type.shape) for type in self._texts]
         stages = [(stage, stage.program.bind(sizes, memory, arena[plan.layout.size :])) for stage in self._stages]
 
         def run(inputs: list[Array]) -> list[Array]:
             outputs = [np.empty(shape, dtype) for shape, dtype in results]
-            arrays = inputs + outputs + between
+            arrays = inputs + outputs + ([np.empty(shape, TEXT) for shape in texts] + between if texts else between)
             for stage, execute in stages:
                 execute([arrays[place] for place in stage.inputs], [arrays[place] for place in stage.outputs])
             return outputs

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,12 +33,23 @@ class _Root:
     piece: Piece
 
 
-def _open_type(name: str, declared: Declared, given: Any) -> TensorType:
+def _open_type(name: str, declared: Declared, rank: int) -> TensorType:
     """The tensors of a sequence need not share their dynamic dimensions."""
     assert declared.dtype is not None
     if declared.shape is not None and not declared.is_sequence:
         return TensorType(declared.dtype, declared.shape)
-    return TensorType(declared.dtype, tuple(symbol(f"{name}_dim{axis}") for axis in range(np.ndim(given))))
+    return TensorType(declared.dtype, tuple(symbol(f"{name}_dim{axis}") for axis in range(rank)))
+
+
+def open_signature(staged: Staged, shapes: ShapesByName) -> Signature:
+    """The inputs that are no sequences. One whose rank the file leaves open has that of its shape, or else one axis."""
+
+    def rank(name: str) -> int:
+        shape = shapes.get(name) if isinstance(shapes, Mapping) else None
+        return len(shape) if isinstance(shape, Sized) else 1
+
+    plain = {name: declared for name, declared in staged.inputs.items() if not declared.is_sequence}
+    return Signature({name: _open_type(name, declared, rank(name)) for name, declared in plain.items()})
 
 
 class UnfoldingEngine:
@@ -48,8 +59,7 @@ class UnfoldingEngine:
         self._compiled = self._runs = 0
         self._workspace = Workspace()
         if shapes is not None:
-            plain = {n: d for n, d in staged.inputs.items() if d.shape is not None and not d.is_sequence}
-            Signature({name: _open_type(name, declared, None) for name, declared in plain.items()}).check_shapes(shapes)
+            open_signature(staged, shapes).check_shapes(shapes)
 
     def _pieces(self) -> Iterator[Piece]:
         return (piece for root in self._roots.values() for piece in root.piece.descendants())
@@ -119,7 +129,7 @@ class UnfoldingEngine:
         values: dict[str, Value] = {}
 
         def tensor(name: str, declared: Declared, given: Any) -> Value:
-            return values.setdefault(name, Input(name, _open_type(name, declared, given))())
+            return values.setdefault(name, Input(name, _open_type(name, declared, np.ndim(given)))())
 
         items: dict[str, Item] = {}
         for name, declared in self._staged.inputs.items():

@@ -8,7 +8,7 @@ from dunnock.backends.cpu.program import CpuProgram
 from dunnock.backends.cpu.target import host_target
 from dunnock.backends.protocol import Options
 from dunnock.ir.graph import Graph, Value
-from dunnock.ir.types import FLOAT32, FLOAT64, INT8, UINT8, DType
+from dunnock.ir.types import FLOAT32, INT8, UINT8, DType, kind_of
 from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import Elementwise, Pointwise
 from dunnock.ops.indexing import Take
@@ -25,7 +25,8 @@ from dunnock.ops.sources import Iota
 
 
 def _has_arithmetic(dtype: DType) -> bool:
-    return dtype.kind in "biu" or dtype in (FLOAT32, FLOAT64)
+    """Of float16 and bfloat16 it has only casts, which is all that the passes leave."""
+    return kind_of(dtype) in "biuf"
 
 
 def _are_last_axes(axes: tuple[int, ...], rank: int) -> bool:

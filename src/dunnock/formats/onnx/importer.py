@@ -37,6 +37,7 @@ class StagedOnnx:
         self.operator_counts = dict(Counter(node.op_type for node in _all_nodes(parsed.model.graph)))
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.source = Source(model, parsed.raw_weights, tensors, _opset_of(model), secrets.randbits(63))
+        self.original = self.source.hollower.finish(model)
         declarations, stored = Declarations(model.graph), {tensor.name for tensor in model.graph.initializer}
         self.problems: list[Problem] = list(self.source.problems)
         self.inputs: dict[str, Declared] = {}
@@ -97,7 +98,7 @@ def import_model(parsed: Parsed, tensors: TensorReader) -> Imported | StagedOnnx
         states[RUN_NUMBER] = _FIRST_RUN
     return Imported(
         mark_quantized_ends(graph), staged.weights, staged.operator_counts, states, metadata=staged.metadata
-    )
+    ).with_original(staged.original)
 
 
 def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:

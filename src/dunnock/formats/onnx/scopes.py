@@ -6,12 +6,14 @@ from collections import ChainMap
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
 from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
 from dunnock.formats.onnx.knowledge import Knowledge, Unavailable
 from dunnock.formats.onnx.node import Context, Node, unsupported
 from dunnock.formats.onnx.opsets import effective_opset
+from dunnock.formats.onnx.original import Hollower
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wiring import Wiring, names_read_inside, origin_of, subgraphs_of
 from dunnock.formats.staged import RUN_NUMBER, Item, tensors_in
@@ -19,7 +21,7 @@ from dunnock.ir.errors import DunnockError, Problem
 from dunnock.ir.graph import Value, ancestry
 from dunnock.ir.types import Array
 from dunnock.ops.base import invalid
-from dunnock.ops.sources import Constant
+from dunnock.ops.sources import Constant, data_of
 
 _Path: TypeAlias = tuple[Hashable, ...]
 
@@ -32,6 +34,7 @@ class Source:
     ) -> None:
         self.model, self.tensors, self.opset, self.salt = model, tensors, opset, salt
         self.problems: list[Problem] = []
+        self.hollower = Hollower(tensors)
         self.top = Scope(self, model.graph, frozenset(), raw_weights)
 
     def weights(self) -> dict[str, Array]:
@@ -75,6 +78,9 @@ class Scope:
                 self.stored[name] = Constant(read(), name)()  # type: ignore[no-untyped-call]
             except DunnockError as failure:
                 source.problems.extend(failure.problems if name in self.needed else ())
+        for tensor in graph.initializer:
+            data = data_of(self.stored[tensor.name]) if tensor.name in self.stored else None
+            source.hollower.take(tensor, np.zeros(0, np.float32) if data is None else data)
 
     def _add_node(self, source: Source, node: NodeProto, outer: frozenset[str], wiring: Wiring) -> None:
         if node.op_type not in DOMAINS.get(node.domain, ()):
@@ -87,7 +93,8 @@ class Scope:
         opset = effective_opset(node, source.opset)
         if node.op_type == "Constant" and not node.input:
             (value,) = convert(Node(node, [], opset, Context(Knowledge(), source.tensors)))
-            assert isinstance(value, Value)
+            assert isinstance(value, Value) and isinstance(value.op, Constant)
+            source.hollower.take_constant(node, value.op.data)
             value.origins, self.stored[node.output[0]] = (origin_of(node),), value
             return
         for name, graph in subgraphs_of(node):

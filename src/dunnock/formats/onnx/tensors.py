@@ -10,23 +10,26 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from dunnock.ir.errors import DunnockError, error
-from dunnock.ir.types import Array, DType
+from dunnock.ir.types import BOOL, TEXT, UINT8, Array, DType, bit_width, dtype_named
 
-# Each type, with the field that holds its elements when they are not raw bytes.
-_TYPES: dict[int, tuple[str, str]] = {
-    TensorProto.FLOAT: ("float32", "float_data"),
-    TensorProto.DOUBLE: ("float64", "double_data"),
-    TensorProto.FLOAT16: ("float16", "int32_data"),
-    TensorProto.BOOL: ("bool", "int32_data"),
-    TensorProto.INT8: ("int8", "int32_data"),
-    TensorProto.INT16: ("int16", "int32_data"),
-    TensorProto.INT32: ("int32", "int32_data"),
-    TensorProto.INT64: ("int64", "int64_data"),
-    TensorProto.UINT8: ("uint8", "int32_data"),
-    TensorProto.UINT16: ("uint16", "int32_data"),
-    TensorProto.UINT32: ("uint32", "uint64_data"),
-    TensorProto.UINT64: ("uint64", "uint64_data"),
+# Each type, with the field that holds its elements when they are not raw bytes. By name, as older onnx lacks some.
+_TYPES_BY_NAME = {
+    "FLOAT": ("float32", "float_data"),
+    "DOUBLE": ("float64", "double_data"),
+    "INT64": ("int64", "int64_data"),
+    "STRING": ("string", "string_data"),
+    **{name: (name.lower(), "uint64_data") for name in ("UINT32", "UINT64")},
+    **{name: (name.lower(), "int32_data") for name in ("BOOL", "FLOAT16", "BFLOAT16", "INT32")},
+    **{f"{name}{bits}": (f"{name.lower()}{bits}", "int32_data") for name in ("INT", "UINT") for bits in (2, 4, 8, 16)},
+    **{
+        f"FLOAT8{name}": (f"float8_{name.lower()}", "int32_data") for name in ("E4M3FN", "E4M3FNUZ", "E5M2", "E5M2FNUZ")
+    },
+    "FLOAT8E8M0": ("float8_e8m0fnu", "int32_data"),
+    "FLOAT6E2M3": ("float6_e2m3fn", "int32_data"),
+    "FLOAT6E3M2": ("float6_e3m2fn", "int32_data"),
+    "FLOAT4E2M1": ("float4_e2m1fn", "int32_data"),
 }
+_TYPES = {code: _TYPES_BY_NAME[name] for name, code in TensorProto.DataType.items() if name in _TYPES_BY_NAME}
 
 
 def dtype_of(code: int, subject: str) -> DType:
@@ -34,9 +37,27 @@ def dtype_of(code: int, subject: str) -> DType:
         name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
         raise error(
             f"{subject} has the element type {name}, which is not supported",
-            "export the model with float16, float32, float64, boolean or 8- to 64-bit integer tensors",
+            "export the model with tensors of real numbers, booleans or text",
         )
-    return np.dtype(_TYPES[code][0])
+    return dtype_named(_TYPES[code][0])
+
+
+def _unpacked(stored: bytes, bits: int, count: int) -> Array:
+    """A byte for each element of a stream of bits, which starts at the low end of its first byte."""
+    group = math.lcm(bits, 8) // 8
+    padded = np.frombuffer(stored + bytes(-len(stored) % group), UINT8).reshape(-1, group)
+    words = padded if group == 1 else padded @ (256 ** np.arange(group, dtype=np.uint32))[:, None]
+    fields = (words >> np.arange(0, 8 * group, bits, dtype=words.dtype)) & (2**bits - 1)
+    return np.asarray(fields, UINT8).reshape(-1)[:count]
+
+
+def _texts(tensor: TensorProto, subject: str, shape: tuple[int, ...]) -> Array:
+    if len(tensor.string_data) != math.prod(shape):
+        raise _damaged(f"{subject} is text of the shape {list(shape)}, but holds {len(tensor.string_data)} strings")
+    try:
+        return np.array([text.decode() for text in tensor.string_data], TEXT).reshape(shape)
+    except UnicodeDecodeError:
+        raise _damaged(f"{subject} holds text that is not UTF-8") from None
 
 
 def _damaged(cause: str) -> DunnockError:
@@ -55,7 +76,14 @@ class TensorReader:
         dtype, shape = dtype_of(tensor.data_type, subject), tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise _damaged(f"{subject} has the impossible shape {list(shape)}")
-        expected = math.prod(shape) * dtype.itemsize
+        data = _texts(tensor, subject, shape) if dtype == TEXT else self._numbers(tensor, subject, dtype, raw_data)
+        data.flags.writeable = False
+        return data
+
+    def _numbers(self, tensor: TensorProto, subject: str, dtype: DType, raw_data: bytes | None) -> Array:
+        shape, bits = tuple(tensor.dims), bit_width(dtype)
+        count = math.prod(shape)
+        expected = -(-count * bits // 8)
         if tensor.data_location == TensorProto.EXTERNAL:
             stored = self._external(tensor, subject, expected)
         elif raw_data is not None:
@@ -63,11 +91,15 @@ class TensorReader:
         elif tensor.HasField("raw_data"):
             stored = tensor.raw_data
         else:
-            listed = np.array(getattr(tensor, _TYPES[tensor.data_type][1]))
-            stored = listed.astype(np.uint16 if dtype == np.float16 else dtype).tobytes()
+            field = _TYPES[tensor.data_type][1]
+            listed, holds_bits = np.array(getattr(tensor, field)), field == "int32_data" and dtype != BOOL
+            stored = listed.astype(f"u{dtype.itemsize}" if holds_bits else dtype).tobytes()
+            if bits == 6:  # These alone are listed one to an entry, and not as they are packed.
+                stored, bits, expected = (listed.astype(UINT8) & 63).tobytes(), 8, count
         if len(stored) != expected:
             raise _damaged(f"{subject} is {dtype}{list(shape)}, which takes {expected} bytes, but holds {len(stored)}")
-        return np.frombuffer(stored, dtype).reshape(shape)
+        elements = _unpacked(stored, bits, count).view(dtype) if bits < 8 else np.frombuffer(stored, dtype)
+        return elements.reshape(shape)
 
     def sparse(self, tensor: SparseTensorProto, name: str) -> Array:
         """As a dense array. Its indices are flat, or one row of coordinates for each value."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from dunnock.backends.cpu.codegen import transcendental
+from dunnock.backends.cpu.codegen import halves, transcendental
 from dunnock.backends.cpu.codegen.memory import embedded
 from dunnock.backends.cpu.codegen.vectors import Vec, from_lanes, scalar_type
-from dunnock.ir.types import FLOAT32, INT32, DType
+from dunnock.ir.types import FLOAT16, FLOAT32, INT32, DType, is_half
 from dunnock.ops.elementwise import Cast, Elementwise, Pointwise
 from dunnock.ops.lookup import Lookup
 from dunnock.ops.quantization import Saturate
@@ -88,6 +88,11 @@ def cast(x: Vec, dtype: DType) -> Vec:
     source, widens = x.dtype.kind, x.dtype.itemsize < dtype.itemsize
     if x.dtype == dtype:
         return x
+    if is_half(x.dtype):
+        return cast(halves.to_float32(x), dtype)
+    if is_half(dtype):
+        is_exact = x.dtype == FLOAT32 or x.dtype.itemsize < FLOAT32.itemsize
+        return halves.from_float32(cast(x, FLOAT32) if is_exact else halves.rounded_to_odd(x), dtype)
     if dtype.kind == "b":
         return x.apply("unequal", 0)
     if source == "f":
@@ -119,6 +124,8 @@ def _look_up(x: Vec, op: Lookup) -> Vec:
 
 def is_costly(op: Pointwise) -> bool:
     """Whether its code is too long to repeat for every vector of a register tile."""
+    if isinstance(op, Cast):
+        return op.dtype == FLOAT16
     return isinstance(op, Lookup) or (isinstance(op, Elementwise) and op.function in _COSTLY)
 
 
@@ -129,5 +136,5 @@ def render(op: Pointwise, *operands: Vec) -> Vec:
         return _round_and_clamp(operands[0], op)
     if isinstance(op, Lookup):
         return _look_up(operands[0], op)
-    assert isinstance(op, Elementwise)
+    assert isinstance(op, Elementwise) and not is_half(operands[-1].dtype)
     return call(op.function, *operands)

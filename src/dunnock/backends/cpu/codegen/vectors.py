@@ -8,11 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunnock.backends.cpu.codegen.builder import Builder
-from dunnock.ir.types import BOOL, DType
+from dunnock.ir.types import BOOL, DType, is_half, kind_of
+
+
+def _is_machine_float(dtype: DType) -> bool:
+    """float16 and bfloat16 are held as their bits."""
+    return kind_of(dtype) == "f" and not is_half(dtype)
 
 
 def scalar_type(dtype: DType) -> str:
-    if dtype.kind == "f":
+    if _is_machine_float(dtype):
         return {4: "float", 8: "double"}[dtype.itemsize]
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
@@ -23,7 +28,7 @@ def vector_type(k: Builder, dtype: DType) -> str:
 
 def mangled(k: Builder, dtype: DType) -> str:
     """The type, as the name of an intrinsic spells it."""
-    return f"v{k.lanes}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
+    return f"v{k.lanes}{'f' if _is_machine_float(dtype) else 'i'}{8 * dtype.itemsize}"
 
 
 def lane_list(lanes: Sequence[int]) -> str:
@@ -66,6 +71,7 @@ class Vec:
 
     def apply(self, function: str, other: Vec | float) -> Vec:
         """The machine's own instruction, with none of the guards that an operator's meaning may need."""
+        assert self.dtype.kind in "biu" or _is_machine_float(self.dtype), f"{self.dtype} is only bits here"
         instruction = _INSTRUCTIONS[function][{"f": 0, "i": 1}.get(self.dtype.kind, 2)]
         name = self.k.pure(f"{instruction} {self}, {self.like(other).name}")
         return Vec(self.k, name, BOOL if "cmp" in instruction else self.dtype)
@@ -130,7 +136,7 @@ def literal(k: Builder, number: object, dtype: DType) -> Vec:
         return Vec(k, f"splat (i1 {int(array)})", dtype)
     bits = np.dtype(f"i{dtype.itemsize}")
     pattern = f"splat ({scalar_type(bits)} {array.view(bits)})"
-    if dtype.kind != "f":
+    if not _is_machine_float(dtype):
         return Vec(k, pattern, dtype)
     return Vec(k, k.once(f"bitcast {vector_type(k, bits)} {pattern} to {vector_type(k, dtype)}"), dtype)
 

@@ -6,11 +6,18 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     control,
     convolution,
     einsum,
+    features,
     functions,
     indexing,
     matmul,
+    microsoft_attention,
+    microsoft_blocks,
+    microsoft_grouped_attention,
+    microsoft_layers,
+    microsoft_rotary,
     movement,
     normalization,
+    packed,
     pooling,
     quantization,
     recurrent,
@@ -19,6 +26,7 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     sequences,
     shapes,
     sources,
+    text,
 )
 from dunnock.formats.onnx.converters.registry import CONVERTERS, DOMAINS, STANDARD_DOMAINS, convert
 

@@ -9,11 +9,14 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir.graph import Value
-from dunnock.ir.types import BOOL, FLOAT64
+from dunnock.ir.types import BOOL, FLOAT64, SMALL_FLOAT, TEXT, bit_width, is_half, kind_of, widened_dtype
 from dunnock.ops.activations import sign
-from dunnock.ops.elementwise import Elementwise, apply, cast
+from dunnock.ops.base import NUMERIC, check_kind, invalid
+from dunnock.ops.bits import same_bits
+from dunnock.ops.elementwise import Cast, Elementwise, apply, cast, where
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.numerics import expm1, log1p
+from dunnock.ops.small_types import ROUND_MODES, stored_as
 from dunnock.ops.sources import constant
 
 _SAME_MEANING = {
@@ -28,6 +31,8 @@ _SAME_MEANING = {
     "Sub": "subtract",
 }
 _MIRRORED = {"Greater": "less", "GreaterOrEqual": "less_equal"}
+_INFINITY_SATURATES = 24
+"""Before this opset, a saturating cast made NaN of an infinity in the types that have no negative zero."""
 _VARIADIC = {"Max": "maximum", "Mean": "add", "Min": "minimum", "Sum": "add"}
 
 
@@ -56,7 +61,10 @@ def _mod(node: Node) -> Value:
 @converts("Pow")
 def _pow(node: Node) -> Value:
     base, exponent = node.input(0), node.input(1)
-    working = FLOAT64 if base.dtype.kind != "f" and exponent.dtype.kind == "f" else base.dtype
+    check_kind(NUMERIC, base=base.type, exponent=exponent.type)
+    working = base.dtype if exponent.dtype == base.dtype else widened_dtype(base.dtype)
+    if kind_of(base.dtype) != "f" and kind_of(exponent.dtype) == "f":
+        working = FLOAT64
     return cast(apply("power", cast(base, working), cast(exponent, working)), base.dtype)
 
 
@@ -98,15 +106,20 @@ def _atanh(node: Node) -> Value:
     return (log1p(x) - log1p(-x)) * 0.5
 
 
+def _any_float(node: Node) -> Value:
+    x = node.input()
+    return cast(x, widened_dtype(x.dtype)) if kind_of(x.dtype) == SMALL_FLOAT else node.floating()
+
+
 @converts("IsNaN")
 def _is_nan(node: Node) -> Value:
-    x = node.floating()
+    x = _any_float(node)
     return apply("not", apply("equal", x, x))
 
 
 @converts("IsInf")
 def _is_inf(node: Node) -> Value:
-    x = node.floating()
+    x = _any_float(node)
     wanted = {"detect_negative": -math.inf, "detect_positive": math.inf}
     matches = [apply("equal", x, infinity) for name, infinity in wanted.items() if node.flag(name, True)]
     return functools.reduce(Elementwise("or"), matches) if matches else broadcast_to(constant(False, BOOL), x.shape)
@@ -114,6 +127,19 @@ def _is_inf(node: Node) -> Value:
 
 @converts("Cast", "CastLike")
 def _cast(node: Node) -> Value:
-    node.ignore("saturate", "round_mode")  # They concern only 8-bit floats.
     dtype = dtype_of(node.integer("to"), "its result") if node.operator == "Cast" else node.input(1).dtype
-    return cast(node.input(), dtype)
+    x, saturates, round_mode = node.input(), node.flag("saturate", True), node.choice("round_mode", ROUND_MODES)
+    if is_half(dtype):
+        return Cast(dtype)(x)  # Even from the same type, whose arithmetic may have kept more digits.
+    if saturates and node.opset < _INFINITY_SATURATES and kind_of(dtype) == SMALL_FLOAT and "fnuz" in dtype.name:
+        x = cast(x, FLOAT64)
+        x = where(apply("abs", x) < math.inf, x, math.nan)
+    return stored_as(x, dtype, saturates=saturates, round_mode=round_mode)
+
+
+@converts("BitCast")
+def _bit_cast(node: Node) -> Value:
+    x, dtype = node.input(), dtype_of(node.integer("to"), "its result")
+    if TEXT in (x.dtype, dtype) or bit_width(x.dtype) != bit_width(dtype):
+        raise invalid(f"the bits of {x.dtype} cannot be read as {dtype}")
+    return same_bits(x, dtype)

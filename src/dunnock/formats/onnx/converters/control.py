@@ -14,7 +14,8 @@ from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.formats.staged import Item
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, INT64
-from dunnock.ops.base import invalid, mismatch, normalize_axis, with_extent
+from dunnock.ops.base import check_kind, invalid, mismatch, normalize_axis, with_extent
+from dunnock.ops.elementwise import apply
 from dunnock.ops.movement import Concat, move_axis, narrow, reshape, unsqueeze
 from dunnock.ops.sources import constant
 
@@ -54,17 +55,29 @@ def _check_turns(turns: int) -> None:
         raise unsupported(f"a loop of more than {MOST_TURNS} turns", "run the loop outside the model")
 
 
+def _goes_on(node: Node, turn: int, condition: Item) -> bool:
+    """A loop that its data ends has the same graphs whatever its limit. One that only counts has one for each count."""
+    if node.optional(0) is None:
+        return _holds(node, condition)
+    limit, is_conditional = node.input(0), node.optional(1) is not None
+    check_kind("i", **{"its trip count": limit.type})
+    is_within = reshape(limit, ()) > turn
+    if turn == 0:
+        return (not is_conditional or _holds(node, condition)) and _holds(node, is_within)
+    if not is_conditional or not isinstance(condition, Value) or node.constant_data(condition) is not None:
+        return (not is_conditional or _holds(node, condition)) and turn < node.scalar(0, "trip count", fixed=True)
+    return _holds(node, apply("and", condition, is_within) if condition.dtype == BOOL else condition)
+
+
 @converts("Loop")
 def _loop(node: Node) -> list[Item]:
     body, carried = node.graph("body"), node.items(2)
     if len(body.output) < 1 + len(carried):
         raise invalid(f"its body has {len(body.output)} outputs, too few for a condition and {len(carried)} values")
-    limit = None if node.optional(0) is None else node.scalar(0, "trip count", "iu", fixed=True)
-    is_conditional = node.optional(1) is not None
     condition: Item = node.optional(1) or constant(True)
     scanned: list[list[Item]] = []
-    for turn in itertools.count() if limit is None else range(limit):
-        if (is_conditional or limit is None) and not _holds(node, condition):
+    for turn in itertools.count():
+        if not _goes_on(node, turn, condition):
             break
         _check_turns(turn + 1)
         condition, *results = node.call("body", [constant(turn, INT64), condition, *carried], turn)

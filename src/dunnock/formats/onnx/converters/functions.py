@@ -2,17 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
-from dunnock.formats.onnx.converters.registry import CONVERTERS, convert, converts
+from dunnock.formats.onnx.converters.registry import DOMAINS, STANDARD_DOMAINS, convert, converts
 from dunnock.formats.onnx.node import Node, unsupported
 from dunnock.formats.staged import Item
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
 from dunnock.ops.sources import constant, data_of
+
+
+class _Step(Node):
+    """A node of a definition. Its branches and bodies are part of that definition, not of the user's file."""
+
+    def __init__(self, proto: NodeProto, body: _Body, names: ChainMap[str, Item]) -> None:
+        if unknown := [name for name in proto.input if name and name not in names]:
+            raise unsupported(f"reading {unknown[0]!r} from outside the operator")
+        super().__init__(proto, [names.get(name) for name in proto.input], body.opset, body.node._context)
+        self._body, self._names = body, names
+
+    def call(self, attribute: str, arguments: Sequence[Item], turn: int = 0) -> list[Item]:
+        graph = self.graph(attribute)
+        names = self._names.new_child({info.name: item for info, item in zip(graph.input, arguments)})
+        names.update((tensor.name, constant(self._context.tensors(tensor, tensor.name))) for tensor in graph.initializer)
+        self._body.run(graph.node, names)
+        return [names[info.name] for info in graph.output]
+
+
+class _Body:
+    def __init__(self, node: Node, opset: int, attributes: Mapping[str, AttributeProto]) -> None:
+        self.node, self.opset, self._attributes = node, opset, attributes
+
+    def run(self, steps: Iterable[NodeProto], names: ChainMap[str, Item]) -> None:
+        for step in steps:
+            if step.op_type not in DOMAINS.get(step.domain, ()):
+                raise unsupported(f"this form of the operator, which needs {step.op_type},")
+            for name, made in zip(step.output, convert(_Step(self._filled_in(step), self, names))):
+                # The definition's constants are no weights of the user's file, so they lose their names.
+                data = data_of(made) if step.op_type == "Constant" and isinstance(made, Value) else None
+                if name:
+                    names[name] = made if data is None else constant(data)
+
+    def _filled_in(self, step: NodeProto) -> NodeProto:
+        for attribute in [attribute for attribute in step.attribute if attribute.ref_attr_name]:
+            name, given = attribute.name, self._attributes[attribute.ref_attr_name]
+            if given.type == AttributeProto.UNDEFINED:
+                step.attribute.remove(attribute)
+            else:
+                attribute.CopyFrom(given)
+                attribute.name = name
+        return step
 
 
 def _declared_type(value: Value | None) -> TypeProto:
@@ -35,19 +78,15 @@ def _definition(node: Node, schema: Any, inputs: Sequence[Value | None]) -> Any:
     return FunctionProto.FromString(body)
 
 
-def _fill_in_attributes(step: NodeProto, attributes: dict[str, AttributeProto]) -> None:
-    for attribute in step.attribute:
-        if attribute.ref_attr_name:
-            name = attribute.name
-            attribute.CopyFrom(attributes[attribute.ref_attr_name])
-            attribute.name = name
-
-
-@converts("Attention", "CenterCropPad", "GeGLU", "MeanVarianceNormalization", "RotaryEmbedding", "SwiGLU")
+@converts("Attention", "CausalConvWithState", "GroupedMatMul", "LinearAttention", "RotaryEmbedding")
+@converts("BlackmanWindow", "HammingWindow", "HannWindow")
+@converts("CenterCropPad", "GeGLU", "MeanVarianceNormalization", "SwiGLU")
+@converts("FlexAttention", domain="ai.onnx.preview")
 def _by_definition(node: Node) -> list[Item]:
-    if not defs.has(node.operator, node.opset):
+    domain = "" if node.proto.domain in STANDARD_DOMAINS else node.proto.domain
+    if not defs.has(node.operator, node.opset, domain):
         raise invalid(f"the operator does not exist in opset {node.opset}")
-    schema: Any = defs.get_schema(node.operator, node.opset)
+    schema: Any = defs.get_schema(node.operator, node.opset, domain)
     for name, declared in schema.attributes.items():
         node.accept(name, declared.type.value)
     attributes = {name: declared.default_value for name, declared in schema.attributes.items()}
@@ -55,19 +94,12 @@ def _by_definition(node: Node) -> list[Item]:
     inputs = [(node.input if index < schema.min_input else node.optional)(index) for index in range(schema.max_input)]
     function = _definition(node, schema, inputs[: len(node.proto.input)])
 
-    values: dict[str, Item] = dict(zip(function.input, inputs))
-    for step in function.node:
-        if step.op_type not in CONVERTERS:
-            raise unsupported(f"this form of the operator, which needs {step.op_type},")
-        _fill_in_attributes(step, attributes)
-        inner = node.inner(step, list(map(values.get, step.input)), function.opset_import[0].version)
-        for name, made in zip(step.output, convert(inner)):
-            # The definition's constants are no weights of the user's file, so they lose their names.
-            data = data_of(made) if step.op_type == "Constant" and isinstance(made, Value) else None
-            values[name] = made if data is None else constant(data)
+    names: ChainMap[str, Item] = ChainMap(dict(zip(function.input, inputs)))
+    opset = next(entry.version for entry in function.opset_import if entry.domain in STANDARD_DOMAINS)
+    _Body(node, opset, attributes).run(function.node, names)
     results: list[Item] = []
     for name, formal in zip(node.output_names, function.output):
-        result = values.get(formal) if name else node.input()  # Nothing can read an output that has no name.
+        result = names.get(formal) if name else node.input()  # Nothing can read an output that has no name.
         if result is None:
             raise unsupported(f"its output {name!r}, with these inputs,")
         results.append(result)

@@ -14,7 +14,7 @@ from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, INT32, UINT8, DType
+from dunnock.ir.types import FLOAT32, INT32, SMALL_FLOAT, UINT8, DType, kind_of
 from dunnock.ops.base import invalid
 from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import cast, where
@@ -41,8 +41,8 @@ def _stated_scaling(node: Node) -> Scaling:
 @converts("QuantizeLinear")
 @converts("QuantizeLinear", domain=MICROSOFT)
 def _quantize_linear(node: Node) -> Value:
-    node.ignore("saturate")  # It concerns only 8-bit floats.
-    scaling, stated = _stated_scaling(node), _stated_dtype(node, "output_dtype")
+    scaling = replace(_stated_scaling(node), saturates=node.flag("saturate", True))
+    stated = _stated_dtype(node, "output_dtype")
     dtype = scaling.dtype_or(UINT8 if stated is None else stated)
     if stated is not None and stated != dtype:
         raise invalid(f"its output_dtype is {stated}, but its zero point is {dtype}")
@@ -54,7 +54,10 @@ def _quantize_linear(node: Node) -> Value:
 @converts("DequantizeLinear", domain=MICROSOFT)
 def _dequantize_linear(node: Node) -> Value:
     stated = _stated_dtype(node, "output_dtype")
-    return cast(_stated_scaling(node).dequantize(node.input()), node.input(1).dtype if stated is None else stated)
+    dtype = node.input(1).dtype if stated is None else stated
+    if kind_of(dtype) != "f":
+        raise invalid(f"its result must be floating-point, but is {dtype}")
+    return cast(_stated_scaling(node).dequantize(node.input()), dtype)
 
 
 def _quantize_dynamically(x: Value) -> list[Value]:
@@ -156,7 +159,9 @@ def _in_float(
     node.ignore(*shared)
     proto = helper.make_node(operator, [], node.output_names)
     proto.attribute.extend(attribute for attribute in node.proto.attribute if attribute.name in shared)
-    return convert(node.inner(proto, inputs, opset or _AXES_AS_ATTRIBUTES))[0]
+    result = convert(node.inner(proto, inputs, opset or _AXES_AS_ATTRIBUTES))[0]
+    assert isinstance(result, Value)
+    return result
 
 
 def _real_input(node: Node, index: int = 0) -> Value:
@@ -199,7 +204,8 @@ def _qlinear_matmul(node: Node) -> Value:
     a, b = node.input(0, min_rank=1), node.input(3, min_rank=1)
     a_scaling = read_scaling(node, 1, _ROWS if a.rank > 1 else None)
     b_scaling, y_scaling = read_scaling(node, 4, _COLUMNS if b.rank > 1 else None), read_scaling(node, 6)
-    if a_scaling.is_fixed and b_scaling.is_fixed and y_scaling.is_fixed:
+    has_floats = SMALL_FLOAT in (kind_of(a.dtype), kind_of(b.dtype))
+    if has_floats or (a_scaling.is_fixed and b_scaling.is_fixed and y_scaling.is_fixed):
         return _stored(node, matmul(a_scaling.dequantize(a), b_scaling.dequantize(b)), 6)
     return y_scaling.round(_scaled_matmul(a, b, a_scaling, b_scaling, y_scaling.scale), y_scaling.dtype_or(a.dtype))
 

@@ -14,9 +14,9 @@ from dunnock.formats.onnx.node import Node, unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value
-from dunnock.ir.types import INT64
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ops.gathering import checked, from_start
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.numerics import widened
@@ -156,7 +156,8 @@ def _run_direction(
     bias = reshape(narrow(biases, 0, 0, count) + cell.recurrent_bias, (count * units,))
     gates, is_running = reshape(matmul(x, weights) + bias, (steps, samples, count, units)), None
     if (lengths := node.optional(4)) is not None:
-        is_running = reshape(Iota(steps)(), (steps, 1, 1)) < reshape(cast(lengths, INT64), (samples, 1))
+        lengths = checked(from_start(reshape(lengths, (samples, 1)), steps + 1), steps + 1)
+        is_running = reshape(Iota(steps)(), (steps, 1, 1)) < lengths
         gates = Concat(2)(gates, broadcast_to(cast(unsqueeze(is_running, [2]), x.dtype), (steps, samples, 1, units)))
     states = sum(len(rules) for _, _, rules in cell.phases)
     starts = [

@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, INT64, Array, DType, Quantization
+from dunnock.ir.types import (
+    FLOAT32,
+    INT64,
+    SMALL_FLOAT,
+    SMALL_INTEGER,
+    Array,
+    DType,
+    Quantization,
+    kind_of,
+    range_of,
+    widened_dtype,
+)
 from dunnock.ops.base import check_kind, invalid, mismatch, normalize_axis, with_extent
-from dunnock.ops.elementwise import cast
+from dunnock.ops.elementwise import cast, clip
 from dunnock.ops.movement import along, broadcast_to, narrow, reshape, unsqueeze
 from dunnock.ops.quantization import Dequantize, Quantize, centered, saturate
+from dunnock.ops.small_types import stored_as
 from dunnock.ops.sources import constant
+
+_STORED_KINDS = "iu" + SMALL_INTEGER + SMALL_FLOAT
 
 
 def spread(numbers: Value, x: Value, axis: int | None, block: int = 0) -> Value:
@@ -51,6 +65,8 @@ class Scaling:
     axis: int | None = None
     numbers: tuple[Array, Array] | None = None
     block: int = 0
+    saturates: bool = True
+    """Whether a small float is kept within its finite range. An integer always is."""
 
     @property
     def is_fixed(self) -> bool:
@@ -70,26 +86,41 @@ class Scaling:
         return Scaling(constant(scale), None, axis, (scale, np.zeros((), INT64)))
 
     def dequantize(self, x: Value) -> Value:
-        check_kind("iu", **{"a quantised input": x.type})
+        check_kind(_STORED_KINDS, **{"a quantised input": x.type})
         if self.dtype_or(x.dtype) != x.dtype:
             raise invalid(f"the zero point of {x.type} must be of the same type, but is {self.dtype_or(x.dtype)}")
-        if self.is_fixed:
+        if kind_of(x.dtype) == SMALL_INTEGER:
+            return self._widened().dequantize(cast(x, widened_dtype(x.dtype)))
+        if self.is_fixed and kind_of(x.dtype) != SMALL_FLOAT:
             return Dequantize(self._quantization(x))(x)
         offsets = cast(x, FLOAT32) if self.zero_point is None else centered(x, self._spread(self.zero_point, x))
         return offsets * self._spread(self.scale, x)
 
     def quantize(self, x: Value, dtype: DType, precision: DType = FLOAT32) -> Value:
-        if dtype.kind not in "iu" or precision.kind != "f":
-            raise invalid(f"it must divide in floating point and give integers, not {precision} and {dtype}")
-        if self.is_fixed and precision == FLOAT32:
+        if kind_of(dtype) not in _STORED_KINDS or kind_of(precision) != "f":
+            raise invalid(f"it must divide in floating point and give a quantised type, not {precision} and {dtype}")
+        if kind_of(dtype) == SMALL_INTEGER:
+            return cast(clip(self._widened().quantize(x, widened_dtype(dtype), precision), *range_of(dtype)), dtype)
+        if self.is_fixed and precision == FLOAT32 and kind_of(dtype) != SMALL_FLOAT:
             return Quantize(dtype, self._quantization(x))(cast(x, FLOAT32))
         steps = cast(x, precision) / cast(self._spread(self.scale, x), precision)
-        return self.round(cast(steps, np.promote_types(precision, FLOAT32)), dtype)
+        return self.round(cast(steps, widened_dtype(precision)), dtype)
 
     def round(self, steps: Value, dtype: DType) -> Value:
         """Store numbers that are already divided by the scale."""
+        if kind_of(dtype) == SMALL_FLOAT:
+            if self.zero_point is not None:
+                steps = steps + cast(self._spread(self.zero_point, steps), steps.dtype)
+            return stored_as(steps, dtype, saturates=self.saturates)
         offset = constant(0, dtype) if self.zero_point is None else self._spread(self.zero_point, steps)
         return saturate(steps, offset, dtype)
+
+    def _widened(self) -> Scaling:
+        """For integers of 2 and 4 bits, which are worked on as bytes."""
+        zero_point = self.zero_point
+        return (
+            self if zero_point is None else replace(self, zero_point=cast(zero_point, widened_dtype(zero_point.dtype)))
+        )
 
     def _spread(self, numbers: Value, x: Value) -> Value:
         return spread(numbers, x, self.axis, self.block)
@@ -109,10 +140,12 @@ class Scaling:
 def read_scaling(node: Node, index: int, axis: int | None = None, *, zero_index: int | None = None) -> Scaling:
     """The scale at `index`, with the zero point, which by default comes next."""
     scale, zero_point = node.input(index), node.optional(index + 1 if zero_index is None else zero_index)
-    check_kind("f", **{"its scale": scale.type})
+    check_kind("f" + SMALL_FLOAT, **{"its scale": scale.type})
     if zero_point is not None:
-        check_kind("iu", **{"its zero point": zero_point.type})
+        check_kind(_STORED_KINDS, **{"its zero point": zero_point.type})
     scales = node.constant_data(scale)
     zero_points = np.zeros((), INT64) if zero_point is None else node.constant_data(zero_point)
-    numbers = None if scales is None or zero_points is None else (scales.astype(FLOAT32), zero_points)
+    numbers = None
+    if scales is not None and zero_points is not None:
+        numbers = scales.astype(FLOAT32), zero_points.astype(widened_dtype(zero_points.dtype))
     return Scaling(cast(scale, FLOAT32), zero_point, axis, numbers)

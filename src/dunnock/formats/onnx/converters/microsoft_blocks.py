@@ -1,0 +1,109 @@
+"""ONNX Runtime's operators on weights that are quantised in blocks and packed several to a byte."""
+
+from __future__ import annotations
+
+from dunnock.formats.onnx.converters.microsoft_attention import refuse_flags, refuse_inputs
+from dunnock.formats.onnx.converters.microsoft_layers import plus
+from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
+from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT32, INT64, UINT8
+from dunnock.ops.base import check_kind, invalid, normalize_axis, with_extent
+from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.indexing import Take
+from dunnock.ops.matmul import matmul
+from dunnock.ops.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
+from dunnock.ops.nibbles import NibbleMatMul
+from dunnock.ops.numerics import widened
+from dunnock.ops.sources import constant
+
+_BYTE = 8
+
+
+def _bits(node: Node) -> int:
+    if (bits := node.integer("bits", 4)) not in (2, 4, 8):
+        raise unsupported(f"bits={bits}", "quantise the model to 2, 4 or 8 bits")
+    return bits
+
+
+def _unpack(packed: Value, bits: int, count: Dim) -> Value:
+    """The first `count` numbers along the last axis, a byte each. The earlier lie in the lower bits."""
+    if packed.dtype != UINT8:
+        raise invalid(f"its packed numbers must be uint8, but are {packed.type}")
+    if bits < _BYTE:
+        fields = (unsqueeze(apply("and", packed / 2**shift, 2**bits - 1), [-1]) for shift in range(0, _BYTE, bits))
+        packed = reshape(Concat(packed.rank)(*fields), (*packed.shape[:-1], packed.shape[-1] * (_BYTE // bits)))
+    return narrow(packed, packed.rank - 1, 0, count)
+
+
+def _for_each_element(x: Value, axis: int, block: int, count: Dim) -> Value:
+    """From one number for each block of `axis`, to `count` of them."""
+    blocks = dims.ceil_div(count, block)
+    column = reshape(x, with_extent(x.shape, axis, blocks, 1))
+    repeated = broadcast_to(column, with_extent(x.shape, axis, blocks, block))
+    return narrow(reshape(repeated, with_extent(x.shape, axis, blocks * block)), axis, 0, count)
+
+
+def _column_zero_points(given: Value | None, bits: int, columns: int, blocks: int) -> Value:
+    if given is None:
+        return constant([[2 ** (bits - 1)]], UINT8)
+    if given.dtype.kind == "f":
+        return reshape(widened(given), (columns, blocks))
+    return _unpack(reshape(given, (columns, dims.ceil_div(blocks * bits, _BYTE))), bits, blocks)
+
+
+@converts("MatMulNBits", domain=MICROSOFT)
+def _matmul_nbits(node: Node) -> Value:
+    refuse_inputs(node, g_idx=4)
+    refuse_flags(node, "weight_prepacked")
+    node.ignore("accuracy_level")  # It allows narrower arithmetic, and does not demand it.
+    a, bits, block = node.floating(min_rank=1), _bits(node), node.positive("block_size")
+    depth, columns = node.positive("K"), node.positive("N")
+    if block * bits % _BYTE:
+        raise invalid(f"a block of {block} numbers of {bits} bits does not fill whole bytes")
+    blocks = (depth + block - 1) // block
+    rows = reshape(widened(a), (*(a.shape[:-1] or (1,)), depth))
+    packed = reshape(node.input(1), (columns, blocks * block * bits // _BYTE))
+    scales = reshape(cast(node.floating(2), rows.dtype), (columns, blocks))
+    zero_points = _column_zero_points(node.optional(3), bits, columns, blocks)
+    if bits == 4:
+        product = NibbleMatMul(block)(rows, *(transpose(x, (1, 0)) for x in (packed, scales, zero_points)))
+    else:
+        zero_points = cast(broadcast_to(zero_points, scales.shape), rows.dtype)
+        levels = cast(_unpack(packed, bits, depth), rows.dtype) - _for_each_element(zero_points, 1, block, depth)
+        product = matmul(rows, transpose(levels * _for_each_element(scales, 1, block, depth), (1, 0)))
+    return cast(plus(reshape(product, (*a.shape[:-1], columns)), node.optional(5)), a.dtype)
+
+
+@converts("GatherBlockQuantized", domain=MICROSOFT)
+def _gather_block_quantized(node: Node) -> Value:
+    """Only the rows that are picked become floats. An index out of range gives zeros."""
+    data, scales, bits = node.input(min_rank=1), node.floating(2), _bits(node)
+    check_kind("i", indices=node.input(1).type)
+    axis = normalize_axis(node.integer("gather_axis", 0), data.rank)
+    blocked, block = normalize_axis(node.integer("quantize_axis", 1), data.rank), node.positive("block_size", 128)
+    is_packed = data.dtype == UINT8 and bits < _BYTE
+    if scales.rank != data.rank or (is_packed and axis == data.rank - 1):
+        raise invalid(f"{data.type} and the scales {scales.type} cannot be gathered along axis {axis}")
+    indices, extent = cast(node.input(1), INT64), data.shape[axis]
+    indices = where(indices < 0, indices + extent, indices)
+    is_inside = apply("and", indices > -1, indices < extent)
+    indices = where(is_inside, indices, 0)
+    levels = Take(axis)(data, indices)
+    levels = _unpack(levels, bits, data.shape[-1] * (_BYTE // bits)) if is_packed else levels
+
+    def picked(table: Value, *, is_packed: bool = False) -> Value:
+        rows = Take(axis)(table, indices / block if axis == blocked else indices)
+        rows = cast(_unpack(rows, bits, scales.shape[-1]) if is_packed else rows, FLOAT32)
+        place = blocked if blocked < axis else blocked + indices.rank - 1
+        return rows if axis == blocked else _for_each_element(rows, place, block, levels.shape[place])
+
+    real = cast(levels, FLOAT32)
+    if (zero_points := node.optional(3)) is not None:
+        real = real - picked(zero_points, is_packed=is_packed)
+    elif data.dtype == UINT8:
+        real = real - 2 ** (bits - 1)
+    is_inside = reshape(is_inside, (*indices.shape, *(1,) * (data.rank - 1 - axis)))
+    return cast(where(is_inside, broadcast_to(real * picked(scales), levels.shape), 0), scales.dtype)

@@ -1,0 +1,99 @@
+"""Operators that choose elements by their values."""
+
+from __future__ import annotations
+
+from dunnock.formats.onnx.converters.registry import converts
+from dunnock.formats.onnx.node import Node
+from dunnock.ir import dims
+from dunnock.ir.graph import Value
+from dunnock.ir.types import BOOL, INT64, UINT8
+from dunnock.ops.base import check_kind, invalid, mismatch
+from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.expectations import expect_shape
+from dunnock.ops.gathering import take_along
+from dunnock.ops.indexing import Take
+from dunnock.ops.movement import Concat, broadcast_to, move_axis, narrow, reshape, transpose
+from dunnock.ops.numerics import widened
+from dunnock.ops.scattering import Scatter
+from dunnock.ops.selection import coordinates_at, count_true, row_ranks, true_positions
+from dunnock.ops.sorting import ArgSort
+from dunnock.ops.sources import Iota, constant
+from dunnock.ops.suppression import Suppress
+
+
+def _flat(x: Value) -> Value:
+    return reshape(x, [x.type.size])
+
+
+@converts("TopK")
+def _top_k(node: Node) -> list[Value]:
+    node.ignore("sorted")  # Where any order will do, so will the sorted one.
+    x = node.input()
+    axis, count = node.axis(x.rank, -1), node.integer("k") if node.opset < 10 else node.scalar(1, "K", "i")
+    if 0 in (dims.at_least(count, 0), dims.at_least(x.shape[axis], count)):
+        raise mismatch(f"it cannot take {count} elements from axis {axis} of {x.type}")
+    indices = narrow(ArgSort(axis, descending=node.flag("largest", True))(widened(x)), axis, 0, count)
+    return [take_along(x, indices, axis), indices]
+
+
+def _where_true(node: Node, flags: Value) -> Value:
+    (positions,) = node.truncate(count_true(flags), (true_positions(flags), 0))
+    return positions
+
+
+@converts("NonZero")
+def _non_zero(node: Node) -> Value:
+    x = node.input()
+    return coordinates_at(_where_true(node, _flat(cast(x, BOOL))), x)
+
+
+@converts("Compress")
+def _compress(node: Node) -> Value:
+    x, condition = node.input(), node.input(1)
+    if (condition.dtype, condition.rank) != (BOOL, 1):
+        raise invalid(f"its condition must be a vector of booleans, but is {condition.type}")
+    x = x if node.has("axis") else _flat(x)
+    return Take(node.axis(x.rank, 0))(x, _where_true(node, condition))
+
+
+@converts("Unique")
+def _unique(node: Node) -> list[Value]:
+    x = node.input() if node.has("axis") else _flat(node.input())
+    axis = node.axis(x.rank, 0)
+    rows = move_axis(cast(x, UINT8) if x.dtype == BOOL else widened(x), axis, 0)
+    length = x.shape[axis]
+    groups = row_ranks(reshape(rows, (length, node.pin(dims.product(rows.shape[1:])))))
+    zeros = broadcast_to(constant(0, INT64), [length])
+    firsts, counts = Scatter("minimum")(zeros + length, groups, Iota(length)()), Scatter("add")(zeros, groups, zeros + 1)
+    if not node.flag("sorted", True):
+        order = ArgSort(0)(firsts)
+        firsts, counts, groups = Take(0)(firsts, order), Take(0)(counts, order), Take(0)(ArgSort(0)(order), groups)
+    firsts, counts = node.truncate(count_true(counts > 0), (firsts, 0), (counts, 0))
+    return [Take(axis)(x, firsts), firsts, groups, counts]
+
+
+def _corners(node: Node, boxes: Value) -> Value:
+    """With the low corner first."""
+    first, second = narrow(boxes, 2, 0, 2), narrow(boxes, 2, 2, 2)
+    if node.flag("center_point_box"):
+        return Concat(2)(first - second / 2, first + second / 2)
+    return Concat(2)(apply("minimum", first, second), apply("maximum", first, second))
+
+
+@converts("NonMaxSuppression")
+def _non_max_suppression(node: Node) -> Value:
+    boxes, scores = node.floating(0, min_rank=3), node.floating(1, min_rank=3)
+    scores = expect_shape(scores, scores.shape[:3], "scores")
+    boxes = expect_shape(boxes, (scores.shape[0], scores.shape[2], 4), "boxes")
+    most, overlap, least = (None if given is None else reshape(given, ()) for given in map(node.optional, (2, 3, 4)))
+    order = ArgSort(2, descending=True)(scores)
+    if least is not None:
+        check_kind("f", score_threshold=least.type)
+        order = where(take_along(scores, order, 2) > least, order, -1)
+    kept = Suppress()(_corners(node, boxes), order, most or constant(0, INT64), overlap or constant(0, boxes.dtype))
+    kept = _flat(kept)
+    flags = kept > -1
+    places = true_positions(flags)
+    table = Concat(0)(narrow(coordinates_at(places, order), 0, 0, 2), reshape(Take(0)(kept, places), (1, *kept.shape)))
+    (selected,) = node.truncate(count_true(flags), (transpose(table, (1, 0)), 0))
+    return selected
