@@ -1,16 +1,31 @@
 """Real models on the CPU back end alone, against ONNX Runtime and LiteRT."""
 
 import functools
+import json
 import platform
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import dunnock
 from benchmarks.agreement import TOLERANCE, output_error
-from benchmarks.models import DYNAMIC_BATCH, FLOAT_NAMES, model_path, sample_inputs, why_unavailable
-from benchmarks.oracles import open_oracle
-from benchmarks.runtimes import Arrays
+from benchmarks.digits import percent_correct, read_digits
+from benchmarks.models import (
+    DYNAMIC_BATCH,
+    FLOAT_NAMES,
+    QUANTIZED_NAMES,
+    STORED_MODELS,
+    model_path,
+    sample_inputs,
+    why_unavailable,
+)
+from benchmarks.oracles import judge, open_oracle
+from benchmarks.recordings import RECORDINGS
+from benchmarks.runtimes import Arrays, open_dunnock
+from dunnock.cli.app import app
 from dunnock.runtime.diagnostics import largest_live_bytes
 
 ARENA_ALLOWANCE = 1.15
@@ -76,3 +91,47 @@ def test_outputs_depend_on_the_input_far_more_than_the_tolerance(name: str) -> N
 def test_the_error_measure_notices_one_wrong_output(wrong: np.ndarray) -> None:
     right = np.float32([1, 1])
     assert output_error({"a": right, "b": wrong}, {"a": right, "b": right}) > TOLERANCE
+
+
+def skip_without(*names: str) -> None:
+    for name in names:
+        if reason := why_unavailable(name):
+            pytest.skip(reason)
+
+
+@pytest.mark.parametrize("quantized", QUANTIZED_NAMES)
+def test_quantised_models_agree_with_their_own_runtime(quantized: str) -> None:
+    skip_without(quantized)
+    agreement = judge(quantized, open_dunnock(model_path(quantized), 2, "cpu"))
+    assert agreement.holds, agreement
+
+
+def test_a_wrong_quantised_answer_is_noticed() -> None:
+    skip_without("ad_int8")
+    oracle = open_oracle(model_path("ad_int8"))
+    assert not judge("ad_int8", lambda inputs: {name: y - 8 for name, y in oracle(inputs).items()}).holds
+
+
+def test_quantised_mnist_keeps_its_accuracy() -> None:
+    skip_without("mnist")
+    digits, labels = read_digits()
+    exact = dunnock.load(model_path("mnist"))
+    small = dunnock.quantize(exact, digits[:200], measure_speed=False)
+    assert {array.dtype.kind for array in small.weights.values()} == {"i"}
+    before, after = (percent_correct(each.compile(threads=1).run, digits, labels) for each in (exact, small))
+    assert before > 98
+    assert after >= before - 0.3
+
+
+def test_the_command_names_the_cat_and_boxes_it(tmp_path: Path) -> None:
+    skip_without("mobilenetv2_uint8")
+
+    def report(model: Path, labels: str, *options: object) -> dict[str, Any]:
+        words = ["run", model, RECORDINGS / "chelsea.png", "--labels", RECORDINGS / labels, "--json", *options]
+        return json.loads(CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout)
+
+    assert report(model_path("mobilenetv2_uint8"), "imagenet_labels.txt")["classes"][0]["label"] == "Egyptian cat"
+    detector, drawn = STORED_MODELS / "ssd_mobilenet_v1_uint8.tflite", tmp_path / "cat.png"
+    (found,) = report(detector, "coco_labels.txt", "--draw", drawn)["detections"]
+    assert (found["label"], drawn.is_file()) == ("cat", True)
+    assert found["box"]["right"] - found["box"]["left"] > 0.7
