@@ -192,6 +192,15 @@ def test_every_layer_of_a_dynamic_model_can_be_timed() -> None:
     assert all(layer.float_ms > 0 and layer.quantized_ms > 0 for layer in report.layers)
 
 
+def test_the_report_says_why_a_model_did_not_shrink() -> None:
+    nodes = [node("MatMul", "x w", "product"), node("Mul", "product table", "y")]
+    model = build(nodes, {"x": (50, 1)}, "y", w=normal(0, 1, 8), table=normal(1, 50, 8))
+    _, report = quantized(model, samples(50, 1))
+    assert report.other_bytes == 50 * 8 * 4
+    assert "1.6 kB belong to no layer" in str(report)
+    assert "model is larger" in report.warnings[0]
+
+
 def test_samples_of_zeros_leave_the_model_unchanged_and_say_so() -> None:
     model = dense(normal(0, 6, 4), normal(1, 4))
     with pytest.warns(UserWarning, match="unchanged"):

@@ -61,15 +61,17 @@ def quantize(
         if measure_speed:
             seconds = best_seconds((imported.graph, sample), (quantized, sample), _SECONDS_FOR_THE_MODEL)
 
+    before, after = stored_bytes(imported.graph.nodes), stored_bytes(result.graph.nodes)
     outcome = QuantizationReport(
         layers=tuple(_describe(layer, choice) for layer in layers),
         batches=calibration.count,
-        float_bytes=stored_bytes(imported.graph.nodes),
-        quantized_bytes=stored_bytes(result.graph.nodes),
+        other_bytes=_bytes_outside(layers, graph),
+        float_bytes=before,
+        quantized_bytes=after,
         float_ms=seconds[0] * 1e3 if seconds else None,
         quantized_ms=seconds[1] * 1e3 if seconds else None,
         error=choice.error,
-        warnings=tuple(_warnings(choice, seconds, max_error)),
+        warnings=tuple(_warnings(choice, seconds, after / before, max_error)),
     )
     if report is not None:
         report(outcome)
@@ -121,10 +123,19 @@ def _describe(layer: Layer, choice: Choice) -> LayerReport:
     )
 
 
-def _warnings(choice: Choice, seconds: tuple[float, float] | None, max_error: float) -> Iterator[str]:
+def _bytes_outside(layers: list[Layer], graph: Graph) -> int:
+    inside = {operand for layer in layers for operand in (*layer.product.inputs, layer.bias)}
+    return stored_bytes(node for node in graph.nodes if node not in inside)
+
+
+def _warnings(
+    choice: Choice, seconds: tuple[float, float] | None, size_ratio: float, max_error: float
+) -> Iterator[str]:
     if not choice.layers:
         yield "Every layer stays in float, so the model is unchanged"
     if seconds is not None and seconds[1] > seconds[0]:
         yield f"The quantised model is slower on this CPU: it takes {seconds[1] / seconds[0]:.2f} times as long"
+    if size_ratio > 1:
+        yield f"The quantised model is larger: it takes {size_ratio:.2f} times the bytes"
     if choice.error > max_error:
         yield f"The outputs are {choice.error:.1%} off, above the limit of {max_error:.1%}, with no one layer to blame"

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 _TITLES = ("Layer", "Operator", "Float kB", "8-bit kB", "Float ms", "8-bit ms", "Error", "Result")
 _NUMBER_COLUMNS = range(2, 7)
+_NOTABLE_SHARE = 0.05
+# TFLite's converter joins the names of all that it fused. The layer's own comes last.
+_LONGEST_NAME = 56
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,8 @@ class QuantizationReport:
 
     layers: tuple[LayerReport, ...]
     batches: int
+    other_bytes: int
+    """Weights that belong to no layer, such as embedding tables. They stay in float."""
     float_bytes: int
     quantized_bytes: int
     float_ms: float | None
@@ -48,10 +53,12 @@ class QuantizationReport:
         if self.float_ms is not None and self.quantized_ms is not None:
             ratio = self.float_ms / self.quantized_ms
             speed = f"{self.float_ms:.3f} ms -> {self.quantized_ms:.3f} ms on one thread ({ratio:.2f}x the speed)"
+        others = f", of which {_kilobytes(self.other_bytes)} kB belong to no layer above and stay in float"
+        others = others if self.other_bytes > _NOTABLE_SHARE * self.quantized_bytes else ""
         summary = [
             f"Layers: {quantized} of {len(self.layers)} in 8 bits, calibrated on {self.batches} batch(es)",
             f"Size:   {_kilobytes(self.float_bytes)} kB -> {_kilobytes(self.quantized_bytes)} kB "
-            f"({self.quantized_bytes / self.float_bytes:.1%})",
+            f"({self.quantized_bytes / self.float_bytes:.1%}){others}",
             f"Time:   {speed}",
             f"Error:  {self.error:.2%} in the worst output, on calibration samples",
         ]
@@ -60,7 +67,7 @@ class QuantizationReport:
 
 def _cells(layer: LayerReport) -> tuple[str, ...]:
     return (
-        layer.node,
+        layer.node if len(layer.node) <= _LONGEST_NAME else f"...{layer.node[3 - _LONGEST_NAME :]}",
         layer.operator,
         *map(_kilobytes, (layer.float_bytes, layer.quantized_bytes)),
         *("-" if time is None else f"{time:.3f}" for time in (layer.float_ms, layer.quantized_ms)),
