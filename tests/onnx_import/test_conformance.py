@@ -16,7 +16,7 @@ from tests.onnx_import.models import load
 FIRST_STORED_INPUT = {
     **dict.fromkeys(("ConstantOfShape", "Range"), 0),
     **dict.fromkeys(("CenterCropPad", "CumSum", "Dropout", "Expand", "OneHot", "Pad", "Reshape", "Resize"), 1),
-    **dict.fromkeys(("ScatterND", "Slice", "Split", "Squeeze", "Tile", "Unsqueeze", "Upsample"), 1),
+    **dict.fromkeys(("ScatterND", "Slice", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"), 1),
     **{operator: 1 for operator in CONVERTERS if operator.startswith("Reduce")},
 }
 
@@ -27,6 +27,7 @@ LIMITS = {
     "Einsum": ("a repeated label",),
     "MaxPool": ("its extra output",),
     "Resize": ("tf_crop_and_resize", "keep_aspect_ratio_policy"),
+    "ScatterElements": ("reduction='mean'",),
     "ScatterND": ("reduction=",),
 }
 

@@ -10,6 +10,7 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     matmul,
     movement,
     normalization,
+    ordering,
     pooling,
     quantization,
     reduction,

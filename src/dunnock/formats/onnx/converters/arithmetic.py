@@ -92,6 +92,11 @@ def _cosh(node: Node) -> Value:
     return (apply("exp", x) + apply("exp", -x)) * 0.5
 
 
+@converts("Atan")
+def _atan(node: Node) -> Value:
+    return apply("atan2", node.floating(), 1)
+
+
 @converts("Atanh")
 def _atanh(node: Node) -> Value:
     x = node.floating()
