@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from dunnock.api import saved_layout
-from dunnock.formats.imported import Imported
 from dunnock.formats.onnx.writer import idioms, products, quantization, windows
+from dunnock.formats.onnx.writer.control import ControlWriter
 from dunnock.formats.onnx.writer.proto import serialize
 from dunnock.formats.onnx.writer.sizes import SizeWriter
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
@@ -29,16 +29,25 @@ _TIDYING = (algebra.fold_constants, algebra.drop_no_ops, layout.merge_transposes
 def to_bytes(model: Model) -> bytes:
     """What `Model.save` writes."""
     imported = model._imported
-    graph = _with_weights_apart(imported)
+    starts = {
+        imported.graph.inputs[name]: broadcast_to(constant(first), imported.graph.inputs[name].shape)
+        for name, first in imported.states.items()
+    }
+    stateless = _substituted(Graph(imported.inputs, imported.outputs), starts.get)
+    return serialize(_lower(stateless), imported.weights)
+
+
+def _lower(graph: Graph) -> Graph:
+    """The same graph in ONNX's operators and layout."""
+    graph = _substituted(_substituted(graph, ControlWriter(_lower)), _as_weight)
     graph = _rewrite(graph, [*_TIDYING, idioms.find_dynamic_quantization, _decompose_unwritten, algebra.absorb_padding])
     graph = _rewrite_with_sharing(graph, products.join_bias)
     graph = _rewrite(graph, [*_TIDYING, windows.write_window, _write_integer_product, *saved_layout.rules()])
     graph = _rewrite_with_sharing(graph, idioms.find_normalization)
     graph = _rewrite(graph, [idioms.find_mean, idioms.find_leaky_relu, idioms.find_hard_sigmoid])
     placing = (saved_layout.reshape_for_transpose, quantization.move_stored_values, quantization.drop_round_trip)
-    graph = _rewrite(graph, [*_TIDYING, *placing])
-    graph = _rewrite(graph, [algebra.fold_constants, SizeWriter(graph.inputs), windows.write_window, write])
-    return serialize(graph, imported.weights)
+    graph = _rewrite(graph, [*_TIDYING, *placing, quantization.unsign_activations])
+    return _rewrite(graph, [algebra.fold_constants, SizeWriter(graph.inputs), windows.write_window, write])
 
 
 def _rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
@@ -50,18 +59,17 @@ def _rewrite_with_sharing(graph: Graph, rule: Callable[[Value, Callable[[Value],
     return rewriter.apply([lambda node: rule(node, rewriter.is_shared)])
 
 
-def _with_weights_apart(imported: Imported) -> Graph:
-    """The graph with each state at its first value, and its named constants out of the passes' reach."""
-    starts = {imported.graph.inputs[name]: first for name, first in imported.states.items()}
+def _substituted(graph: Graph, rule: Rule) -> Graph:
+    """Unlike a `Rewriter`, this merges no nodes, so weights that hold the same numbers stay apart."""
     copies: dict[Value, Value] = {}
-    for node in imported.graph.nodes:
-        if node in starts:
-            copies[node] = broadcast_to(constant(starts[node]), node.shape)
-        elif isinstance(node.op, Constant) and node.op.name:
-            copies[node] = Weight(node.op.name, node.op.data)()
-        else:
-            copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
-    return Graph(imported.inputs, {name: copies[value] for name, value in imported.outputs.items()})
+    for node in graph.nodes:
+        copy = node.with_inputs(tuple(copies[source] for source in node.inputs))
+        copies[node] = rule(copy) or copy
+    return Graph(graph.inputs, {name: copies[value] for name, value in graph.outputs.items()})
+
+
+def _as_weight(node: Value) -> Value | None:
+    return Weight(node.op.name, node.op.data)() if isinstance(node.op, Constant) and node.op.name else None
 
 
 def _decompose_unwritten(node: Value) -> Value | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Quantization
-from dunnock.ops.movement import Concat
+from dunnock.ops.movement import Concat, Reshape, Transpose
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.sources import Input
 
@@ -16,8 +16,12 @@ def mark_quantized_ends(graph: Graph) -> Graph:
     """An input gets the parameters that all its dequantisations share, and an output keeps only those that hold."""
     readings: dict[Value, set[Quantization]] = defaultdict(set)
     for node in graph.nodes:
-        if isinstance(node.op, Dequantize) and isinstance(node.inputs[0].op, Input):
-            readings[node.inputs[0]].add(node.op.quantization)
+        if isinstance(node.op, Dequantize):
+            source, quantization = node.inputs[0], node.op.quantization
+            while quantization.axis is None and isinstance(source.op, Reshape | Transpose):
+                source = source.inputs[0]
+            if isinstance(source.op, Input):
+                readings[source].add(quantization)
     if not readings and not any(value.type.quantization for value in graph.outputs.values()):
         return graph
     copies = {

@@ -7,7 +7,6 @@ from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import INT32, INT64
 from dunnock.ops.elementwise import cast
-from dunnock.ops.indexing import Take
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
 from dunnock.ops.sources import Iota, constant, extents
 
@@ -60,11 +59,6 @@ def _pad(op: Pad, node: Value, x: Value, fill: Value) -> Value:
     if x.dtype.kind in "iu" and x.dtype.itemsize == 2:
         return cast(op(cast(x, INT32), cast(fill, INT32)), x.dtype)
     return standard("Pad", node.type, x, vector(op.before + op.after), fill)
-
-
-@writes(Take)
-def _take(op: Take, node: Value, x: Value, indices: Value) -> Value:
-    return standard("Gather", node.type, x, indices if indices.dtype == INT32 else cast(indices, INT64), axis=op.axis)
 
 
 @writes(Iota)

@@ -10,6 +10,7 @@ from dunnock.ir.graph import Value
 
 _HEAVY = ("AveragePool", "Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger", "MaxPool")
 _INCIDENTAL = ("Cast", "DequantizeLinear", "QuantizeLinear", "Reshape", "Shape", "Transpose")
+_LONGEST_STEM = 48
 
 
 class Names:
@@ -26,6 +27,11 @@ class Names:
             name = f"{wanted}_{self._tries[wanted]}"
         self._taken.add(name)
         return name
+
+
+def stem_of(name: str, operator: str) -> str:
+    """What to make other names from. TensorFlow's run to hundreds of characters, and would outweigh a small model."""
+    return name if len(name) <= _LONGEST_STEM else operator
 
 
 def _operator(node: Value) -> str:
@@ -48,5 +54,8 @@ def node_names(nodes: Sequence[Value]) -> dict[Value, str]:
     fresh = Names(families)
     for node in nodes:
         if node not in names:
-            names[node] = fresh(_operator(node) if node.origin is None else f"{node.origin.name}/{_operator(node)}")
+            operator = _operator(node)
+            names[node] = fresh(
+                operator if node.origin is None else stem_of(f"{node.origin.name}/{operator}", operator)
+            )
     return names

@@ -16,6 +16,7 @@ from dunnock.formats.onnx.writer.standard import (
 )
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, TensorType
+from dunnock.ops.bits import Bitcast
 from dunnock.ops.elementwise import Cast, Elementwise, apply, as_value, cast, clip, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.lookup import Lookup
@@ -41,6 +42,7 @@ _BITWISE = ("and", "not", "or", "xor")
 _SAME_WHEN_WRAPPED = ("add", "equal", "multiply", "negative", "subtract", "where")
 _ERF_IS_ONE_BEYOND = 6
 _ERF_POINTS = 32
+_STEEPEST = 1e30
 
 
 @writes(Elementwise)
@@ -72,11 +74,37 @@ def _of_floats(function: str, node: Value, *inputs: Value) -> Value | None:
         case "remainder":
             rest = apply("fmod", x, y)
             return where(where(y < 0, rest > 0, rest < 0), rest + y, rest)
+        case "atan2":
+            return _angle(node, x, y)
         case "tan" if x.dtype == FLOAT64:
             return apply("sin", x) / apply("cos", x)
         case "erf" if x.dtype == FLOAT64:
             return _erf_by_quadrature(x)
     return None
+
+
+def _angle(node: Value, rise: Value, run: Value) -> Value:
+    if stored_scalar(run) == 1:
+        return _arctangent(rise)
+
+    def is_negative(x: Value) -> Value:
+        return apply("or", x < 0, 1 / x < 0)  # The second is for -0.
+
+    height, width = apply("abs", rise), apply("abs", run)
+    # Two zeros, or two infinities, have no ratio.
+    slope = where(apply("equal", height, width), cast(height > 0, node.dtype), height / width)
+    angle = where(is_negative(run), math.pi - _arctangent(slope), _arctangent(slope))
+    return where(is_negative(rise), -angle, angle)
+
+
+def _arctangent(x: Value) -> Value:
+    if x.dtype != FLOAT64:
+        return standard("Atan", x.type, x)
+    # ONNX Runtime has none in float64. A step of Newton's method restores the precision.
+    x = clip(x, -_STEEPEST, _STEEPEST)
+    angle = cast(_arctangent(cast(x, FLOAT32)), FLOAT64)
+    sine, cosine = apply("sin", angle), apply("cos", angle)
+    return angle + (x * cosine - sine) / (cosine + x * sine)
 
 
 def _is_bound(value: Value) -> bool:
@@ -147,6 +175,12 @@ def _cast(op: Cast, node: Value, x: Value) -> Value:
     is_nan = standard("IsNaN", TensorType(BOOL, x.shape), x)
     result = standard("Cast", node.type, clip(where(is_nan, 0, x), limits.min, top), to=op.dtype)
     return result if is_exact else where(x > top, constant(limits.max, op.dtype), result)
+
+
+@writes(Bitcast)
+def _bitcast(op: Bitcast, node: Value, x: Value) -> Value | None:
+    is_change_of_sign = {x.dtype.kind, op.dtype.kind} <= {"i", "u"} and x.dtype.itemsize == op.dtype.itemsize
+    return cast(x, op.dtype) if is_change_of_sign or x.dtype == op.dtype else None
 
 
 @writes(Lookup)

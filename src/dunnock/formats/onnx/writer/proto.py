@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
 
-from dunnock.formats.onnx.writer.naming import Names, node_names
-from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Weight, is_standard, stored_data
+from dunnock.formats.onnx.writer.naming import Names, node_names, stem_of
+from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph, Weight, stored_data
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
@@ -22,12 +23,23 @@ LARGEST_FILE = 2**31 - 2**24
 
 def serialize(graph: Graph, weights: Mapping[str, Array]) -> bytes:
     """All of `weights` are written, even those that no node reads."""
-    conversions = [node for node in graph.nodes if is_standard(node, "QuantizeLinear", "DequantizeLinear")]
-    opset = OPSET_FOR_16_BITS if any(node.inputs[2].dtype.itemsize == 2 for node in conversions) else OPSET
-    model = ModelProto(
-        ir_version=_IR_VERSIONS[opset], producer_name="dunnock", opset_import=[helper.make_opsetid("", opset)]
-    )
-    _GraphWriter(graph, weights, model.graph).write()
+    inputs, outputs = graph.inputs, graph.outputs
+    if any(inputs.get(name, value) is not value for name, value in outputs.items()) or "" in {*inputs, *outputs}:
+        raise error(
+            f"ONNX needs a name of its own for each input and output, but they are {[*inputs, *outputs]}",
+            "give them distinct names in the original model",
+        )
+    file, model = _File(graph, weights), ModelProto(producer_name="dunnock")
+    _GraphWriter(file, graph, list(inputs), list(outputs)).write(model.graph, "main")
+    if (total := sum(data.nbytes for data in file.stored.values())) > LARGEST_FILE:
+        raise error(
+            f"the model's weights take {total / 1e9:.2f} GB, but one ONNX file holds under 2 GiB",
+            "quantise the model, or keep the original file",
+        )
+    for name, data in file.stored.items():
+        model.graph.initializer.append(numpy_helper.from_array(data, name))
+    model.ir_version = _IR_VERSIONS[file.opset]
+    model.opset_import.append(helper.make_opsetid("", file.opset))
     return bytes(model.SerializeToString())
 
 
@@ -40,87 +52,89 @@ def _contents(data: Array) -> tuple[object, ...]:
     return data.dtype, data.shape, data.tobytes()
 
 
-class _GraphWriter:
-    def __init__(self, graph: Graph, weights: Mapping[str, Array], proto: GraphProto) -> None:
-        self._graph, self._proto = graph, proto
-        self._fresh = Names([*graph.inputs, *graph.outputs, *weights])
-        self._names = {value: name for name, value in graph.inputs.items()}
-        self._stored = {name: data for name, data in weights.items() if name and self._is_free_for_weight(name)}
-        read = {node.op.name for node in graph.nodes if isinstance(node.op, Weight)}
+class _File:
+    """What the main graph shares with its subgraphs: the names of tensors, the constants and the opset."""
+
+    def __init__(self, graph: Graph, weights: Mapping[str, Array]) -> None:
+        self.opset = OPSET
+        self.fresh = Names([*graph.inputs, *graph.outputs, *weights])
+        computed = {name for name, x in graph.outputs.items() if not isinstance(x.op, Weight) or x.op.name != name}
+        self.stored = {name: data for name, data in weights.items() if name not in {"", *graph.inputs, *computed}}
+        self._names: dict[Value, str] = {}
         # Shapes and scales became attributes on import. Where a node needs the same numbers, they get their names back.
+        read = {node.op.name for node in graph.nodes if isinstance(node.op, Weight)}
         self._unread: dict[object, list[str]] = defaultdict(list)
-        for name, data in self._stored.items():
-            if name not in read:
-                self._unread[_contents(data)].append(name)
+        for name in (name for name in self.stored if name not in read):
+            self._unread[_contents(self.stored[name])].append(name)
 
-    def _is_free_for_weight(self, name: str) -> bool:
-        output = self._graph.outputs.get(name)
-        is_that_output = output is not None and isinstance(output.op, Weight) and output.op.name == name
-        return name not in self._graph.inputs and (output is None or is_that_output)
+    def store(self, value: Value, data: Array, spare_name: str) -> str:
+        if isinstance(value.op, Weight):
+            held, spare_name = self.stored.get(value.op.name), value.op.name
+            if held is not None and _contents(held) == _contents(data):
+                return value.op.name
+        elif self._unread and (alike := self._unread.get(_contents(data))):
+            self._names[value] = alike.pop(0)
+        if value not in self._names:
+            self._names[value] = self.fresh(spare_name)
+            self.stored[self._names[value]] = data
+        return self._names[value]
 
-    def write(self) -> None:
-        graph, proto = self._graph, self._proto
-        self._check_ends()
-        for name, value in graph.outputs.items():
+
+class _GraphWriter:
+    """`inputs` and `outputs` are the names that the graph's ends have in the file."""
+
+    def __init__(self, file: _File, graph: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        self._file = file
+        self._inputs, self._outputs = (
+            list(zip(inputs, graph.inputs.values())),
+            list(zip(outputs, graph.outputs.values())),
+        )
+        self._nodes = [node for node in graph.nodes if isinstance(node.op, Standard)]
+        self._later = {(x.inputs[0], x.op.index): x for x in graph.nodes if isinstance(x.op, LaterOutput)}
+        self._names = {value: name for name, value in self._inputs}
+        for name, value in self._outputs:
             if isinstance(value.op, Standard | LaterOutput):
                 self._names.setdefault(value, name)
-        nodes = [node for node in graph.nodes if isinstance(node.op, Standard)]
-        later = {(node.inputs[0], node.op.index): node for node in graph.nodes if isinstance(node.op, LaterOutput)}
-        titles = node_names(nodes)
-        for node in nodes:
-            self._add_node(node, titles[node], later)
-        for name, value in graph.outputs.items():
+
+    def write(self, proto: GraphProto, title: str, *, declares_inputs: bool = True) -> None:
+        titles = node_names(self._nodes)
+        for node in self._nodes:
+            self._add_node(proto, node, titles[node])
+        for name, value in self._outputs:
             if (source := self._read(value, name)) != name:
                 proto.node.append(helper.make_node("Identity", [source], [name]))
-        proto.name = "main"
-        proto.input.extend(_declaration(name, value) for name, value in graph.inputs.items())
-        proto.output.extend(_declaration(name, value) for name, value in graph.outputs.items())
-        self._add_stored()
-
-    def _check_ends(self) -> None:
-        inputs, outputs = self._graph.inputs, self._graph.outputs
-        clashes = [name for name, value in outputs.items() if inputs.get(name, value) is not value]
-        if clashes or "" in inputs or "" in outputs:
-            raise error(
-                f"ONNX needs a name of its own for each input and output, but they are {[*inputs, *outputs]}",
-                "give them distinct names in the original model",
-            )
-
-    def _add_node(self, node: Value, title: str, later: Mapping[tuple[Value, int], Value]) -> None:
-        assert isinstance(node.op, Standard)
-        inputs = [self._read(source, f"{title}_input_{index}") for index, source in enumerate(node.inputs)]
-        outputs = []
-        for index in range(node.op.outputs):
-            value = later.get((node, index)) if index else node
-            outputs.append(self._names[value] if value in self._names else self._fresh(f"{title}_output_{index}"))
-            if value is not None:
-                self._names[value] = outputs[-1]
-        attributes = {
-            name: helper.np_dtype_to_tensor_dtype(setting) if isinstance(setting, np.dtype) else setting
-            for name, setting in node.op.attributes
-        }
-        self._proto.node.append(helper.make_node(node.op.operator, inputs, outputs, title, **attributes))
+        proto.name = title
+        proto.input.extend(_declaration(name, value) for name, value in self._inputs if declares_inputs)
+        proto.output.extend(_declaration(name, value) for name, value in self._outputs)
 
     def _read(self, value: Value, spare_name: str) -> str:
         data = stored_data(value)
-        if data is None:
-            return self._names[value]
-        if not isinstance(value.op, Weight) and self._unread and (alike := self._unread.get(_contents(data))):
-            self._names[value] = alike.pop(0)
-        if value not in self._names:
-            wanted = value.op.name if isinstance(value.op, Weight) else spare_name
-            held = self._stored.get(wanted) if isinstance(value.op, Weight) else None
-            self._names[value] = (
-                wanted if held is not None and _contents(held) == _contents(data) else self._fresh(wanted)
-            )
-            self._stored[self._names[value]] = data
-        return self._names[value]
+        return self._names[value] if data is None else self._file.store(value, data, spare_name)
 
-    def _add_stored(self) -> None:
-        if (total := sum(data.nbytes for data in self._stored.values())) > LARGEST_FILE:
-            raise error(
-                f"the model's weights take {total / 1e9:.2f} GB, but one ONNX file holds under 2 GiB",
-                "quantise the model, or keep the original file",
-            )
-        for name, data in self._stored.items():
-            self._proto.initializer.append(numpy_helper.from_array(data, name))
+    def _add_node(self, proto: GraphProto, node: Value, title: str) -> None:
+        op = node.op
+        assert isinstance(op, Standard)
+        stem = stem_of(title, op.operator)
+        inputs = [self._read(source, f"{stem}_input_{index}") for index, source in enumerate(node.inputs)]
+        outputs = []
+        for index in range(op.outputs):
+            value = self._later.get((node, index)) if index else node
+            outputs.append(self._names[value] if value in self._names else self._file.fresh(f"{stem}_output_{index}"))
+            if value is not None:
+                self._names[value] = outputs[-1]
+        attributes = {name: self._attribute(name, setting, inputs) for name, setting in op.attributes}
+        if op.operator in ("QuantizeLinear", "DequantizeLinear") and node.inputs[-1].dtype.itemsize == 2:
+            self._file.opset = OPSET_FOR_16_BITS
+        listed = inputs[:1] if op.operator == "If" else inputs
+        proto.node.append(helper.make_node(op.operator, listed, outputs, title, **attributes))
+
+    def _attribute(self, name: str, setting: Any, node_inputs: Sequence[str]) -> Any:
+        if isinstance(setting, np.dtype):
+            return helper.np_dtype_to_tensor_dtype(setting)
+        if not isinstance(setting, Subgraph):
+            return setting
+        graph, proto = setting.graph, GraphProto()
+        inputs, outputs = ([self._file.fresh(f"{name}_{key}") for key in end] for end in (graph.inputs, graph.outputs))
+        writer = _GraphWriter(self._file, graph, node_inputs[1:] if setting.captures else inputs, outputs)
+        writer.write(proto, name, declares_inputs=not setting.captures)
+        return proto

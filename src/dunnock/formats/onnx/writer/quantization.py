@@ -9,9 +9,10 @@ import numpy as np
 from dunnock.formats.onnx.writer.standard import standard, writes
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, INT32, DType, Quantization, TensorType
+from dunnock.ir.types import FLOAT32, INT8, INT32, UINT8, DType, Quantization, TensorType
 from dunnock.ops.elementwise import apply, cast, clip, where
-from dunnock.ops.movement import Reshape, Transpose
+from dunnock.ops.integer import SIGN_SHIFT
+from dunnock.ops.movement import Reshape, Slice, Transpose
 from dunnock.ops.quantization import Dequantize, Quantize, Saturate
 from dunnock.ops.sources import constant
 
@@ -20,9 +21,9 @@ def _linear(operator: str, result: TensorType, x: Value, quantization: Quantizat
     scales, zero_points = np.broadcast_arrays(np.asarray(quantization.scale, FLOAT32), quantization.zero_point)
     if (zero_points != zero_points.astype(dtype)).any():
         return None
-    if scales.size == 1:
-        return standard(operator, result, x, constant(scales.reshape(())), constant(zero_points.reshape(()), dtype))
-    return standard(operator, result, x, constant(scales), constant(zero_points, dtype), axis=quantization.axis)
+    shape, axis = ((), {}) if scales.size == 1 else ((-1,), {"axis": quantization.axis})
+    offsets = [] if dtype == INT32 else [constant(zero_points.reshape(shape), dtype)]
+    return standard(operator, result, x, constant(scales.reshape(shape)), *offsets, **axis)
 
 
 @writes(Quantize)
@@ -66,6 +67,28 @@ def move_stored_values(node: Value) -> Value | None:
     if isinstance(op, Quantize) and isinstance(source.op, Reshape) and op.quantization.axis is None:
         return source.op(op(source.inputs[0]))
     return None
+
+
+def _unsigned(x: Value) -> Value | None:
+    """The uint8 that is 128 more than `x`, if that costs nothing."""
+    if isinstance(x.op, Quantize):
+        return Quantize(UINT8, _shifted(x.op.quantization))(x.inputs[0])
+    source = _unsigned(x.inputs[0]) if isinstance(x.op, Transpose | Reshape | Slice) else None
+    return None if source is None else x.op(source)
+
+
+def _shifted(quantization: Quantization) -> Quantization:
+    zero = quantization.zero_point
+    shifted = tuple(each + SIGN_SHIFT for each in zero) if isinstance(zero, tuple) else zero + SIGN_SHIFT
+    return replace(quantization, zero_point=shifted)
+
+
+def unsign_activations(node: Value) -> Value | None:
+    """The numbers are the same, but on x86 ONNX Runtime fuses nothing round an int8 tensor that has two readers."""
+    if not isinstance(node.op, Dequantize) or node.inputs[0].dtype != INT8:
+        return None
+    stored = _unsigned(node.inputs[0])
+    return None if stored is None else Dequantize(_shifted(node.op.quantization))(stored)
 
 
 def drop_round_trip(node: Value) -> Value | None:

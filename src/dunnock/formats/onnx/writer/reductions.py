@@ -19,7 +19,7 @@ from dunnock.ops.sources import constant
 _NAMES = {"add": "ReduceSum", "multiply": "ReduceProd", "maximum": "ReduceMax", "minimum": "ReduceMin"}
 
 
-def _in_signed_order(x: Value) -> Value:
+def in_signed_order(x: Value) -> Value:
     """An int32 or int64 that compares as the integer `x` does."""
     signed = cast(x, common_integer(x.dtype))
     return apply("xor", signed, np.iinfo(INT64).min) if x.dtype == np.uint64 else signed
@@ -37,7 +37,7 @@ def _reduce(op: Reduce, node: Value, x: Value) -> Value:
         return x
     if x.dtype.kind == "f" or x.dtype.itemsize == 1 or x.dtype == common_integer(x.dtype):
         return standard(_NAMES[op.function], node.type, x, vector(op.axes))
-    extreme = op(_in_signed_order(x))
+    extreme = op(in_signed_order(x))
     if x.dtype == np.uint64:
         return cast(apply("xor", extreme, np.iinfo(INT64).min), x.dtype)
     # An empty axis gives the wider type's identity.
@@ -65,7 +65,7 @@ def _wrapping_product(x: Value, axis: int) -> Value:
 @writes(ArgExtreme)
 def _arg_extreme(op: ArgExtreme, node: Value, x: Value) -> Value:
     operator = "ArgMax" if op.function == "maximum" else "ArgMin"
-    x = x if x.dtype.kind == "f" else _in_signed_order(x)
+    x = x if x.dtype.kind == "f" else in_signed_order(x)
     return standard(operator, node.type, x, axis=op.axis, select_last_index=int(op.prefer_last))
 
 

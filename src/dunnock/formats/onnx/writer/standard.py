@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Checker, Op, Value
+from dunnock.ir.graph import Checker, Graph, Op, Value
 from dunnock.ir.types import INT32, INT64, Array, DType, TensorType
 from dunnock.ops.base import Composite
 from dunnock.ops.sources import Constant, Input, extents
@@ -36,6 +36,14 @@ class LaterOutput(Op):
 
     def infer(self, check: Checker, node: TensorType) -> TensorType:
         return self.result
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """An attribute. One that `captures` declares no inputs, and reads its node's after the first by their names."""
+
+    graph: Graph
+    captures: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +114,6 @@ def write(node: Value) -> Value | None:
     if isinstance(op, Composite):
         return op.decompose(*node.inputs)
     raise error(
-        "it cannot be saved, because standard ONNX has no such operator",
+        "it cannot be saved, because the ONNX opset that is written has no such operator",
         "keep the original file, or export the model without this node",
     )

@@ -1,0 +1,82 @@
+"""Branches and loops, as If and Loop with subgraphs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import BOOL, INT64, TensorType
+from dunnock.ops.bits import Bitcast
+from dunnock.ops.control import Body, Branch, Loop
+from dunnock.ops.movement import Reshape, Slice, reshape
+from dunnock.ops.sources import Input, constant
+
+
+def _inlined(body: Body, arguments: Sequence[Value]) -> list[Value]:
+    copies = dict(zip(body.inputs, arguments))
+    for node in body.nodes:
+        copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
+    return [copies[value] for value in body.outputs]
+
+
+def _parameters(types: Sequence[TensorType]) -> list[Value]:
+    return [Input(f"input_{place}", type)() for place, type in enumerate(types)]
+
+
+class ControlWriter:
+    """The rule that takes each result from the ONNX node itself, not from the bytes in which ours packs them all.
+
+    `lower` turns a whole graph into `Standard` nodes.
+    """
+
+    def __init__(self, lower: Callable[[Graph], Graph]) -> None:
+        self._lower = lower
+        self._written: dict[Value, Value] = {}
+
+    def __call__(self, node: Value) -> Value | None:
+        if not isinstance(node.op, Bitcast):
+            return None
+        packed, start = node.inputs[0], 0
+        if isinstance(packed.op, Reshape):
+            packed = packed.inputs[0]
+        if isinstance(part := packed.op, Slice) and isinstance(part.start, int):
+            packed, start = packed.inputs[0], part.start
+        if not isinstance(op := packed.op, Branch | Loop):
+            return None
+        results = (op.chosen if isinstance(op, Branch) else op.body).outputs
+        starts = itertools.accumulate([0, *(value.type.nbytes for value in results)])
+        index = [(at, value.dtype, value.shape) for at, value in zip(starts, results)].index(
+            (start, node.dtype, node.shape)
+        )
+        if packed not in self._written:
+            written = self._if(op, *packed.inputs) if isinstance(op, Branch) else self._loop(op, packed.inputs)
+            written.origins = packed.origins
+            self._written[packed] = written
+        return LaterOutput(index, node.type)(self._written[packed]) if index else self._written[packed]
+
+    def _subgraph(self, inputs: Sequence[Value], outputs: Sequence[Value], *, captures: bool) -> Subgraph:
+        ends = ({f"{kind}_{n}": x for n, x in enumerate(end)} for kind, end in (("input", inputs), ("output", outputs)))
+        return Subgraph(self._lower(Graph(*ends)), captures)
+
+    def _if(self, op: Branch, condition: Value, *arguments: Value) -> Value:
+        inputs = _parameters([value.type for value in arguments])
+        attributes = tuple(
+            (name, self._subgraph(inputs, _inlined(body, inputs), captures=True))
+            for name, body in (("then_branch", op.chosen), ("else_branch", op.otherwise))
+        )
+        results = op.chosen.outputs
+        return Standard("If", attributes, results[0].type, len(results))(condition, *arguments)
+
+    def _loop(self, op: Loop, arguments: Sequence[Value]) -> Value:
+        def goes_on(carried: Sequence[Value]) -> Value:
+            return reshape(_inlined(op.condition, carried)[0], ())
+
+        inputs = _parameters([TensorType(INT64, ()), TensorType(BOOL, ()), *(value.type for value in arguments)])
+        results = _inlined(op.body, inputs[2:])
+        body = self._subgraph(inputs, [goes_on(results), *results], captures=False)
+        loop = Standard("Loop", (("body", body),), results[0].type, len(results))
+        return loop(constant(np.iinfo(INT64).max, INT64), goes_on(arguments), *arguments)
