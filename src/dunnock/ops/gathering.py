@@ -20,13 +20,17 @@ def checked(indices: Value, extent: Dim) -> Value:
     return Take(0)(Iota(extent)(), indices)
 
 
-def take_points(x: Value, coordinates: Sequence[Value]) -> Value:
-    """Index the leading axes of `x` together, with one broadcast tensor of positions for each."""
+def flattened(x: Value, coordinates: Sequence[Value]) -> tuple[Value, Value]:
+    """`x` with its leading axes as one, and the positions there, from one broadcast tensor of positions for each."""
     flat = coordinates[0]
     for extent, coordinate in zip(x.shape[1:], coordinates[1:]):
         flat = flat * extent + coordinate
     depth = len(coordinates)
-    return Take(0)(reshape(x, [dims.product(x.shape[:depth]), *x.shape[depth:]]), flat)
+    return reshape(x, [dims.product(x.shape[:depth]), *x.shape[depth:]]), flat
+
+
+def take_points(x: Value, coordinates: Sequence[Value]) -> Value:
+    return Take(0)(*flattened(x, coordinates))
 
 
 def coordinates_of(x: Value, indices: Value, batch_rank: int) -> list[Value]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.file import Operator, Subgraph, Tensor
 from dunnock.formats.tflite.variables import Handle, Variables
@@ -12,8 +14,9 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, Quantization
+from dunnock.ir.types import FLOAT32, INT8, UINT8, Quantization
 from dunnock.ops.base import NUMERIC, check_kind, invalid, normalize_axis
+from dunnock.ops.elementwise import cast
 from dunnock.ops.known import KnownValues
 from dunnock.ops.quantization import Dequantize, Quantize
 
@@ -25,6 +28,8 @@ class Context(Protocol):
     variables: Variables
 
     def call(self, index: int, arguments: Sequence[Held]) -> list[Held]: ...
+
+    def passed_through(self, index: int) -> set[int]: ...
 
 
 def meaning_of(tensor: Tensor) -> Quantization | None:
@@ -90,8 +95,22 @@ class Node:
         check_kind("f", **{f"its input {index}": value.type})
         return value
 
-    def optional(self, index: int) -> Value | None:
-        return self.input(index) if self.has(index) else None
+    def stored_weights(self, index: int, *, rank: int | None = None, min_rank: int = 0) -> Value:
+        """The first dynamic-range files declare their signed weights as uint8."""
+        value, quantization = self.stored(index, rank=rank, min_rank=min_rank), self.tensor(index).quantization
+        if value.dtype != UINT8 or quantization is None or self.output.dtype != FLOAT32:
+            return value
+        if np.any(quantization.zero_point):
+            raise unsupported("a real result from uint8 weights with a zero point", "convert the model again")
+        return cast(value, INT8)
+
+    def weights(self, index: int, *, rank: int | None = None) -> Value:
+        """The real numbers of an input that may be quantised although the others are not."""
+        value, quantization = self.stored_weights(index, rank=rank), meaning_of(self.tensor(index))
+        if quantization is not None:
+            return Dequantize(quantization)(value)
+        check_kind("f", **{f"its input {index}": value.type})
+        return cast(value, self.output.dtype) if self.output.dtype.kind == "f" else value
 
     def copied(self, index: int = 0, *, rank: int | None = None, min_rank: int = 0) -> Value:
         """An input whose stored values reach the result unscaled, and so mean what the result's quantisation says."""
@@ -186,7 +205,7 @@ class Node:
         tensor, variables = self.tensor(index), self.context.variables
         if not tensor.is_variable:
             raise invalid(f"its state {tensor.name!r} must be a variable tensor")
-        variables.assign(variables.name(tensor, tensor.name), store(value, tensor, meaning_of(tensor)))
+        variables.assign(variables.of_tensors[tensor], store(value, tensor, meaning_of(tensor)))
 
     def finish(self, results: Sequence[Held]) -> list[Held]:
         if self._unread_options:

@@ -84,6 +84,7 @@ class _Reader:
         return table.DataAsNumpy() if table.DataLength() else np.empty(0, UINT8)
 
     def _code(self, table: Any) -> tuple[str, bool]:
+        table.Version()  # Unused, but often the last bytes of the file, so a cut through it must be noticed.
         # The package's own accessor hides the newer field whenever it is small, and some writers set only that one.
         offset = table._tab.Offset(10)
         (newer,) = struct.unpack_from("<i", self._data, table._tab.Pos + offset) if offset else (0,)
@@ -140,7 +141,7 @@ class _Reader:
             if code not in kinds:
                 return {}, [_NEWER_OPTION]
             table = member(getattr(tflite, kinds[code]), held)
-            options, defaults = fields_of(table), defaults_of(type(table))
+            options, defaults = fields_of(table), defaults_of(table.__class__)
             stated = [name for name in options if options[name] != defaults[name]]
             return options, stated + [_NEWER_OPTION] * has_newer_fields(table)
         return {}, []

@@ -63,7 +63,7 @@ def has_newer_fields(table: Any) -> bool:
     data, position = table._tab.Bytes, table._tab.Pos
     vtable = position - struct.unpack_from("<i", data, position)[0]
     (size,) = struct.unpack_from("<H", data, vtable)
-    return any(data[vtable + _VTABLE_HEADER + 2 * _field_count(type(table)) : vtable + size])
+    return any(data[vtable + _VTABLE_HEADER + 2 * _field_count(table.__class__) : vtable + size])
 
 
 @functools.cache
@@ -76,7 +76,7 @@ def fields_of(table: Any) -> dict[str, Any]:
     """The fields of a table of options, by the schema's names."""
     return {
         field: numbers(table, name) if hasattr(table, name + "AsNumpy") else getattr(table, name)()
-        for field, name in _accessors(type(table)).items()
+        for field, name in _accessors(table.__class__).items()
     }
 
 

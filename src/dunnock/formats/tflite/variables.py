@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from dunnock.formats.tflite.file import Tensor
+from dunnock.formats.tflite.file import File, Tensor
 from dunnock.ir.graph import Value
 from dunnock.ir.types import INT8, Array, Quantization, TensorType
 from dunnock.ops.base import invalid
@@ -25,15 +24,20 @@ class Handle:
 class Variables:
     """Each has a first value, an input that stands for its value as a run starts, and its value so far."""
 
-    def __init__(self, taken_names: Iterable[str]) -> None:
+    def __init__(self, file: File) -> None:
         self.first: dict[str, Array] = {}
         self.inputs: dict[str, Value] = {}
         self.current: dict[str, Value] = {}
-        self._taken = set(taken_names)
+        self.initializers: set[int] = set()
+        """The subgraphs that have given first values."""
+        tensors = [tensor for subgraph in file.subgraphs for tensor in subgraph.tensors]
+        self._taken = {tensor.name for tensor in tensors}
+        self._taken.update(name for entry in file.signatures.values() for name in (*entry.inputs, *entry.outputs))
         self._names: dict[object, str] = {}
+        self.of_tensors = {tensor: self.name(tensor, tensor.name) for tensor in tensors if tensor.is_variable}
 
     def name(self, key: object, wanted: str) -> str:
-        """The same for equal keys, and unlike that of any input or output."""
+        """The same for equal keys, and unlike that of any tensor, input or output."""
         if key not in self._names:
             while wanted in self._taken:
                 wanted += "_state"
@@ -51,7 +55,7 @@ class Variables:
         # LiteRT starts int8 at its zero point, and every other type at a stored 0.
         zero = tensor.quantization.zero_point if tensor.quantization and tensor.dtype == INT8 else 0
         first = np.full(tensor.shape, np.ravel(zero)[0], tensor.dtype)
-        self.declare(self.name(tensor, tensor.name), first, tensor.quantization)
+        self.declare(self.of_tensors[tensor], first, tensor.quantization)
 
     def read(self, name: str) -> Value:
         if name not in self.current:

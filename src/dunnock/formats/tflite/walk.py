@@ -24,7 +24,7 @@ class Walk:
     def __init__(self, file: File, entry: Entry) -> None:
         self.problems: list[Problem] = []
         self.known = KnownValues()
-        self.variables = Variables([*entry.inputs, *entry.outputs])
+        self.variables = Variables(file)
         self.constants: dict[Tensor, Value] = {}
         self._file = file
         self._made: set[Value] = set()
@@ -67,6 +67,13 @@ class Walk:
             raise DunnockError  # Its problems are on the list already.
         return [result for result in results if result is not None]
 
+    def passed_through(self, index: int) -> set[int]:
+        """The places at which a subgraph gives back its input."""
+        subgraph = self._file.subgraphs[index]
+        return {
+            place for place, (given, result) in enumerate(zip(subgraph.inputs, subgraph.outputs)) if given == result
+        }
+
     def _read(self, subgraph: Subgraph, index: int, held: Mapping[int, Held | None]) -> Held | None:
         tensor = subgraph.tensors[index]
         if tensor.lacking:
@@ -74,7 +81,7 @@ class Walk:
         if index in held:
             return held[index]
         if tensor.is_variable:
-            return self.variables.read(self.variables.name(tensor, tensor.name))
+            return self.variables.read(self.variables.of_tensors[tensor])
         if tensor.data is None:
             raise invalid(f"the tensor {tensor.name!r} is read, but holds no data, and nothing before computes it")
         if tensor not in self.constants:

@@ -3,13 +3,16 @@
 from dunnock.formats.tflite.converters import (  # noqa: F401
     activations,
     arithmetic,
+    control,
     detection,
+    indexing,
     movement,
     products,
     recurrent,
     reduction,
     shapes,
     slicing,
+    spectral,
     windows,
 )
 from dunnock.formats.tflite.converters.registry import BUILTINS, CUSTOMS, converter_of

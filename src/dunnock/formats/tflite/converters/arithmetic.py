@@ -45,24 +45,28 @@ def _square(x: Value) -> Value:
 _UNARY: dict[str, Callable[[Value], Value]] = {
     **{name: Elementwise(name.lower()) for name in ("ABS", "CEIL", "COS", "EXP", "FLOOR", "LOG", "SIN", "SQRT")},
     "LOGICAL_NOT": Elementwise("not"),
-    "NEG": Elementwise("negative"),
     "ROUND": Elementwise("rint"),
     "RSQRT": lambda x: 1 / apply("sqrt", x),
     "SIGN": sign,
     "SQUARE": _square,
 }
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
-    **{name: Elementwise(name.lower()) for name in ("ATAN2", "EQUAL", "LESS", "LESS_EQUAL")},
+    "ATAN2": Elementwise("atan2"),
+    "LOGICAL_AND": Elementwise("and"),
+    "LOGICAL_OR": Elementwise("or"),
+    "POW": Elementwise("power"),
+    "SQUARED_DIFFERENCE": lambda a, b: _square(a - b),
+}
+_ON_STORED_VALUES: dict[str, Callable[[Value, Value], Value]] = {
     "BITWISE_XOR": Elementwise("xor"),
     "FLOOR_DIV": _floor_divide,
     "FLOOR_MOD": Elementwise("remainder"),
+}
+_COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
+    **{name: Elementwise(name.lower()) for name in ("EQUAL", "LESS", "LESS_EQUAL")},
     "GREATER": lambda a, b: b < a,
     "GREATER_EQUAL": lambda a, b: apply("less_equal", b, a),
-    "LOGICAL_AND": Elementwise("and"),
-    "LOGICAL_OR": Elementwise("or"),
     "NOT_EQUAL": lambda a, b: apply("not", apply("equal", a, b)),
-    "POW": Elementwise("power"),
-    "SQUARED_DIFFERENCE": lambda a, b: _square(a - b),
 }
 _WITH_ACTIVATION = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
 
@@ -75,6 +79,23 @@ def _unary(node: Node) -> Value:
 @converts(*_BINARY)
 def _binary(node: Node) -> Value:
     return _BINARY[node.operator](node.input(0), node.input(1))
+
+
+@converts(*_ON_STORED_VALUES)
+def _on_stored_values(node: Node) -> Value:
+    """LiteRT takes no notice of these operators' scales."""
+    return _ON_STORED_VALUES[node.operator](node.stored(0), node.stored(1))
+
+
+@converts("NEG")
+def _negative(node: Node) -> Value:
+    return -node.stored()
+
+
+@converts(*_COMPARISONS)
+def _compare(node: Node) -> Value:
+    is_scaled = node.stored().dtype.itemsize == 1 or node.operator in ("EQUAL", "NOT_EQUAL")  # As in LiteRT.
+    return _COMPARISONS[node.operator](*map(node.input if is_scaled else node.stored, (0, 1)))
 
 
 @converts(*_WITH_ACTIVATION)

@@ -1,4 +1,4 @@
-"""The custom operator that ends SSD detectors."""
+"""Choosing among a detector's boxes."""
 
 from __future__ import annotations
 
@@ -10,8 +10,13 @@ from flatbuffers import flexbuffers
 from dunnock.formats.tflite.converters.registry import CUSTOMS, converts
 from dunnock.formats.tflite.node import Node
 from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT32, INT32
 from dunnock.ops.base import invalid
-from dunnock.ops.detection import DetectionPostProcess, split_detections
+from dunnock.ops.detection import DetectionPostProcess, SuppressOverlaps, split_detections
+from dunnock.ops.elementwise import apply, cast
+from dunnock.ops.movement import narrow, reshape
+from dunnock.ops.reduction import reduce
+from dunnock.ops.sources import constant
 
 
 @converts("TFLite_Detection_PostProcess", table=CUSTOMS)
@@ -39,3 +44,14 @@ def _detection_post_process(node: Node) -> list[Value]:
     except (struct.error, ValueError, TypeError, LookupError, OverflowError, AssertionError, RecursionError):
         raise invalid("its options are damaged") from None
     return split_detections(op(node.floating(0), node.floating(1), node.floating(2)))
+
+
+@converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def _non_max_suppression(node: Node) -> list[Value]:
+    (count,), is_soft = node.fixed(2, "max_output_size", 1), node.operator.endswith("5")
+    sigma = node.stored(5) if is_soft else constant(0, FLOAT32)
+    table = SuppressOverlaps(count)(*map(node.stored, (0, 1, 3, 4)), sigma)
+    places, scores = (reshape(narrow(table, 1, column, 1), [count]) for column in (0, 1))
+    places = cast(places, INT32)
+    found = reshape(reduce("add", cast(places > -1, INT32), [0]), ())
+    return [apply("maximum", places, 0), *([cast(scores, FLOAT32)] if is_soft else []), found]

@@ -10,6 +10,7 @@ from dunnock.formats.tflite.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Operand, Value
+from dunnock.ir.types import UINT8
 from dunnock.ops import rearranging
 from dunnock.ops.base import invalid, mismatch, normalize_axes, normalize_axis, with_extent
 from dunnock.ops.movement import Concat, narrow, pad, reshape, transpose, unsqueeze
@@ -24,7 +25,8 @@ def _transpose(node: Node) -> Value:
 @converts("CONCATENATION")
 def _concatenation(node: Node) -> Value:
     refuse_activation(node)
-    parts = [node.input(index) for index in range(max(node.input_count, 1))]
+    read = node.input if node.output.dtype == UINT8 else node.copied  # LiteRT rescales only uint8.
+    parts = [read(index) for index in range(max(node.input_count, 1))]
     return Concat(normalize_axis(node.option("axis"), parts[0].rank))(*parts)
 
 

@@ -10,13 +10,15 @@ from dunnock.formats.tflite.converters.windows import window_of
 from dunnock.formats.tflite.node import Node
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, Quantization
+from dunnock.ir.types import FLOAT32, INT32, Quantization
 from dunnock.ops.base import invalid, mismatch
 from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import cast
+from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import move_axis, reshape, transpose
 from dunnock.ops.quantization import Dequantize
+from dunnock.ops.sources import constant
 from dunnock.ops.transposed_convolution import transposed_conv
 
 
@@ -25,7 +27,7 @@ def real_bias(node: Node, index: int, factor: Quantization | None, weights: Quan
     bias = node.stored(index)
     bias = reshape(bias, [bias.type.size])
     if bias.dtype.kind == "f":
-        return cast(bias, FLOAT32) if bias.dtype.itemsize < FLOAT32.itemsize else bias
+        return cast(bias, node.output.dtype) if node.output.dtype.kind == "f" else bias
     if factor is None or weights is None or factor.axis is not None:
         raise invalid(f"its bias is {bias.dtype}, which needs quantised weights, and an input with one scale")
     with np.errstate(all="ignore"):
@@ -44,8 +46,8 @@ def _finish(node: Node, sums: Value, x_index: int = 0, bias_index: int = 2) -> V
     return activated(node, sums)
 
 
-def _weights(node: Node, x: Value, rank: int) -> tuple[Value, tuple[int, ...]]:
-    weights = cast(node.floating(1, rank=rank), x.dtype)
+def _weights(node: Node, rank: int) -> tuple[Value, tuple[int, ...]]:
+    weights = node.weights(1, rank=rank)
     shape = tuple(extent for extent in weights.shape if isinstance(extent, int) and extent > 0)
     if len(shape) != rank:
         raise invalid(f"its weights must have {rank} fixed extents, but are {weights.type}")
@@ -61,7 +63,7 @@ def _channels(x: Value) -> int:
 @converts("CONV_2D")
 def _conv_2d(node: Node) -> Value:
     x = node.floating(rank=4)
-    weights, (_, *sizes, depth) = _weights(node, x, 4)
+    weights, (_, *sizes, depth) = _weights(node, 4)
     conv = Conv(window_of(node, sizes, x.shape[1:]), max(_channels(x) // depth, 1))
     return _finish(node, conv(x, move_axis(weights, 0, -1)))
 
@@ -70,14 +72,14 @@ def _conv_2d(node: Node) -> Value:
 def _depthwise_conv_2d(node: Node) -> Value:
     node.ignore("depth_multiplier")  # LiteRT too works it out from the weights.
     x = node.floating(rank=4)
-    weights, (_, *sizes, _) = _weights(node, x, 4)
+    weights, (_, *sizes, _) = _weights(node, 4)
     return _finish(node, Conv(window_of(node, sizes, x.shape[1:]), _channels(x))(x, move_axis(weights, 0, 2)))
 
 
 @converts("CONV_3D")
 def _conv_3d(node: Node) -> Value:
     x = node.floating(rank=5)
-    weights, shape = _weights(node, x, 5)
+    weights, shape = _weights(node, 5)
     return _finish(node, Conv(window_of(node, shape[:3], x.shape[1:]))(x, weights))
 
 
@@ -85,7 +87,7 @@ def _conv_3d(node: Node) -> Value:
 def _transposed(node: Node) -> Value:
     order = (3, 0, 1, 2) if node.operator == "TRANSPOSE_CONV" else (4, 3, 0, 1, 2)
     x = node.floating(2, rank=len(order))
-    weights, shape = _weights(node, x, x.rank)
+    weights, shape = _weights(node, x.rank)
     batch, *lengths, filters = node.extents(0, "output shape", x.rank)
     window = window_of(node, [shape[axis] for axis in order[2:]], tuple(lengths))
     result = transposed_conv(x, transpose(weights, order), window, lengths)
@@ -98,7 +100,7 @@ def _transposed(node: Node) -> Value:
 def _fully_connected(node: Node) -> Value:
     node.choice("weights_format", ("DEFAULT",))
     x = node.floating(min_rank=1)
-    weights = cast(node.floating(1, rank=2), x.dtype)
+    weights = node.weights(1, rank=2)
     if not node.option("keep_num_dims"):
         x = reshape(x, [x.type.size // weights.shape[1], weights.shape[1]])
     rows = x if x.rank > 1 else reshape(x, [1, *x.shape])
@@ -108,15 +110,7 @@ def _fully_connected(node: Node) -> Value:
 @converts("BATCH_MATMUL")
 def _batch_matmul(node: Node) -> Value:
     node.ignore("asymmetric_quantize_inputs")
-    gives_sums = node.output.dtype.kind == "i" and node.output.dtype.itemsize == 4
-    a, b = (_centered(node, index) if gives_sums else node.floating(index, min_rank=2) for index in (0, 1))
-    return MatMul()(*(move_axis(x, -1, -2) if node.option(name) else x for x, name in ((a, "adj_x"), (b, "adj_y"))))
-
-
-def _centered(node: Node, index: int) -> Value:
-    x, quantization = cast(node.stored(index, min_rank=2), node.output.dtype), node.tensor(index).quantization
-    if quantization is None:
-        return x
-    if not isinstance(quantization.zero_point, int):
-        raise invalid("for an int32 result, each of its inputs must have one zero point")
-    return x - quantization.zero_point
+    gives_sums = node.output.dtype == INT32  # Those of the stored values: LiteRT takes off no zero points.
+    operands = ((node.stored if gives_sums else node.floating)(index, min_rank=2) for index in (0, 1))
+    a, b = (move_axis(x, -1, -2) if node.option(name) else x for x, name in zip(operands, ("adj_x", "adj_y")))
+    return IntegerProduct(MatMul())(a, b, *[constant(0, INT32)] * 2) if gives_sums else MatMul()(a, b)

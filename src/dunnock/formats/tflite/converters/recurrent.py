@@ -28,7 +28,7 @@ _NORMALIZED_BITS = Quantization(scale=2**-10)
 
 
 def _matrix(node: Node, index: int) -> Value:
-    return transpose(node.floating(index, rank=2), (1, 0))
+    return transpose(node.weights(index, rank=2), (1, 0))
 
 
 def _rounding(tensor: Tensor) -> Callable[[Value], Value]:
@@ -69,13 +69,12 @@ def _update(node: Node, index: int, state: Value) -> None:
 
 def _gate(node: Node, first: int, gate: int, norms: int | None) -> Gate:
     peephole, bias = _PEEPHOLES[gate], first + _BIASES + gate
+    gain, scales = None, (node.tensor(0).quantization, node.tensor(first + gate).quantization)
     if norms is not None and node.has(norms + gate):
         gain, scales = node.floating(norms + gate), (_NORMALIZED_BITS, node.tensor(norms + gate).quantization)
-    else:
-        gain, scales = None, (node.tensor(0).quantization, node.tensor(first + gate).quantization)
     return Gate(
         bias=real_bias(node, bias, *scales),
-        peephole=None if peephole is None else node.optional(first + peephole),
+        peephole=node.weights(first + peephole) if peephole is not None and node.has(first + peephole) else None,
         gain=gain,
     )
 
@@ -166,6 +165,9 @@ def _two_way_lstm(node: Node) -> list[Value]:
 @converts("BIDIRECTIONAL_SEQUENCE_RNN")
 def _two_way_rnn(node: Node) -> list[Value]:
     forward, backward = _two_way_sources(node, (1, 5), 9, (10, 11), probe=10)
+    if node.has(9) and not node.has(10) and not node.option("time_major"):
+        # LiteRT reads the main input there, unlike its own time-major form, so the file's meaning is in doubt.
+        raise unsupported("a batch-major backward input of its own", "convert the layer as time-major")
     return _merged(node, _rnn(node, forward, 1), _rnn(node, backward, 5, backward=True))
 
 
@@ -173,7 +175,7 @@ def _two_way_rnn(node: Node) -> list[Value]:
 def _svdf(node: Node) -> Value:
     """Each filter remembers its last few responses. The state is [batch, filters, memory], the newest last."""
     node.ignore("asymmetric_quantize_inputs")
-    x, over_time, rank = node.floating(rank=2), node.floating(2, rank=2), node.positive("rank")
+    x, over_time, rank = node.floating(rank=2), node.weights(2, rank=2), node.positive("rank")
     batch, (filters, memory) = x.shape[0], over_time.shape
     if filters // rank * rank != filters:
         raise invalid(f"its {filters} filters do not divide by its rank, {rank}")
