@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from dunnock.formats.imported import Imported
 from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.quantized_ends import mark_quantized_ends
 from dunnock.formats.onnx.signature import InputTypes
 from dunnock.formats.onnx.tensors import TensorReader, dtype_of
 from dunnock.formats.onnx.wire import Parsed
 from dunnock.formats.onnx.wiring import Wiring, origin_of
-from dunnock.ir.errors import DunnockError, Origin, Problem, error, raise_any
+from dunnock.formats.problems import gathering, unsupported
+from dunnock.ir.errors import DunnockError, Problem, error, raise_any
 from dunnock.ir.graph import Graph, Value, ancestry
 from dunnock.ops.known import KnownValues
 from dunnock.ops.sources import Constant, Input
@@ -67,24 +66,17 @@ class _Importer:
         self._made: set[Value] = set()
 
     def build(self) -> Graph:
-        with self._gathering():
+        with gathering(self._problems):
             self._check_opset()
         self._add_weights()
         inputs = self._add_inputs()
         self._made.update(self.values.values())
         for node in self._wiring.nodes:
-            with self._gathering(origin_of(node)):
+            with gathering(self._problems, origin_of(node)):
                 self._convert(node)
         self._check_outputs()
         raise_any(self._problems)
         return Graph(inputs, {info.name: self.values[info.name] for info in self._graph.output})
-
-    @contextmanager
-    def _gathering(self, origin: Origin | None = None) -> Iterator[None]:
-        try:
-            yield
-        except DunnockError as failure:
-            self._problems.extend(problem.at(origin) for problem in failure.problems)
 
     def _check_opset(self) -> None:
         remedy = f"export the model, or convert it with onnx.version_converter, to opset {OPSETS[0]} to {OPSETS[-1]}"
@@ -113,7 +105,7 @@ class _Importer:
         inputs = {}
         for info in self._graph.input:
             if info.name not in weights:
-                with self._gathering():
+                with gathering(self._problems):
                     inputs[info.name] = self.values[info.name] = Input(info.name, type_of(info))()
         return inputs
 
@@ -149,7 +141,7 @@ class _Importer:
             code, value = info.type.tensor_type.elem_type, self.values.get(info.name)
             if value is None or code == TensorProto.UNDEFINED:
                 continue
-            with self._gathering():
+            with gathering(self._problems):
                 if (declared := dtype_of(code, f"the output {info.name!r}")) != value.dtype:
                     raise error(
                         f"the output {info.name!r} is declared as {declared}, but is computed as {value.dtype}",

@@ -8,9 +8,10 @@ from typing import Any
 from onnx import AttributeProto, NodeProto, TensorProto
 
 from dunnock.formats.onnx.tensors import TensorReader
+from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.errors import DunnockError, error, quoted
+from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value
 from dunnock.ir.types import Array
 from dunnock.ops.base import NUMERIC, check_kind, invalid, normalize_axis
@@ -24,10 +25,6 @@ _FIELDS: dict[int, str] = {
     AttributeProto.STRING: "s",
     AttributeProto.TENSOR: "t",
 }
-
-
-def unsupported(subject: str, remedy: str = "export the model without it") -> DunnockError:
-    return error(f"{subject} is not supported", remedy)
 
 
 class Node:

@@ -9,6 +9,7 @@ from typing import BinaryIO
 from google.protobuf.message import DecodeError
 
 from dunnock.formats.onnx.wire import Parsed, parse_stream
+from dunnock.formats.problems import opening
 from dunnock.ir.errors import DunnockError, error
 
 _LOOKALIKES = {
@@ -16,7 +17,6 @@ _LOOKALIKES = {
         "is a Git LFS pointer, not the model itself",
         "run `git lfs pull` in its repository, or download the real file",
     ),
-    (4, b"TFL3"): ("is a TFLite model, not an ONNX one", "convert it to ONNX"),
     (0, b"PK\x03\x04"): (
         "is a zip archive, such as a PyTorch checkpoint, not an ONNX model",
         "unpack it, or export the model to ONNX",
@@ -28,16 +28,8 @@ _LOOKALIKES = {
 def parse(source: Path | bytes) -> Parsed:
     if not isinstance(source, Path):
         return _parse_model(io.BytesIO(source), "the data")
-    subject = repr(str(source))
-    try:
-        if source.is_dir():
-            raise error(f"{subject} is a directory", "give the path of the .onnx file inside it")
-        with source.open("rb") as file:
-            return _parse_model(file if file.seekable() else io.BytesIO(file.read()), subject)
-    except FileNotFoundError:
-        raise error(f"the file {subject} does not exist", "check the path") from None
-    except OSError as failure:
-        raise error(f"{subject} cannot be read ({failure.strerror})", "check the path and permissions") from None
+    with opening(source), source.open("rb") as file:
+        return _parse_model(file if file.seekable() else io.BytesIO(file.read()), repr(str(source)))
 
 
 def _parse_model(stream: BinaryIO, subject: str) -> Parsed:
@@ -60,6 +52,6 @@ def _not_a_model(stream: BinaryIO, subject: str) -> DunnockError:
         if stream.read(len(signature)) == signature:
             return error(f"{subject} {cause}", remedy)
     return error(
-        f"{subject} ({size} bytes) is not an ONNX model, or is truncated or damaged",
-        "check that it is an .onnx file, and download or export it again",
+        f"{subject} ({size} bytes) is not an ONNX model or a TFLite one, or is truncated or damaged",
+        "check that it is an .onnx or .tflite file, and download or export it again",
     )

@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from dunnock.formats.onnx.converters.registry import converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid

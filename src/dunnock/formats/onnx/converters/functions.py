@@ -7,7 +7,8 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
 from dunnock.formats.onnx.converters.registry import CONVERTERS, convert, converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
 from dunnock.ops.sources import Constant, constant

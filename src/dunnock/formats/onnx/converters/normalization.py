@@ -8,8 +8,9 @@ from onnx import TensorProto
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import channels_first, channels_last
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
+from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT64

@@ -12,7 +12,8 @@ import numpy as np
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import channels_first, channels_last
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.graph import Value

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dunnock.formats.onnx.converters.registry import converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL

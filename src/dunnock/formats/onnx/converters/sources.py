@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from dunnock.formats.onnx.converters.registry import converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
+from dunnock.formats.problems import unsupported
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT64, Array
 from dunnock.ops.base import invalid
