@@ -1,0 +1,1 @@
+"""Front doors for programs written against other tools. They translate, and compute nothing."""
