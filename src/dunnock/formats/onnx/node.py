@@ -10,9 +10,10 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from dunnock.formats.onnx.knowledge import Knowledge
 from dunnock.formats.onnx.tensors import TensorReader
+from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import Item
 from dunnock.ir.dims import Dim
-from dunnock.ir.errors import DunnockError, error, quoted
+from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value
 from dunnock.ir.types import Array
 from dunnock.ops.base import NUMERIC, check_kind, invalid, normalize_axis
@@ -48,10 +49,6 @@ class Context:
     """Marks new values as this node's, for errors."""
     run_number: Value | None = None
     place: tuple[Hashable, ...] = ()
-
-
-def unsupported(subject: str, remedy: str = "export the model without it") -> DunnockError:
-    return error(f"{subject} is not supported", remedy)
 
 
 class Node:

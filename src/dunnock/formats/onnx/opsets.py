@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx import NodeProto, defs
 
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
-from dunnock.formats.onnx.node import unsupported
+from dunnock.formats.problems import unsupported
 from dunnock.ir.errors import error
 
 OPSETS = range(7, 30)

@@ -11,11 +11,12 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
 from dunnock.formats.onnx.knowledge import Knowledge, Unavailable
-from dunnock.formats.onnx.node import Context, Node, unsupported
+from dunnock.formats.onnx.node import Context, Node
 from dunnock.formats.onnx.opsets import effective_opset
 from dunnock.formats.onnx.original import Hollower
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wiring import Wiring, names_read_inside, origin_of, subgraphs_of
+from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import RUN_NUMBER, Item, tensors_in
 from dunnock.ir.errors import DunnockError, Problem
 from dunnock.ir.graph import Value, ancestry

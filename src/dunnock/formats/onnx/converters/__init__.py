@@ -17,6 +17,7 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     microsoft_rotary,
     movement,
     normalization,
+    ordering,
     packed,
     pooling,
     quantization,

@@ -9,8 +9,9 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from dunnock.formats.onnx.converters.registry import converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
+from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import Item
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, INT64

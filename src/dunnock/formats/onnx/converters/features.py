@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from dunnock.formats.onnx.converters.registry import DOMAINS, converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, FLOAT64, INT64, TEXT, Array, DType, kind_of
 from dunnock.ops.base import NUMERIC, check_kind, invalid

@@ -9,7 +9,8 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
 from dunnock.formats.onnx.converters.registry import DOMAINS, STANDARD_DOMAINS, convert, converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import Item
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid

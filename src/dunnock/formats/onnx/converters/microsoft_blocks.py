@@ -5,7 +5,8 @@ from __future__ import annotations
 from dunnock.formats.onnx.converters.microsoft_attention import refuse_flags, refuse_inputs
 from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value

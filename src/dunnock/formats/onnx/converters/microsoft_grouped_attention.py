@@ -8,7 +8,8 @@ from dunnock.formats.onnx.converters.microsoft_attention import refuse_flags, re
 from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.microsoft_rotary import join_heads, rotate, split_heads
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value

@@ -5,7 +5,8 @@ from __future__ import annotations
 from onnx import TensorProto
 
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, FLOAT64, INT32
 from dunnock.ops.activations import gelu

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dunnock.formats.onnx.converters.microsoft_layers import rows_of
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
 from dunnock.ops.base import invalid

@@ -7,8 +7,9 @@ import math
 from onnx import TensorProto
 
 from dunnock.formats.onnx.converters.registry import converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
+from dunnock.formats.problems import unsupported
 from dunnock.ir.graph import Value
 from dunnock.ir.types import UINT8, DType, kind_of
 from dunnock.ops.base import invalid

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 
-from dunnock.formats.onnx.node import unsupported
+from dunnock.formats.problems import unsupported
 
 # RE2's classes hold only ASCII characters.
 _NAMED = {

@@ -10,7 +10,8 @@ from onnx import helper
 
 from dunnock.formats.onnx.converters.control import row_of
 from dunnock.formats.onnx.converters.registry import convert, converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value

@@ -8,7 +8,8 @@ import numpy as np
 
 from dunnock.formats.onnx.converters.patterns import python_pattern
 from dunnock.formats.onnx.converters.registry import converts
-from dunnock.formats.onnx.node import Node, unsupported
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT64, TEXT, Array
