@@ -21,7 +21,7 @@ DOMAINS: dict[str, dict[str, Converter]] = {**dict.fromkeys(STANDARD_DOMAINS, CO
 
 def converts(*operators: str, domain: str = "") -> Callable[[Converter], Converter]:
     def register(converter: Converter) -> Converter:
-        DOMAINS[domain].update(dict.fromkeys(operators, converter))
+        DOMAINS.setdefault(domain, {}).update(dict.fromkeys(operators, converter))
         return converter
 
     return register
