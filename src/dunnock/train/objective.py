@@ -40,7 +40,8 @@ def _with_sizes(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
             op = dims.map_dims(node.op, partial(dims.substitute, sizes=sizes))
             copies[node] = node if op == node.op and not node.inputs else op(*(copies[x] for x in node.inputs))
             copies[node].origins = node.origins
-    return Graph(*({name: copies[value] for name, value in end.items()} for end in (graph.inputs, graph.outputs)))
+    inputs, outputs = ({name: copies[value] for name, value in end.items()} for end in (graph.inputs, graph.outputs))
+    return Graph(inputs, outputs)
 
 
 def _batched(graph: Graph, names: list[str], has_states: bool) -> Graph:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph, Value, ancestry
-from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT64, TensorType
+from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, TensorType
 from dunnock.ops.dropout import Dropout
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import reshape
@@ -26,7 +26,7 @@ from dunnock.train.variables import Variable
 
 Gradients: TypeAlias = dict[Variable, Value]
 
-SETTINGS = {
+SETTINGS: dict[str, DType] = {
     "(rate)": FLOAT32,
     "(step)": FLOAT64,
     "(draw)": INT64,
