@@ -53,21 +53,17 @@ def _reversed(x: Value, axis: int) -> Value:
     return narrow(x, axis, dims.maximum(x.shape[axis] - 1, 0), x.shape[axis], -1)
 
 
+def _log_add_exp(a: Value, b: Value) -> Value:
+    gap = where(apply("equal", a, b), 0, -apply("abs", a - b))  # Equal infinities differ by NaN.
+    return apply("maximum", a, b) + log1p(apply("exp", gap))
+
+
 def accumulate(function: Combiner, x: Value, axis: int, *, exclusive: bool = False, backward: bool = False) -> Value:
     if backward:
         return _reversed(accumulate(function, _reversed(x, axis), axis, exclusive=exclusive), axis)
     if exclusive:
         x = _shifted(x, axis, 1, identity_of(function, x.dtype))
     return cast(Accumulate(function, axis)(widened(x)), x.dtype)
-
-
-def cumulative_sum(x: Value, axis: int, *, exclusive: bool, backward: bool) -> Value:
-    return accumulate("add", x, axis, exclusive=exclusive, backward=backward)
-
-
-def _log_add_exp(a: Value, b: Value) -> Value:
-    gap = where(apply("equal", a, b), 0, -apply("abs", a - b))  # Equal infinities differ by NaN.
-    return apply("maximum", a, b) + log1p(apply("exp", gap))
 
 
 def log_cumulative_sum_exp(x: Value, axis: int) -> Value:

@@ -11,10 +11,12 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import Array, DType
+from dunnock.ops.base import mismatch
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import move_axis, narrow, pad, reshape
 from dunnock.ops.sources import constant
 
+_LONGEST = 1 << 24
 _LONGEST_DIRECT = 512
 """Up to here one product with the whole matrix is used. Beyond, its size and its cost grow too fast."""
 
@@ -37,6 +39,12 @@ class Signal:
         if self.imaginary is None:
             return Signal(real, imaginary)
         return Signal(real - multiply(self.imaginary, b), imaginary + multiply(self.imaginary, a))
+
+
+def checked_length(length: int) -> int:
+    if not 1 <= length <= _LONGEST:
+        raise mismatch(f"the length of its transform must be from 1 to {_LONGEST}, but is {length}")
+    return length
 
 
 def with_length(x: Value, length: int) -> Value:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dunnock.ir import dims
-from dunnock.ir.dims import Dim
+from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
-from dunnock.ops.base import invalid
+from dunnock.ops.base import check_kind, invalid
 from dunnock.ops.elementwise import cast, where
 from dunnock.ops.indexing import Take
-from dunnock.ops.movement import along, narrow, reshape
-from dunnock.ops.sources import Iota
+from dunnock.ops.movement import along, broadcast_to, narrow, reshape
+from dunnock.ops.sources import Iota, constant
 
 
 def checked(indices: Value, extent: Dim) -> Value:
@@ -20,13 +20,17 @@ def checked(indices: Value, extent: Dim) -> Value:
     return Take(0)(Iota(extent)(), indices)
 
 
+def flat_position(coordinates: Sequence[Value], shape: Shape) -> Value:
+    flat = coordinates[0] if coordinates else constant(0, INT64)
+    for extent, coordinate in zip(shape[1:], coordinates[1:]):
+        flat = flat * extent + coordinate
+    return flat
+
+
 def flattened(x: Value, coordinates: Sequence[Value]) -> tuple[Value, Value]:
     """`x` with its leading axes as one, and the positions there, from one broadcast tensor of positions for each."""
-    flat = coordinates[0]
-    for extent, coordinate in zip(x.shape[1:], coordinates[1:]):
-        flat = flat * extent + coordinate
     depth = len(coordinates)
-    return reshape(x, [dims.product(x.shape[:depth]), *x.shape[depth:]]), flat
+    return reshape(x, [dims.product(x.shape[:depth]), *x.shape[depth:]]), flat_position(coordinates, x.shape)
 
 
 def take_points(x: Value, coordinates: Sequence[Value]) -> Value:
@@ -43,16 +47,32 @@ def coordinates_of(x: Value, indices: Value, batch_rank: int) -> list[Value]:
     return list(map(checked, batches + columns, x.shape))
 
 
-def take_along(x: Value, indices: Value, axis: int) -> Value:
-    """Each index picks from its own row of `axis`."""
-    coordinates = [
+def coordinates_along(x: Value, indices: Value, axis: int) -> list[Value]:
+    """The positions on each axis of `x`, where each index names one in its own row of `axis`."""
+    if indices.rank != x.rank:
+        raise invalid(f"its indices must have the rank of {x.type}, but are {indices.type}")
+    return [
         checked(indices if place == axis else along(Iota(count)(), place, x.rank), extent)
         for place, (count, extent) in enumerate(zip(indices.shape, x.shape))
     ]
-    return take_points(x, coordinates)
+
+
+def take_along(x: Value, indices: Value, axis: int) -> Value:
+    return take_points(x, coordinates_along(x, indices, axis))
 
 
 def from_start(indices: Value, extent: Dim) -> Value:
     """For formats in which a negative index is an error. It is moved out of the range that counts from the end."""
     indices = cast(indices, INT64)
     return where(indices < 0, indices - extent, indices)
+
+
+def reverse_prefixes(x: Value, lengths: Value, axis: int, batch_axis: int) -> Value:
+    """For each position of `batch_axis`, reverse the first so many of `axis`."""
+    if axis == batch_axis:
+        raise invalid("its sequence and batch axes must differ")
+    check_kind("i", lengths=lengths.type)
+    lengths = checked(from_start(reshape(lengths, [x.shape[batch_axis]]), x.shape[axis] + 1), x.shape[axis] + 1)
+    lengths, places = along(lengths, batch_axis, x.rank), along(Iota(x.shape[axis])(), axis, x.rank)
+    sources = where(places < lengths, lengths - places - 1, places)
+    return take_along(x, broadcast_to(sources, x.shape), axis)

@@ -10,6 +10,7 @@ from dunnock.backends.protocol import Options
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import FLOAT32, INT8, UINT8, DType, kind_of
 from dunnock.ops.convolution import Conv
+from dunnock.ops.cumulative import Accumulate
 from dunnock.ops.elementwise import Elementwise, Pointwise
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul
@@ -45,7 +46,7 @@ class CpuBackend:
                 return None if node.dtype.itemsize in (1, 2, 4, 8) else f"it cannot move {node.dtype}"
             case Elementwise("power") if node.dtype.kind != "f":
                 return "it has no power of integers"
-            case Pointwise() | Reduce() | Pool() | Iota() | Scatter() | ArgSort():
+            case Pointwise() | Reduce() | Pool() | Iota() | Scatter() | ArgSort() | Accumulate():
                 lacking = [value.dtype for value in (node, *node.inputs) if not _has_arithmetic(value.dtype)]
                 return f"it has no arithmetic in {lacking[0]}" if lacking else None
             case Conv() | MatMul() if (node.inputs[0].dtype, node.inputs[1].dtype) == (UINT8, INT8):

@@ -10,6 +10,7 @@ from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lo
 from dunnock.backends.cpu.lowering.products import lower_matmul, lower_nibble_matmul
 from dunnock.backends.cpu.lowering.recurrences import lower_recurrence
 from dunnock.backends.cpu.lowering.reductions import lower_reduce, lower_rows
+from dunnock.backends.cpu.lowering.running import lower_accumulate
 from dunnock.backends.cpu.lowering.steps import Operands, Sink, Step, Steps
 from dunnock.backends.cpu.lowering.views import Measured, Storage, View
 from dunnock.backends.cpu.lowering.windows import lower_conv, lower_window
@@ -17,6 +18,7 @@ from dunnock.backends.cpu.target import VectorUnit
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph, Op, Value
 from dunnock.ops.convolution import Conv
+from dunnock.ops.cumulative import Accumulate
 from dunnock.ops.fused import Fused
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul
@@ -121,6 +123,8 @@ def _lower_anchor(steps: Steps, op: Op, inputs: list[View], sink: Sink) -> None:
             lower_window(steps, function, window, inputs[0], sink)
         case Reduce():
             lower_reduce(steps, op, inputs[0], sink)
+        case Accumulate():
+            lower_accumulate(steps, op, inputs[0], sink)
         case Softmax() | Standardize():
             lower_rows(steps, op, inputs[0], sink)
         case Iota(count):

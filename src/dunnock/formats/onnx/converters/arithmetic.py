@@ -88,29 +88,6 @@ def _expm1(node: Node) -> Value:
     return expm1(node.floating())
 
 
-@converts("Sinh")
-def _sinh(node: Node) -> Value:
-    x = node.floating()
-    return (expm1(x) - expm1(-x)) * 0.5
-
-
-@converts("Cosh")
-def _cosh(node: Node) -> Value:
-    x = node.floating()
-    return (apply("exp", x) + apply("exp", -x)) * 0.5
-
-
-@converts("Atan")
-def _atan(node: Node) -> Value:
-    return apply("atan2", node.floating(), 1)
-
-
-@converts("Atanh")
-def _atanh(node: Node) -> Value:
-    x = node.floating()
-    return (log1p(x) - log1p(-x)) * 0.5
-
-
 def _any_float(node: Node) -> Value:
     x = node.input()
     return cast(x, widened_dtype(x.dtype)) if kind_of(x.dtype) == SMALL_FLOAT else node.floating()

@@ -18,7 +18,7 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
 from dunnock.ops.convolution import Conv
-from dunnock.ops.movement import transpose
+from dunnock.ops.movement import reshape, transpose
 from dunnock.ops.transposed_convolution import transposed_conv
 from dunnock.ops.window import Window
 
@@ -26,21 +26,21 @@ from dunnock.ops.window import Window
 def _operands(node: Node) -> tuple[Value, Value, tuple[int, ...]]:
     """The input, the weights and the weights' shape."""
     x, weights = node.floating(min_rank=3), node.input(1)
-    shape = tuple(extent for extent in weights.shape if isinstance(extent, int) and extent > 0)
-    if not len(shape) == weights.rank == x.rank:
-        raise invalid(f"for the input {x.type} it needs weights of {x.rank} fixed extents, but has {weights.type}")
+    shape = tuple(map(node.pin, weights.shape))
+    if weights.rank != x.rank or 0 in shape:
+        raise invalid(f"for the input {x.type} it needs weights of {x.rank} axes, none empty, but has {weights.type}")
     if (stated := node.integers("kernel_shape", ())) and stated != shape[2:]:
         raise invalid(f"its kernel_shape is {list(stated)}, but its weights are {weights.type}")
-    return x, weights, shape
+    return x, reshape(weights, shape), shape
 
 
 def _add_bias(node: Node, result: Value) -> Value:
     bias = node.optional(2)
     if bias is None:
         return result
-    if bias.shape != result.shape[-1:]:
+    if bias.rank != 1 or dims.equal(bias.shape[0], result.shape[-1]) == 0:
         raise invalid(f"its bias is {bias.type}, but it has {result.shape[-1]} filters")
-    return result + bias
+    return result + reshape(bias, result.shape[-1:])
 
 
 @converts("Conv")

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
+from dunnock.ops.expectations import expect_shape
+from dunnock.ops.gathering import take_points
 from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import broadcast_to, reshape, transpose
+from dunnock.ops.movement import along, broadcast_to, reshape, transpose
 from dunnock.ops.reduction import reduce
+from dunnock.ops.sources import Iota
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -46,9 +48,17 @@ def _labels(term: str, rank: int | None, ellipsis_rank: int = 0) -> list[str]:
     labels = [*head, *map(str, range(hidden, 0, -1)), *tail]
     if rank not in (None, len(labels)):
         raise invalid(f"the term {term!r} does not describe a tensor of rank {rank}")
-    if len(set(labels)) < len(labels):
-        raise unsupported(f"a repeated label, as in {term!r},")
     return labels
+
+
+def _diagonal(value: Value, labels: list[str]) -> _Labelled:
+    """With each label once."""
+    distinct = list(dict.fromkeys(labels))
+    if distinct == labels:
+        return _Labelled(value, labels)
+    shape = _Labelled(value, labels).extents(labels)
+    positions = [along(Iota(n)(), distinct.index(label), len(distinct)) for n, label in zip(shape, labels)]
+    return _Labelled(take_points(expect_shape(value, shape, "input with a repeated label"), positions), distinct)
 
 
 def _contract(a: _Labelled, b: _Labelled, wanted: set[str]) -> _Labelled:
@@ -75,13 +85,13 @@ def _einsum(node: Node) -> Value:
     terms = sources.split(",")
     if len(terms) != len(values):
         raise invalid(f"its equation {equation!r} has {len(terms)} terms for {len(values)} inputs")
-    operands = [_Labelled(value, _labels(term, value.rank)) for term, value in zip(terms, values)]
+    operands = [_diagonal(value, _labels(term, value.rank)) for term, value in zip(terms, values)]
     present = {label for operand in operands for label in operand.labels}
     if not arrow:
         target = "..." + "".join(sorted(label for label in present if sources.count(label) == 1))
     wanted = _labels(target, None, sum(map(str.isdigit, present)))
-    if not present.issuperset(wanted):
-        raise invalid(f"the result of its equation {equation!r} has a label that no input has")
+    if not present.issuperset(wanted) or len(set(wanted)) < len(wanted):
+        raise invalid(f"the result of its equation {equation!r} has a label twice, or one that no input has")
     result = operands.pop(0)
     while operands:
         result = _contract(result, operands.pop(0), set(wanted).union(*(later.labels for later in operands)))

@@ -29,7 +29,9 @@ class _Step(Node):
     def call(self, attribute: str, arguments: Sequence[Item], turn: int = 0) -> list[Item]:
         graph = self.graph(attribute)
         names = self._names.new_child({info.name: item for info, item in zip(graph.input, arguments)})
-        names.update((tensor.name, constant(self._context.tensors(tensor, tensor.name))) for tensor in graph.initializer)
+        names.update(
+            (tensor.name, constant(self._context.tensors(tensor, tensor.name))) for tensor in graph.initializer
+        )
         self._body.run(graph.node, names)
         return [names[info.name] for info in graph.output]
 
@@ -96,7 +98,7 @@ def _by_definition(node: Node) -> list[Item]:
     function = _definition(node, schema, inputs[: len(node.proto.input)])
 
     names: ChainMap[str, Item] = ChainMap(dict(zip(function.input, inputs)))
-    opset = next(entry.version for entry in function.opset_import if entry.domain in STANDARD_DOMAINS)
+    opset = next((entry.version for entry in function.opset_import if entry.domain in STANDARD_DOMAINS), node.opset)
     _Body(node, opset, attributes).run(function.node, names)
     results: list[Item] = []
     for name, formal in zip(node.output_names, function.output):

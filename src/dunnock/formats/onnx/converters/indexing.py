@@ -6,16 +6,15 @@ import numpy as np
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.ir.errors import error
 from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
-from dunnock.ops.base import invalid
+from dunnock.ops.base import invalid, normalize_axis
 from dunnock.ops.elementwise import Cast, apply, cast, where
-from dunnock.ops.gathering import coordinates_of, take_along, take_points
+from dunnock.ops.gathering import coordinates_of, reverse_prefixes, take_along, take_points
 from dunnock.ops.indexing import Take
-from dunnock.ops.movement import Concat, along, narrow, reshape, unsqueeze
+from dunnock.ops.movement import along, narrow, reshape, unsqueeze
 from dunnock.ops.ranges import diagonal_numbers
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 
 @converts("Gather")
@@ -26,35 +25,22 @@ def _gather(node: Node) -> Value:
 
 @converts("GatherElements")
 def _gather_elements(node: Node) -> Value:
-    x, indices = node.input(), node.input(1)
-    axis = node.axis(x.rank, 0)
-    if indices.rank != x.rank:
-        raise invalid(f"its indices must have the rank of {x.type}, but are {indices.type}")
-    return take_along(x, indices, axis)
+    x = node.input()
+    return take_along(x, node.input(1), node.axis(x.rank, 0))
 
 
 @converts("GatherND")
 def _gather_nd(node: Node) -> Value:
-    x = node.input()
-    return take_points(x, coordinates_of(x, node.input(1, min_rank=1), node.integer("batch_dims", 0)))
+    x, indices = node.input(), node.input(1, min_rank=1)
+    indices = reshape(indices, (*indices.shape[:-1], node.pin(indices.shape[-1])))
+    return take_points(x, coordinates_of(x, indices, node.integer("batch_dims", 0)))
 
 
-@converts("ScatterND")
-def _scatter_nd(node: Node) -> Value:
-    """With indices known ahead, as for an assignment to a slice, each row is taken from the data or the updates."""
-    x, indices, updates = node.input(), node.input(1, min_rank=1), node.input(2)
-    node.choice("reduction", ("none",))
-    depth = len(coordinates_of(x, indices, 0))
-    points = np.array(node.fixed(1, "indices", "i"), INT64).reshape(-1, depth)
-    grid = [extent for extent in x.shape[:depth] if isinstance(extent, int)]
-    if len(grid) < depth:
-        raise error(f"the axes that it writes to must be fixed, but it has {x.type}", "export with fixed input shapes")
-    if ((points < np.negative(grid)) | (points >= grid)).any():
-        raise invalid(f"one of its indices lies outside {x.type}")
-    rows = np.arange(np.prod(grid)).reshape(grid)
-    rows[tuple(points.T)] = rows.size + np.arange(len(points))
-    row = x.shape[depth:]
-    return Take(0)(Concat(0)(reshape(x, [rows.size, *row]), reshape(updates, [len(points), *row])), constant(rows))
+@converts("ReverseSequence")
+def _reverse_sequence(node: Node) -> Value:
+    x = node.input(min_rank=2)
+    time, batch = (normalize_axis(node.integer(*named), x.rank) for named in (("time_axis", 0), ("batch_axis", 1)))
+    return reverse_prefixes(x, node.input(1), time, batch)
 
 
 @converts("OneHot")

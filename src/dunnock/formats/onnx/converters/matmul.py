@@ -5,10 +5,15 @@ from __future__ import annotations
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
+from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
+from dunnock.ops.determinant import determinant
+from dunnock.ops.elementwise import cast
+from dunnock.ops.expectations import expect_shape
 from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import broadcast_to, move_axis
+from dunnock.ops.movement import broadcast_to, move_axis, reshape
+from dunnock.ops.numerics import widened
 
 
 @converts("MatMul")
@@ -33,3 +38,11 @@ def _gemm(node: Node) -> Value:
         return product
     # The addend may not enlarge the result; where it could, this adds the check.
     return broadcast_to(product + _scaled(addend, beta), product.shape)
+
+
+@converts("Det")
+def _det(node: Node) -> Value:
+    x = node.floating(min_rank=2)
+    batch, order = x.shape[:-2], node.pin(x.shape[-1])
+    matrices = reshape(expect_shape(widened(x), (*batch, order, order), "input"), (dims.product(batch), order, order))
+    return cast(reshape(determinant(matrices), batch), x.dtype)

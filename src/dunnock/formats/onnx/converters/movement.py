@@ -9,9 +9,10 @@ from dunnock.formats.onnx.converters.windows import channels_first, channels_las
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Checker, Operand, Value
-from dunnock.ops.base import broadcast_shapes, invalid, mismatch, normalize_axes
-from dunnock.ops.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
+from dunnock.ir.graph import Operand, Value
+from dunnock.ops.base import invalid, mismatch, normalize_axes
+from dunnock.ops.expectations import expand
+from dunnock.ops.movement import Concat, narrow, pad, reshape, transpose
 from dunnock.ops.rearranging import depth_to_space, pad_from_itself, slice_axis, space_to_depth, split, tile
 
 
@@ -49,8 +50,7 @@ def _split(node: Node) -> list[Value]:
 
 @converts("Expand")
 def _expand(node: Node) -> Value:
-    x = node.input()
-    return broadcast_to(x, broadcast_shapes(Checker(), tuple(node.extents(1, "shape")), x.shape))
+    return expand(node.input(), tuple(node.extents(1, "shape")))
 
 
 @converts("Tile")

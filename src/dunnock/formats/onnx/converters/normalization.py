@@ -10,7 +10,6 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import channels_first, channels_last
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
-from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT64
@@ -64,15 +63,24 @@ def _scale_channels(node: Node, x: Value) -> Value:
 
 
 @converts("BatchNormalization")
-def _batch_normalization(node: Node) -> Value:
-    node.ignore("momentum")  # It concerns only the running statistics of training.
-    if node.flag("training_mode") or any(node.output_names[1:]):
-        raise unsupported("training mode", "export the model in evaluation mode")
-    if not node.flag("spatial", True):
-        raise unsupported("spatial=0", "export the model to opset 9 or later")
-    x = node.floating(min_rank=1)
+def _batch_normalization(node: Node) -> list[Value]:
+    x, momentum = node.floating(min_rank=1), node.number("momentum", 0.9)
+    gain, bias, *stored = map(node.floating, range(1, 5))
     channelled = reshape(x, [*x.shape, 1]) if x.rank == 1 else x
-    return reshape(BatchNorm(1, _epsilon(node))(channelled, *map(node.floating, range(1, 5))), x.shape)
+    if not node.flag("spatial", True):  # Every element of a sample has statistics of its own.
+        channelled = reshape(x, [x.shape[0], dims.product(x.shape[1:])])
+        gain, bias, *stored = (reshape(part, [part.type.size]) for part in (gain, bias, *stored))
+    normalize = BatchNorm(1, _epsilon(node))
+    if not (node.flag("training_mode") if node.opset >= 14 else any(node.output_names[1:])):
+        return [reshape(normalize(channelled, gain, bias, *stored), x.shape)]
+    wide, axes = widened(channelled), [0, *range(2, channelled.rank)]
+    center = mean(wide, axes)
+    measured = [reshape(part, wide.shape[1:2]) for part in (center, mean((wide - center) * (wide - center), axes))]
+    running = (
+        reshape(old * momentum + cast(new, old.dtype) * (1 - momentum), node.input(3).shape)
+        for old, new in zip(stored, measured)
+    )
+    return [reshape(normalize(channelled, gain, bias, *measured), x.shape), *running]
 
 
 @converts("InstanceNormalization")

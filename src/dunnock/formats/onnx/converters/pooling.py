@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from dunnock.formats.onnx.converters.registry import converts
@@ -11,10 +12,14 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.indexing import Take
+from dunnock.ops.movement import along, reshape, transpose
 from dunnock.ops.numerics import widened
+from dunnock.ops.patches import window_positions
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.reduction import mean, reduce
+from dunnock.ops.sources import Iota
 from dunnock.ops.window import Window, WindowAxis
 
 
@@ -34,12 +39,29 @@ def _windows(node: Node, x: Value) -> tuple[Window, Window]:
     return stated, tuple(map(_rounded_up, stated, x.shape[2:])) if rounds_up else stated
 
 
+def _peak_positions(x: Value, peaks: Value, window: Window, *, column_major: bool) -> Value:
+    """Where in the whole of `x` each window first has its peak. Both have their channels first."""
+    space, planes, points = x.shape[2:], dims.product(x.shape[:2]), dims.product(peaks.shape[2:])
+    size = dims.product(space)
+    positions = reshape(window_positions(window, space), (math.prod(axis.size for axis in window), points))
+    seen = Take(1)(reshape(x, (planes, size)), positions)
+    is_peak = apply("equal", seen, reshape(peaks, (planes, 1, points)))
+    is_peak = apply("and", apply("or", is_peak, apply("not", apply("equal", seen, seen))), positions > -1)
+    first = reshape(reduce("minimum", where(is_peak, positions, size), [1]), (planes, points))
+    within = first
+    if column_major:
+        within = Take(0)(reshape(transpose(reshape(Iota(size)(), space[::-1]), range(len(space))[::-1]), [size]), first)
+    return reshape(where(first < size, along(Iota(planes)(), 0, 2) * size + within, -1), peaks.shape)
+
+
 @converts("MaxPool")
-def _max_pool(node: Node) -> Value:
-    node.ignore("storage_order")  # It concerns only the indices, which are refused where they are used.
-    x = node.input(min_rank=3)
+def _max_pool(node: Node) -> list[Value]:
+    x, column_major = node.input(min_rank=3), node.flag("storage_order")
     _, window = _windows(node, x)
-    return channels_first(Pool("maximum", window)(channels_last(x)))
+    peaks = channels_first(Pool("maximum", window)(channels_last(x)))
+    if not any(node.output_names[1:]):
+        return [peaks]
+    return [peaks, _peak_positions(x, peaks, window, column_major=column_major)]
 
 
 @converts("AveragePool")
@@ -50,11 +72,14 @@ def _average_pool(node: Node) -> Value:
     return channels_first(cast(AveragePool(window, counted)(widened(channels_last(x))), x.dtype))
 
 
-@converts("LpPool")
+@converts("LpPool", "GlobalLpPool")
 def _lp_pool(node: Node) -> Value:
     x, order = node.floating(min_rank=3), node.positive("p", 2)
-    _, window = _windows(node, x)
-    total = Pool("add", window)(apply("power", apply("abs", widened(channels_last(x))), order))
+    powers = apply("power", apply("abs", widened(channels_last(x))), order)
+    if node.operator == "LpPool":
+        total = Pool("add", _windows(node, x)[1])(powers)
+    else:
+        total = reduce("add", powers, range(1, x.rank - 1))
     return channels_first(cast(apply("power", total, 1 / order), x.dtype))
 
 

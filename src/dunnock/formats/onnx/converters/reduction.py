@@ -10,11 +10,11 @@ from dunnock.formats.onnx.node import Node
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT64
 from dunnock.ops.base import normalize_axis
-from dunnock.ops.cumulative import cumulative_sum
+from dunnock.ops.cumulative import accumulate, log_cumulative_sum_exp
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import reshape
 from dunnock.ops.numerics import widened
-from dunnock.ops.reduction import ArgExtreme, mean, reduce
+from dunnock.ops.reduction import ArgExtreme, Combiner, mean, reduce
 
 
 def _real(x: Value) -> Value:
@@ -69,8 +69,15 @@ def _arg_extreme(node: Node) -> Value:
     return _drop_axes(node, find(x), [axis])
 
 
-@converts("CumSum")
-def _cumulative_sum(node: Node) -> Value:
-    x, backward = node.input(), node.flag("reverse")
+@converts("CumSum", "CumProd")
+def _cumulative(node: Node) -> Value:
+    x, exclusive, backward = node.input(), node.flag("exclusive"), node.flag("reverse")
     axis = normalize_axis(node.scalar(1, "axis", "i", fixed=True), x.rank)
-    return cumulative_sum(x, axis, exclusive=node.flag("exclusive"), backward=backward)
+    function: Combiner = "add" if node.operator == "CumSum" else "multiply"
+    return accumulate(function, x, axis, exclusive=exclusive, backward=backward)
+
+
+@converts("LogCumSumExp")
+def _log_cumulative_sum_exp(node: Node) -> Value:
+    x = node.floating()
+    return log_cumulative_sum_exp(x, node.axis(x.rank, 0))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,13 @@ from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32
+from dunnock.ir.types import FLOAT32, FLOAT64
 from dunnock.ops.base import invalid, normalize_axes
 from dunnock.ops.elementwise import apply, as_value, cast, clip, where
+from dunnock.ops.expectations import expect_shape
+from dunnock.ops.interpolation import cubic_weight
+from dunnock.ops.movement import along, narrow
+from dunnock.ops.numerics import widened
 from dunnock.ops.resampling import blend, take_clamped
 from dunnock.ops.sources import Iota, extents
 
@@ -34,6 +38,8 @@ class _Stretch:
     old: Dim
     new: Dim
     factor: Any
+    region: tuple[Value, Value] | None = None
+    """Where the result starts and ends, as shares of the axis."""
 
     @property
     def scale(self) -> Value:
@@ -66,7 +72,24 @@ def _by_size(old: Dim, new: Dim) -> _Stretch:
     return _Stretch(old, new, 1.0 if old == new else dims.call(_ratio, new, old))
 
 
-def _stretches(node: Node, x: Value) -> dict[int, _Stretch]:
+def _in_proportion(node: Node, old: list[Dim], sizes: list[Dim], choose: Callable[..., float]) -> list[_Stretch]:
+    lengths = list(map(node.pin, old))
+    factor = choose(map(_ratio, map(node.pin, sizes), lengths))
+    return [_Stretch(extent, int(np.float32(factor) * np.float32(n) + 0.5), factor) for extent, n in zip(old, lengths)]
+
+
+def _cropped(node: Node, stretches: list[_Stretch]) -> list[_Stretch]:
+    count, roi = len(stretches), node.floating(1)
+    known, edges = node.constant_data(roi), cast(expect_shape(roi, [2 * count], "roi"), FLOAT32)
+    return [
+        stretch
+        if stretch.factor == 1 and known is not None and known[place::count].tolist() == [0, 1]
+        else replace(stretch, region=(narrow(edges, 0, place, 1), narrow(edges, 0, count + place, 1)))
+        for place, stretch in enumerate(stretches)
+    ]
+
+
+def _stretches(node: Node, x: Value, *, crops: bool) -> dict[int, _Stretch]:
     """The axes that change."""
 
     def given(index: int, role: str, kinds: str) -> list[Any]:
@@ -76,21 +99,33 @@ def _stretches(node: Node, x: Value) -> dict[int, _Stretch]:
     if node.opset < 11:
         scales, sizes = list(node.numbers("scales")) if node.opset < 9 else given(1, "scales", "f"), []
     else:
-        node.optional(1)  # The region of interest concerns only tf_crop_and_resize, which is refused.
+        node.optional(1)  # The region of interest concerns only tf_crop_and_resize.
         scales, sizes = given(2, "scales", "f"), given(3, "sizes", "i")
-    node.choice("keep_aspect_ratio_policy", ("stretch",) if sizes else ("stretch", "not_larger", "not_smaller"))
+    policy = node.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"))
     axes = normalize_axes(node.integers("axes", range(x.rank)), x.rank)
     if (scales and sizes) or len(scales or sizes) != len(axes):
         raise invalid(f"it needs either {len(axes)} scales or {len(axes)} sizes, but has {scales} and {sizes}")
     old = [x.shape[axis] for axis in axes]
-    stretches = map(_by_scale, old, scales) if scales else map(_by_size, old, sizes)
-    return {axis: stretch for axis, stretch in zip(axes, stretches) if stretch.factor != 1}
+    if sizes and policy != "stretch":
+        stretches = _in_proportion(node, old, sizes, min if policy == "not_larger" else max)
+    elif sizes and node.flag("antialias"):  # The filter's width follows the factor.
+        stretches = [
+            _by_size(*map(node.pin, pair)) if pair[0] != pair[1] else _by_size(*pair) for pair in zip(old, sizes)
+        ]
+    else:
+        stretches = list(map(_by_scale, old, scales) if scales else map(_by_size, old, sizes))
+    stretches = _cropped(node, stretches) if crops else stretches
+    return {axis: stretch for axis, stretch in zip(axes, stretches) if stretch.factor != 1 or stretch.region}
 
 
 def _source_positions(stretch: _Stretch, transformation: str) -> Value:
     """Where each element of the result lies on the input's axis."""
     targets, scale = cast(Iota(stretch.new)(), FLOAT32), stretch.scale
     old, new = as_value(stretch.old, FLOAT32), as_value(stretch.new, FLOAT32)
+    if stretch.region:
+        start, end = stretch.region
+        spread = start * (old - 1) + targets * (end - start) * (old - 1) / apply("maximum", new - 1, 1)
+        return where(new > 1, spread, (start + end) * 0.5 * (old - 1))
     centered = (targets + 0.5) / scale - 0.5
     match transformation:
         case "half_pixel":
@@ -113,6 +148,7 @@ _TRANSFORMATIONS = (
     "align_corners",
     "asymmetric",
     "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
 )
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "round_prefer_floor": lambda x: apply("ceil", x - 0.5),
@@ -122,15 +158,9 @@ _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def _cubic_weight(distance: Value, sharpness: float) -> Value:
-    near = (distance * (sharpness + 2) - (sharpness + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * sharpness
-    return where(distance < 1, near, where(distance < 2, far, 0))
-
-
 class _Resampler:
     def __init__(self, node: Node) -> None:
-        node.ignore("extrapolation_value")  # It concerns only tf_crop_and_resize.
+        self.beyond = node.number("extrapolation_value", 0)
         self.is_legacy = node.opset < 11
         self.mode = node.choice("mode", ("nearest", "linear", "cubic"))
         transformations = ("asymmetric",) if self.is_legacy else _TRANSFORMATIONS
@@ -140,8 +170,20 @@ class _Resampler:
         self.excludes_outside = node.flag("exclude_outside")
         self.antialiases = node.flag("antialias")
 
-    def __call__(self, x: Value, axis: int, stretch: _Stretch) -> Value:
-        positions = _source_positions(stretch, self.transformation)
+    def __call__(self, x: Value, stretches: dict[int, _Stretch]) -> Value:
+        dtype, rounds = x.dtype, self.mode != "nearest" and x.dtype.kind in "iu"
+        if self.mode != "nearest":
+            x = cast(x, FLOAT32 if dtype.itemsize < FLOAT32.itemsize else FLOAT64) if rounds else widened(x)
+        positions = {axis: _source_positions(stretch, self.transformation) for axis, stretch in stretches.items()}
+        for axis in sorted(stretches, reverse=True):
+            x = self._resample(x, axis, stretches[axis], positions[axis])
+        for axis, stretch in stretches.items():
+            if stretch.region:
+                is_inside = apply("equal", positions[axis], clip(positions[axis], 0, stretch.old - 1))
+                x = where(along(is_inside, axis, x.rank), x, self.beyond)
+        return cast(apply("rint", x) if rounds else x, dtype)
+
+    def _resample(self, x: Value, axis: int, stretch: _Stretch, positions: Value) -> Value:
         if self.mode != "nearest":
             return self._interpolate(x, axis, stretch, positions)
         if self.is_legacy:
@@ -169,16 +211,14 @@ class _Resampler:
         return blend(x, axis, taps, weights)
 
     def _weight(self, distance: Value) -> Value:
-        return apply("maximum", 1 - distance, 0) if self.mode == "linear" else _cubic_weight(distance, self.sharpness)
+        return apply("maximum", 1 - distance, 0) if self.mode == "linear" else cubic_weight(distance, self.sharpness)
 
 
 @converts("Resize", "Upsample")
 def _resize(node: Node) -> Value:
     x, resample = node.input(), _Resampler(node)
-    stretches = _stretches(node, x)
+    stretches = _stretches(node, x, crops=resample.transformation == "tf_crop_and_resize")
     # An image is resampled with its channels last, where the convolutions around it have them.
-    is_image = bool(stretches) and min(stretches) >= 2
-    x = channels_last(x) if is_image else x
-    for axis in sorted(stretches, reverse=True):
-        x = resample(x, axis - 1 if is_image else axis, stretches[axis])
-    return channels_first(x) if is_image else x
+    if stretches and min(stretches) >= 2:
+        return channels_first(resample(channels_last(x), {axis - 1: stretch for axis, stretch in stretches.items()}))
+    return resample(x, stretches) if stretches else x

@@ -50,7 +50,9 @@ def _scatter_mean(x: Value, rows: Value, updates: Value) -> Value:
 
     if wide == FLOAT64:
         plain = add(terms[0][0], rows, terms[1][0]) / counts
-        return cast(where(apply("abs", plain) < math.inf, plain, total("divide")) if x.dtype == wide else plain, x.dtype)
+        return cast(
+            where(apply("abs", plain) < math.inf, plain, total("divide")) if x.dtype == wide else plain, x.dtype
+        )
     whole, rest = total("divide"), total("fmod")
     return cast(whole + (rest - apply("remainder", rest, counts)) / counts, x.dtype)
 

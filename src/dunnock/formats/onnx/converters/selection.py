@@ -64,7 +64,10 @@ def _unique(node: Node) -> list[Value]:
     length = x.shape[axis]
     groups = row_ranks(reshape(rows, (length, node.pin(dims.product(rows.shape[1:])))))
     zeros = broadcast_to(constant(0, INT64), [length])
-    firsts, counts = Scatter("minimum")(zeros + length, groups, Iota(length)()), Scatter("add")(zeros, groups, zeros + 1)
+    firsts, counts = (
+        Scatter("minimum")(zeros + length, groups, Iota(length)()),
+        Scatter("add")(zeros, groups, zeros + 1),
+    )
     if not node.flag("sorted", True):
         order = ArgSort(0)(firsts)
         firsts, counts, groups = Take(0)(firsts, order), Take(0)(counts, order), Take(0)(ArgSort(0)(order), groups)

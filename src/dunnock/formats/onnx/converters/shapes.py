@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import Item
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
-from dunnock.ir.types import BOOL
 from dunnock.ops.base import invalid, normalize_axes, normalize_axis
-from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
+from dunnock.ops.movement import reshape, unsqueeze
 from dunnock.ops.rearranging import reshape_open, squeeze
-from dunnock.ops.sources import constant, extents
+from dunnock.ops.sources import extents
 
 
 @converts("Identity")
@@ -20,16 +18,6 @@ def _identity(node: Node) -> list[Item]:
     if not any(node.proto.input):
         raise invalid("its input 0 is required, but missing")
     return [node.item(0)]
-
-
-@converts("Dropout")
-def _dropout(node: Node) -> list[Value]:
-    node.ignore("ratio", "seed")  # Outside training nothing is dropped.
-    x, ratio = node.input(), node.optional(1)
-    training = node.optional(2) is not None and node.scalar(2, "training_mode", "b", fixed=True)
-    if training and (ratio is None or node.scalar(1, "ratio", fixed=True) != 0):
-        raise unsupported("training mode", "export the model in evaluation mode")
-    return [x, broadcast_to(constant(1, BOOL if node.opset >= 10 else x.dtype), x.shape)]
 
 
 @converts("Reshape")

@@ -10,16 +10,15 @@ from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import DType
-from dunnock.ops.base import invalid, mismatch, normalize_axis
+from dunnock.ops.base import invalid, normalize_axis
 from dunnock.ops.elementwise import cast
 from dunnock.ops.expectations import expect_shape
-from dunnock.ops.fourier import Signal, inverse_transform, transform, with_length
+from dunnock.ops.fourier import Signal, checked_length, inverse_transform, transform, with_length
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Concat, along, move_axis, narrow, reshape, unsqueeze
 from dunnock.ops.numerics import widened
 from dunnock.ops.sources import Iota, constant
 
-_LONGEST_TRANSFORM = 1 << 24
 _LARGEST_FILTER_BANK = 1 << 26
 
 
@@ -34,12 +33,6 @@ def _signal(node: Node, x: Value) -> Signal:
 def _joined(signal: Signal, dtype: DType) -> Value:
     parts = [unsqueeze(part, [-1]) for part in (signal.real, signal.imaginary) if part is not None]
     return cast(Concat(signal.real.rank)(*parts), dtype)
-
-
-def _checked_length(length: int) -> int:
-    if not 1 <= length <= _LONGEST_TRANSFORM:
-        raise mismatch(f"the length of its transform must be from 1 to {_LONGEST_TRANSFORM}, but is {length}")
-    return length
 
 
 def _real_inverse(spectrum: Signal, length: int) -> Signal:
@@ -61,9 +54,9 @@ def _dft(node: Node) -> Value:
     if axis == x.rank - 1:
         raise invalid("its axis must not be the last, which holds the parts of a complex number")
     if node.optional(1) is not None:
-        length = _checked_length(node.scalar(1, "dft_length", "i", fixed=True))
+        length = checked_length(node.scalar(1, "dft_length", "i", fixed=True))
     else:
-        length = _checked_length(node.pin(2 * x.shape[axis] - 2 if is_inverse and is_onesided else x.shape[axis]))
+        length = checked_length(node.pin(2 * x.shape[axis] - 2 if is_inverse and is_onesided else x.shape[axis]))
     signal = _signal(node, move_axis(x, axis, -2))
     if is_inverse and is_onesided:
         result = _real_inverse(signal, length)
@@ -79,9 +72,9 @@ def _stft(node: Node) -> Value:
     if x.rank != 3 or step < 1:
         raise invalid(f"it needs a signal of 3 axes and a positive step, but has {x.type} and {step}")
     if node.optional(3) is not None:
-        length = _checked_length(node.scalar(3, "frame_length", "i", fixed=True))
+        length = checked_length(node.scalar(3, "frame_length", "i", fixed=True))
     else:
-        length = _checked_length(node.pin(x.shape[1] if window is None else window.type.size))
+        length = checked_length(node.pin(x.shape[1] if window is None else window.type.size))
     starts = Iota(dims.floor_div(x.shape[1] - length, step) + 1)() * step
     positions = along(starts, 0, 2) + Iota(length)()
     frames = _signal(node, x).map(lambda part: Take(1)(part, positions))
@@ -97,7 +90,11 @@ def _mel_weight_matrix(node: Node) -> Value:
     roles = ("num_mel_bins", "dft_length", "sample_rate")
     bands, length, rate = (node.scalar(index, role, "i", fixed=True) for index, role in enumerate(roles))
     edges = np.array([node.scalar(index, "edge", "f", fixed=True) for index in (3, 4)])
-    if min(bands, length, rate) < 1 or bands * length > _LARGEST_FILTER_BANK or not 0 <= edges[0] <= edges[1] <= rate / 2:
+    if (
+        min(bands, length, rate) < 1
+        or bands * length > _LARGEST_FILTER_BANK
+        or not 0 <= edges[0] <= edges[1] <= rate / 2
+    ):
         raise invalid(f"{bands} bands from {edges[0]} to {edges[1]} Hz do not fit {length} samples at {rate} Hz")
     hertz = 700 * np.expm1(np.linspace(*np.log1p(edges / 700), num=bands + 2, endpoint=False))
     corners = np.floor(hertz * (length + 1) / rate)

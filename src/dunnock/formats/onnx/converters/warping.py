@@ -47,7 +47,9 @@ def _grid_taps(node: Node, unit: Value, extent: Dim) -> list[Tap]:
     coordinate = (unit + 1) / 2 * (extent - 1) if aligns else ((unit + 1) * extent - 1) / 2
     if padding == "reflection":
         return [reflected(tap, extent, repeats_edge=not aligns) for tap in taps(coordinate)]
-    return [(zero_outside if padding == "zeros" else clamped)(tap, extent) for tap in taps(near_axis(coordinate, extent))]
+    return [
+        (zero_outside if padding == "zeros" else clamped)(tap, extent) for tap in taps(near_axis(coordinate, extent))
+    ]
 
 
 @converts("GridSample")

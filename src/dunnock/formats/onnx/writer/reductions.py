@@ -9,6 +9,7 @@ from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT64, INT64, UINT8
 from dunnock.ops.base import left_pad, with_extent
+from dunnock.ops.cumulative import Accumulate
 from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import broadcast_to, move_axis, narrow, pad, reshape
@@ -60,6 +61,14 @@ def _wrapping_product(x: Value, axis: int) -> Value:
         x = pad(x, zeros, with_extent(zeros, axis, 2 * half - x.shape[axis]), 1)
         x = narrow(x, axis, 0, half) * narrow(x, axis, half, half)
     return reshape(x, with_extent(x.shape, axis, 1))
+
+
+@writes(Accumulate)
+def _accumulate(op: Accumulate, node: Value, x: Value) -> Value | None:
+    if op.function != "add":
+        return None
+    x = x if x.dtype.kind == "f" else cast(x, common_integer(x.dtype))
+    return cast(standard("CumSum", x.type, x, constant(op.axis, INT64)), node.dtype)
 
 
 @writes(ArgExtreme)

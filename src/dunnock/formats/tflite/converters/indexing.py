@@ -13,7 +13,15 @@ from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT64
 from dunnock.ops.base import check_kind, invalid, mismatch, normalize_axis, with_extent
 from dunnock.ops.elementwise import apply, cast, where
-from dunnock.ops.gathering import checked, coordinates_of, flattened, from_start, take_along, take_points
+from dunnock.ops.gathering import (
+    checked,
+    coordinates_of,
+    flattened,
+    from_start,
+    reverse_prefixes,
+    take_along,
+    take_points,
+)
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import along, broadcast_to, move_axis, narrow, pad, reshape, transpose, unsqueeze
 from dunnock.ops.quantization import parameters
@@ -95,11 +103,7 @@ def _top_k(node: Node) -> list[Value]:
 def _reverse_sequence(node: Node) -> Value:
     x, lengths = node.copied(), _indices(node, 1, rank=1)
     axis, batch_axis = (normalize_axis(node.option(name), x.rank) for name in ("seq_dim", "batch_dim"))
-    if axis == batch_axis:
-        raise invalid("its sequence and batch axes must differ")
-    lengths = along(reshape(lengths, [x.shape[batch_axis]]), batch_axis, x.rank)
-    places = along(Iota(x.shape[axis])(), axis, x.rank)
-    return take_along(x, broadcast_to(where(places < lengths, lengths - places - 1, places), x.shape), axis)
+    return reverse_prefixes(x, lengths, axis, batch_axis)
 
 
 def _scatter_points(x: Value, indices: Value, updates: Value, function: Combiner | None) -> Value:

@@ -7,7 +7,7 @@ from dunnock.formats.tflite.node import Node
 from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
 from dunnock.ops.base import normalize_axis, with_extent
-from dunnock.ops.cumulative import cumulative_sum
+from dunnock.ops.cumulative import accumulate
 from dunnock.ops.elementwise import cast
 from dunnock.ops.movement import reshape
 from dunnock.ops.reduction import ArgExtreme, Combiner, mean, reduce
@@ -48,4 +48,6 @@ def _arg_extreme(node: Node) -> Value:
 @converts("CUMSUM")
 def _cumulative_sum(node: Node) -> Value:
     x = node.input()
-    return cumulative_sum(x, node.axis(1, x.rank), exclusive=node.option("exclusive"), backward=node.option("reverse"))
+    return accumulate(
+        "add", x, node.axis(1, x.rank), exclusive=node.option("exclusive"), backward=node.option("reverse")
+    )
