@@ -7,6 +7,7 @@ from typing import Any
 
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
+from dunnock.ir.types import kind_of
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import cast
 from dunnock.ops.movement import along, reshape
@@ -29,7 +30,7 @@ def arange(first: Value, step: Value, start: Any, limit: Any, delta: Any) -> Val
     dtype = first.dtype
     if delta == 0:
         raise invalid("its delta is 0")
-    if dtype.kind != "f" and isinstance(delta, int):
+    if kind_of(dtype) != "f" and isinstance(delta, int):
         length = dims.maximum(-((start - limit) // delta), 0)
     elif dims.is_static((start, limit, delta)):
         length = _range_length(start, limit, delta)

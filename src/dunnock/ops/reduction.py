@@ -11,7 +11,7 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Checker, Value
-from dunnock.ir.types import INT64, Array, DType, TensorType
+from dunnock.ir.types import INT64, Array, DType, TensorType, kind_of
 from dunnock.ops.base import NUMERIC, Composite, Primitive, check_kind, mismatch
 from dunnock.ops.elementwise import FUNCTIONS, apply, where
 from dunnock.ops.movement import along
@@ -26,7 +26,7 @@ def identity_of(function: Combiner, dtype: DType) -> Any:
         return int(function == "multiply")
     if dtype.kind == "b":
         return function == "minimum"
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (-np.inf, np.inf) if kind_of(dtype) == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return low if function == "maximum" else high
 
 
@@ -50,7 +50,7 @@ class Reduce(Primitive):
 
     def evaluate(self, x: Array) -> Array:
         combine: Any = FUNCTIONS[self.function].meaning
-        wide = np.float64 if x.dtype.kind == "f" else x.dtype
+        wide = np.float64 if kind_of(x.dtype) == "f" else x.dtype
         with np.errstate(all="ignore"):
             total = combine.reduce(x, self.axes, wide, keepdims=True, initial=identity_of(self.function, x.dtype))
             return np.asarray(total, x.dtype)

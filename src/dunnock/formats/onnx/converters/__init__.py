@@ -35,6 +35,7 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     signals,
     sources,
     text,
+    trees,
     trigonometry,
     unpooling,
     warping,

@@ -7,7 +7,7 @@ import numpy as np
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.graph import Value
-from dunnock.ir.types import INT64
+from dunnock.ir.types import INT64, kind_of
 from dunnock.ops.base import invalid, normalize_axis
 from dunnock.ops.elementwise import Cast, apply, cast, where
 from dunnock.ops.gathering import coordinates_of, reverse_prefixes, take_along, take_points
@@ -48,7 +48,7 @@ def _one_hot(node: Node) -> Value:
     indices, depth, values = cast(node.input(), INT64), node.scalar(1, "depth"), node.input(2)
     if values.shape != (2,):
         raise invalid(f"its values must be two numbers, but are {values.type}")
-    if node.input(1).dtype.kind == "f":
+    if kind_of(node.input(1).dtype) == "f":
         depth = int(Cast(INT64).evaluate(np.array(node.scalar(1, "depth", fixed=True))))
     axis = node.axis(indices.rank + 1, -1)
     positions = unsqueeze(where(indices < 0, indices + depth, indices), [axis])

@@ -7,6 +7,7 @@ from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
+from dunnock.ir.types import kind_of
 from dunnock.ops.base import invalid
 from dunnock.ops.determinant import determinant
 from dunnock.ops.elementwise import cast
@@ -22,7 +23,7 @@ def _matmul(node: Node) -> Value:
 
 
 def _scaled(x: Value, factor: float) -> Value:
-    if x.dtype.kind != "f" and not factor.is_integer():
+    if kind_of(x.dtype) != "f" and not factor.is_integer():
         raise unsupported(f"scaling {x.dtype} by {factor}")
     return x if factor == 1 else x * factor
 

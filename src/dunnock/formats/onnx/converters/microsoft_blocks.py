@@ -10,7 +10,7 @@ from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, INT64, UINT8
+from dunnock.ir.types import FLOAT32, INT64, UINT8, kind_of
 from dunnock.ops.base import check_kind, invalid, normalize_axis, with_extent
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.indexing import Take
@@ -50,7 +50,7 @@ def _for_each_element(x: Value, axis: int, block: int, count: Dim) -> Value:
 def _column_zero_points(given: Value | None, bits: int, columns: int, blocks: int) -> Value:
     if given is None:
         return constant([[2 ** (bits - 1)]], UINT8)
-    if given.dtype.kind == "f":
+    if kind_of(given.dtype) == "f":
         return reshape(widened(given), (columns, blocks))
     return _unpack(reshape(given, (columns, dims.ceil_div(blocks * bits, _BYTE))), bits, blocks)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT64
+from dunnock.ir.types import FLOAT64, kind_of
 from dunnock.ops.base import normalize_axis
 from dunnock.ops.cumulative import accumulate, log_cumulative_sum_exp
 from dunnock.ops.elementwise import apply, cast, where
@@ -18,7 +18,7 @@ from dunnock.ops.reduction import ArgExtreme, Combiner, mean, reduce
 
 
 def _real(x: Value) -> Value:
-    return widened(x) if x.dtype.kind == "f" else cast(x, FLOAT64)
+    return widened(x) if kind_of(x.dtype) == "f" else cast(x, FLOAT64)
 
 
 def _sum_of_squares(x: Value, axes: Sequence[int]) -> Value:

@@ -17,7 +17,7 @@ from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, FLOAT64
+from dunnock.ir.types import FLOAT32, FLOAT64, kind_of
 from dunnock.ops.base import invalid, normalize_axes
 from dunnock.ops.elementwise import apply, as_value, cast, clip, where
 from dunnock.ops.expectations import expect_shape
@@ -191,7 +191,7 @@ class _Resampler:
         return take_clamped(x, axis, self.rounding(positions))
 
     def _interpolate(self, x: Value, axis: int, stretch: _Stretch, positions: Value) -> Value:
-        if x.dtype.kind != "f":
+        if kind_of(x.dtype) != "f":
             raise unsupported(f"{self.mode} interpolation of {x.dtype}", "cast to float32 before resizing")
         if self.antialiases and isinstance(stretch.factor, Expr):
             raise unsupported("antialiasing by a factor that follows the input shapes", "export with fixed shapes")

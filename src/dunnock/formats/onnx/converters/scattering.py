@@ -10,7 +10,7 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
-from dunnock.ir.types import BOOL, FLOAT64, INT64, Array
+from dunnock.ir.types import BOOL, FLOAT64, INT64, Array, kind_of
 from dunnock.ops.base import NUMERIC, check_kind, check_same_dtype, invalid, with_extent
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.expectations import expect_shape
@@ -39,7 +39,7 @@ def _scatter_mean(x: Value, rows: Value, updates: Value) -> Value:
     """No sum overflows unless the mean does."""
     check_kind(NUMERIC, data=x.type)
     check_same_dtype(x.type, updates.type)
-    add, wide = Scatter("add"), FLOAT64 if x.dtype.kind == "f" else np.dtype(f"{x.dtype.kind}8")
+    add, wide = Scatter("add"), FLOAT64 if kind_of(x.dtype) == "f" else np.dtype(f"{x.dtype.kind}8")
     one = constant(1, wide)
     counts = add(broadcast_to(one, (x.shape[0], 1)), rows, broadcast_to(one, (*rows.shape, 1)))
     terms = ((cast(x, wide), counts), (cast(updates, wide), Take(0)(counts, rows)))
