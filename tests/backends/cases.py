@@ -9,7 +9,8 @@ import itertools
 
 import numpy as np
 
-from dunnock.ir.types import FLOAT32
+from dunnock.ir.types import FLOAT32, dtype_named
+from dunnock.ops.cumulative import Accumulate
 from dunnock.ops.elementwise import FUNCTIONS, apply, cast, clip, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import matmul
@@ -24,7 +25,7 @@ from dunnock.ops.sorting import ArgSort
 from dunnock.ops.sources import Iota, extents
 from tests.backends import quantized_cases
 from tests.backends.edges import GEOMETRIES, ROW_EDGES, SPECIALS, VECTOR_EDGES, conv, over, relu, same, window
-from tests.backends.harness import case, fixed, given
+from tests.backends.harness import Tensor, case, fixed, given
 
 INTEGER_TYPES = (np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64)
 WINOGRAD_TOLERANCE = 1e-4
@@ -74,6 +75,33 @@ def elementwise_cases():
         "sizes-as-numbers",
         case(lambda x: [x * x.shape[0], extents(x.shape, (2,))], given("n", 3), sizes=over(n=[0, 5])),
     )
+
+
+def half_cases():
+    halves = [dtype_named("float16"), dtype_named("bfloat16")]
+    others = [np.dtype(dtype) for dtype in (bool, np.float32, np.float64, *INTEGER_TYPES)]
+    edges = (*SPECIALS, 257, 259, 2049, 2051, 65519, 65520, 2.0**-25, 3 * 2.0**-25, 2049 + 2.0**-30)
+    operands = [
+        given(131, dtype=dtype, values=integer_edges(dtype) if dtype.kind in "iu" else edges) for dtype in others
+    ]
+    for half in halves:
+        yield (
+            f"cast-to-{half}",
+            case(lambda *xs, half=half: [cast(cast(x, half), FLOAT32) for x in xs], *operands, tolerance=0),
+        )
+        x = given(131, dtype=half, values=(np.nan, np.inf, -np.inf, -0.0, 1e-7, -1.5, 127.5, -129, 300, 65504))
+        yield f"cast-from-{half}", case(lambda x: [cast(x, dtype) for dtype in others], x, tolerance=0)
+        whole = functools.partial(Tensor, dtype=half, values=tuple(range(-40, 41)))
+        yield (
+            f"product-of-{half}",
+            case(
+                lambda a, b: relu(matmul(a, b)),
+                whole(("m", 9)),
+                whole((9, 35), is_constant=True),
+                sizes=over(m=[1, 15]),
+                tolerance=0,
+            ),
+        )
 
 
 def movement_cases():
@@ -351,6 +379,18 @@ def reduction_cases():
         "argmax-of-ties",
         case(lambda x: [ArgExtreme("maximum", 1, last)(x) for last in (False, True)], given(9, 35, values=(1, 2, 3))),
     )
+    yield (
+        "running-totals",
+        case(
+            lambda x: [Accumulate("add", axis)(x) for axis in range(3)] + [Accumulate("multiply", 1)(x)],
+            given(2, 5, "n"),
+            sizes=over(n=[0, 1, 7, 16, 17, 33]),
+        ),
+    )
+    yield (
+        "running-totals-of-a-view-wrap",
+        case(lambda x: Accumulate("add", 0)(transpose(x, (1, 0))), given(19, 6, dtype=np.int8)),
+    )
     lengths = over(n=[*VECTOR_EDGES, 1023, 1024, 1025])
     yield "softmax", case(Softmax(1), given(3, "n"), sizes=lengths)
     yield "softmax-masked", case(Softmax(1), given(50, 3, values=(-np.inf, -3e38, 0, 90, np.nan)))
@@ -368,6 +408,7 @@ def reduction_cases():
 
 _FAMILIES = (
     elementwise_cases,
+    half_cases,
     movement_cases,
     product_cases,
     ordering_cases,

@@ -1,5 +1,7 @@
 """What is particular to the CPU back end: its functions, its choices, its cache and its other targets."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,18 @@ def test_kernels_compile_for_aarch64(name):
     for step in steps_of(name, NEON):
         code = compiler.compile_object(generalize(step.kernel, len(step.operands)).source("kernel", NEON), target)
         assert int.from_bytes(code[18:20], "little") == ELF_AARCH64
+
+
+@pytest.mark.parametrize(
+    "triple, cpu", [("aarch64-unknown-linux-gnu", "cortex-a53"), ("x86_64-pc-linux-gnu", "x86-64")]
+)
+@pytest.mark.parametrize("name", ["cast-to-float16", "cast-from-float16", "cast-to-bfloat16", "product-of-bfloat16"])
+def test_halves_call_no_helper_where_the_processor_lacks_them(name, triple, cpu):
+    for step in steps_of(name, NEON):
+        source = generalize(step.kernel, len(step.operands)).source("kernel", NEON)
+        assert not re.search(
+            rb"__(trunc|extend|gnu_|float|fix)", compiler.compile_object(source, Target(triple, cpu, "", NEON))
+        )
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """Computes float16 and bfloat16 arithmetic in float32.
 
 This is no optimisation: it runs for every back end, and defines the results. A chain of arithmetic keeps float32 from
-one node to the next. It is rounded where it leaves its type: at an output, a cast, a comparison or a search. No cast is
-ever merged with another, so each one in the graph still rounds.
+one node to the next. It is rounded where it leaves its type: at an output, a cast, a comparison or a search; and
+before a function that jumps. No cast is ever merged with another, so each one in the graph still rounds.
 """
 
 from __future__ import annotations
@@ -10,8 +10,11 @@ from __future__ import annotations
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import FLOAT32, DType, is_half
 from dunnock.ops.bits import Bitcast
-from dunnock.ops.elementwise import Cast
+from dunnock.ops.elementwise import Cast, is_call
 from dunnock.ops.movement import Movement
+
+_JUMPING = ("floor", "ceil", "rint", "fmod", "remainder")
+"""Digits that the type lacks would change these by a whole step: 30 * 0.1 is 3 in float16, but less unrounded."""
 
 
 class _Widener:
@@ -30,7 +33,8 @@ class _Widener:
             # Moving needs no more bits, and so a table of embeddings stays at its own size.
             self._made[node] = node.with_inputs(tuple(map(self.rounded, node.inputs)))
             return
-        read = self._made.__getitem__ if is_half(node.dtype) else self.rounded
+        keeps_digits = is_half(node.dtype) and not any(is_call(node, function) for function in _JUMPING)
+        read = self._made.__getitem__ if keeps_digits else self.rounded
         inputs = tuple(self._cast(read(x), FLOAT32, node) if is_half(x.dtype) else read(x) for x in node.inputs)
         if any(is_half(source.dtype) for source in node.inputs):
             self._made[node] = node.op(*inputs)
