@@ -1,6 +1,7 @@
 """Text and the operators of `ai.onnx.ml`, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
@@ -115,3 +116,12 @@ def test_tree_scores_are_transformed_as_the_standard_numbers_it(transform):
 def test_bad_tree_ensembles(changes, cause):
     with pytest.raises(dunnock.DunnockError, match=cause):
         load(forest(**changes))
+
+
+def test_saved_models_still_open_in_the_oracle(tmp_path):
+    for model, x in ((TEXT_MODELS["where"], WORDS), (TEXT_MODELS["labels"], WORDS), (forest(), SAMPLES)):
+        load(model).save(tmp_path / "saved.onnx")
+        (saved,), (expected,) = (
+            run_oracle(each, {model.graph.input[0].name: x}) for each in (onnx.load(tmp_path / "saved.onnx"), model)
+        )
+        assert saved.ravel().tolist() == pytest.approx(expected.ravel().tolist(), abs=1e-6)

@@ -238,3 +238,16 @@ def test_bit_casts_keep_every_bit(backends):
     model.graph.node[0].output[0] = "half"
     model.graph.node.append(helper.make_node("BitCast", ["half"], ["y0"], to=TensorProto.INT16))
     np.testing.assert_array_equal(run(model, backends, bits)[0], bits.view(np.int16), strict=True)
+
+
+@pytest.mark.parametrize("name", [*HALVES, *SMALL])
+def test_a_saved_model_keeps_its_types_and_its_results(name, tmp_path):
+    stored = np.abs(weights(3, 5)).astype(name)
+    if name in HALVES:
+        model, x = one_node("MatMul", fed(2, 3, dtype=name), stored), weights(2, 3).astype(name)
+    else:
+        model, x = one_node("CastLike", fed(2, 3), stored, saturate=0, opset=25), weights(2, 3) * 1e3
+    load(model).save(tmp_path / "saved.onnx")
+    saved = dunnock.load(tmp_path / "saved.onnx").compile().run({"x0": x})["y0"]
+    assert saved.dtype == name
+    assert_same(saved, run(model, ["reference"], x)[0])

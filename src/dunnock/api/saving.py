@@ -11,7 +11,9 @@ from dunnock.formats.onnx.writer.control import ControlWriter
 from dunnock.formats.onnx.writer.proto import serialize
 from dunnock.formats.onnx.writer.sizes import SizeWriter
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
+from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import TEXT, is_numpy_type
 from dunnock.ops.base import Composite
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.movement import broadcast_to
@@ -39,6 +41,7 @@ def to_bytes(model: Model) -> bytes:
 
 def _lower(graph: Graph) -> Graph:
     """The same graph in ONNX's operators and layout."""
+    _check_types(graph)
     graph = _substituted(_substituted(graph, ControlWriter(_lower)), _as_weight)
     graph = _rewrite(graph, [*_TIDYING, idioms.find_dynamic_quantization, _decompose_unwritten, algebra.absorb_padding])
     graph = _rewrite_with_sharing(graph, products.join_bias)
@@ -48,6 +51,16 @@ def _lower(graph: Graph) -> Graph:
     placing = (saved_layout.reshape_for_transpose, quantization.move_stored_values, quantization.drop_round_trip)
     graph = _rewrite(graph, [*_TIDYING, *placing, quantization.unsign_activations])
     return _rewrite(graph, [algebra.fold_constants, SizeWriter(graph.inputs), windows.write_window, write])
+
+
+def _check_types(graph: Graph) -> None:
+    """The writer's rules would take any other type for an integer."""
+    for node in graph.nodes:
+        if node.dtype == TEXT or not is_numpy_type(node.dtype):
+            raise error(
+                f"a model with tensors of {node.dtype} can be saved only as it was loaded from ONNX",
+                "keep the original file, or export the model with float32 or float16 tensors",
+            )
 
 
 def _rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
