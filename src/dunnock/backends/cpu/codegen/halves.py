@@ -41,7 +41,7 @@ def to_float32(x: Vec) -> Vec:
 def _shortened(bits: Vec, count: int) -> Vec:
     """Without the last `count` bits: to nearest, ties to even."""
     is_odd = bits.apply("shift_right", count).apply("and", 1)
-    return (bits + is_odd + (2 ** (count - 1) - 1)).apply("shift_right", count)
+    return (bits + is_odd + ((1 << (count - 1)) - 1)).apply("shift_right", count)
 
 
 def from_float32(x: Vec, dtype: DType) -> Vec:
