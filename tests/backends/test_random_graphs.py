@@ -9,6 +9,7 @@ import pytest
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.ir import dims
+from dunnock.ops.cumulative import accumulate
 from dunnock.ops.elementwise import apply, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import matmul
@@ -105,6 +106,16 @@ class Grower:
         axes = self.random.sample(range(x.rank), self.random.randint(1, min(x.rank, 2)))
         return mean(x, axes) if self.random.random() < 0.5 else reduce("maximum", x, axes)
 
+    def add_running_total(self, x):
+        axis = self.fixed_axis(x)
+        return None if axis is None else accumulate("add", x, axis, backward=self.random.random() < 0.5) / x.shape[axis]
+
+    def add_shared_weight(self, x):
+        if not isinstance(x.shape[-1], int):
+            return None
+        shared, gain = self.weights(x.shape[-1], 5), self.weights(5)
+        return matmul(x, shared) * gain + matmul(apply("tanh", x), shared)
+
     def add_normalization(self, x):
         axis = self.random.choice([x.rank - 1, self.random.randrange(x.rank)])
         return self.random.choice([Softmax(axis), Standardize(tuple(range(axis, x.rank)), 0.1)])(x)
@@ -118,6 +129,9 @@ class Grower:
         if x.rank not in (3, 4) or not isinstance(channels := x.shape[1], int):
             return None
         image, sizes = move_axis(x, 1, -1), (self.random.choice([1, 3]),) * (x.rank - 2)
+        if self.random.random() < 0.3:  # Only zeros may join a convolution's borders, and nothing a maximum's.
+            border = (0, *(self.random.choice([0, 1]) for _ in sizes), 0)
+            image = pad(image, border, border[::-1], self.random.choice([0, 0, 1]))
         result = self.random.choice(
             [
                 lambda: same(image, self.weights(*sizes, channels, self.random.choice([channels, 9]))),

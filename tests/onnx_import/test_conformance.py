@@ -1,87 +1,90 @@
-"""ONNX's own node tests, for every operator that has a converter."""
+"""All of ONNX's node tests, through the ONNX back-end protocol and with their own tolerances."""
 
-import warnings
-from collections import defaultdict
+import itertools
 
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import dunnock
-from dunnock.formats.onnx.converters import CONVERTERS
-from tests.onnx_import.models import load
+from tests.onnx_import.models import IR_VERSION, run_oracle
+from tests.onnx_import.node_cases import assert_similar, check_case, inputs_of, node_cases, run_case
 
-# The inputs from this position on give shapes or axes, so they are stored in the model.
-FIRST_STORED_INPUT = {
-    **dict.fromkeys(("ConstantOfShape", "Range"), 0),
-    **dict.fromkeys(("CenterCropPad", "CumSum", "Dropout", "Expand", "OneHot", "Pad", "Reshape", "Resize"), 1),
-    **dict.fromkeys(("ScatterND", "Slice", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"), 1),
-    **{operator: 1 for operator in CONVERTERS if operator.startswith("Reduce")},
-}
+BACKENDS = ["cpu", "reference"]
+TOTAL = 2228
+SHARES = 40
 
-# The limits that docs/operators.md states, as their errors word them. Any other refusal fails.
-LIMITS = {
-    "BatchNormalization": ("training mode",),
-    "Dropout": ("training mode",),
-    "Einsum": ("a repeated label",),
-    "MaxPool": ("its extra output",),
-    "Resize": ("tf_crop_and_resize", "keep_aspect_ratio_policy"),
-    "ScatterElements": ("reduction='mean'",),
-    "ScatterND": ("reduction=",),
-}
+RANDOM = [
+    *(f"test_bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in ("", "_expanded")),
+    *(f"test_training_dropout{kind}" for kind in ("", "_mask", "_default", "_default_mask")),
+]
+"""They expect the draws of NumPy's generator. test_random.py tests the distributions."""
 
-DISPUTED = {
-    # It counts the overhang of ceil_mode in the divisor. ONNX Runtime does not, and test_operators.py holds us to that.
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    # Its tolerance is one float16 step, and its expected values round in float16 where our softmax keeps float32.
+ROUNDING_NOISE = [
     "test_attention_4d_causal_fp16",
-}
+    "test_attention_4d_causal_fp16_expanded",
+    "test_dft_inverse",
+    "test_dft_inverse_opset19",
+]
+"""They expect one implementation's rounding errors. Wherever we differ, we are nearer to the exact result."""
+
+AS_ONNX_RUNTIME = [
+    # Its divisor counts where a window overhangs the padding. That holds neither an element nor a pad.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    # Their graphs take the logarithm of a sum that rounds to 1, but they expect what LogSoftmax itself gives.
+    *(
+        f"test_logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}"
+        for dtype, axis, version in itertools.product(("float32", "float64"), (0, 1, -1), ("", "_ver18"))
+    ),
+]
+
+LISTED = {*RANDOM, *ROUNDING_NOISE, *AS_ONNX_RUNTIME}
+PASSING = TOTAL - len(LISTED)
 
 
-@pytest.fixture(scope="module")
-def cases():
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        collected = collect_testcases()
-    by_operator = defaultdict(list)
-    for case in collected:
-        graph = case.model.graph
-        takes_tensors = all(info.type.HasField("tensor_type") for info in graph.input)
-        if len(graph.node) == 1 and takes_tensors and "_expanded" not in case.name and case.name not in DISPUTED:
-            by_operator[graph.node[0].op_type].append(case)
-    return by_operator
+def test_every_case_is_run_or_listed():
+    assert len(node_cases()) == TOTAL
+    assert node_cases().keys() >= LISTED
+    assert PASSING >= 2050
 
 
-def as_array(data):
-    return numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else np.asarray(data)
-
-
-def prepared(case):
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    # A case names the opset that last changed its operator, which may be older than any that we open.
-    model.opset_import[0].version = max(model.opset_import[0].version, 7)
-    inputs = {info.name: as_array(data) for info, data in zip(model.graph.input, case.data_sets[0][0])}
-    for name in list(inputs)[FIRST_STORED_INPUT.get(model.graph.node[0].op_type, len(inputs)) :]:
-        model.graph.initializer.append(numpy_helper.from_array(inputs.pop(name), name))
-    return model, inputs
-
-
-@pytest.mark.parametrize("operator", sorted(CONVERTERS))
-def test_node_cases(operator, cases, backends):
-    ran = 0
-    for case in cases[operator]:
-        model, inputs = prepared(case)
+@pytest.mark.parametrize("share", range(SHARES))
+def test_node_cases(share):
+    failures = []
+    for name in sorted(node_cases().keys() - LISTED)[share::SHARES]:
         try:
-            loaded = load(model)
-        except dunnock.DunnockError as refusal:
-            if any(limit in str(refusal) for limit in ("has the element type", *LIMITS.get(operator, ()))):
-                continue
-            raise
-        outputs = loaded.compile(backends=backends, threads=1).run(inputs)
-        for actual, expected in zip(outputs.values(), case.data_sets[0][1], strict=True):
-            np.testing.assert_allclose(actual, as_array(expected), case.rtol, case.atol, err_msg=case.name, strict=True)
-        ran += 1
-    assert ran
+            check_case(node_cases()[name], BACKENDS)
+        except (AssertionError, dunnock.DunnockError) as failure:
+            failures.append(f"{name}: {failure}")
+    assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_random_cases_give_the_expected_types(name):
+    ((actual, expected),) = run_case(node_cases()[name], BACKENDS)
+    assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
+
+
+@pytest.mark.parametrize("name", ROUNDING_NOISE)
+def test_float64_sides_with_us_against_the_expected_value(name):
+    case = node_cases()[name]
+    inputs = {key: x.astype(np.float64) if x.dtype.kind == "f" else x for key, x in inputs_of(case).items()}
+    whole = node_cases()[name.removesuffix("_expanded")].model
+    (((actual,), (expected,)),) = run_case(case, BACKENDS)
+    exact = ReferenceEvaluator(whole).run(None, inputs)[0]
+    assert_similar(actual, exact.astype(expected.dtype), case)
+    is_disputed = ~np.isclose(actual.astype(np.float64), expected.astype(np.float64), case.rtol, case.atol)
+    assert is_disputed.any()
+    assert (np.abs(actual - exact) < np.abs(expected - exact))[is_disputed].all()
+
+
+@pytest.mark.parametrize("name", AS_ONNX_RUNTIME)
+def test_onnx_runtime_sides_with_us_against_the_expected_value(name):
+    case = node_cases()[name]
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    model.ir_version = IR_VERSION
+    (((actual,), (expected,)),) = run_case(case, BACKENDS)
+    (peer,) = run_oracle(model, inputs_of(case))
+    assert_similar(actual, peer, case)
+    assert not np.allclose(peer, expected, case.rtol, case.atol)

@@ -1,20 +1,16 @@
-import re
-from pathlib import Path
+from onnx import defs
 
 from dunnock.formats.onnx.converters import CONVERTERS
 from dunnock.formats.onnx.importer import OPSETS
-from tests.onnx_import.test_conformance import LIMITS
-
-PAGE = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
-
-
-def operators_under(heading):
-    section = PAGE.split(f"## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"`([A-Z][A-Za-z0-9]+)`", section)
+from tests.onnx_import.test_conformance import PASSING, TOTAL
+from tests.operators_page import PAGE, current_page
 
 
-def test_the_page_lists_exactly_the_operators_that_open():
-    assert sorted(operators_under("Supported operators")) == sorted(CONVERTERS)
-    assert not set(operators_under("Not supported")) & set(CONVERTERS)
-    assert set(LIMITS) <= set(operators_under("Limits"))
-    assert f"opsets {OPSETS[0]} to {OPSETS[-1]}" in PAGE
+def test_the_tables_are_current():
+    assert PAGE.read_text() == current_page(), "run `python -m tests.operators_page`"
+
+
+def test_the_page_states_what_is_so():
+    assert {schema.name for schema in defs.get_all_schemas_with_history() if not schema.domain} <= set(CONVERTERS)
+    assert f"opsets {OPSETS[0]} to {OPSETS[-1]}" in PAGE.read_text()
+    assert f"{PASSING:,} of the {TOTAL:,}" in PAGE.read_text()

@@ -10,6 +10,7 @@ from tests.onnx_import.models import assert_matches_oracle, fed, floats, ints, l
 IMAGE = fed("n", 4, "h", "w")
 ROWS = fed("n", "h", 6)
 END = 2**63 - 1
+REGIONS = np.float32([[0.3, 1.2, 4.5, 6.1], [-2, 3, 14, 3.4]])
 CHANNEL_PARAMETERS = (weights(4), weights(4) * 2, weights(4) - 1, np.abs(weights(4)))
 
 CASES = {
@@ -110,6 +111,51 @@ CASES = {
         coordinate_transformation_mode="half_pixel_symmetric",
     ),
     "resize-antialias": one_node("Resize", IMAGE, None, floats(1, 1, 0.5, 0.4), mode="linear", antialias=1),
+    "resize-crop": one_node(
+        "Resize",
+        IMAGE,
+        floats(0, 0, -0.21, 0.3, 1, 1, 0.83, 1.17),
+        floats(1, 1, 3, 2),
+        mode="linear",
+        coordinate_transformation_mode="tf_crop_and_resize",
+        extrapolation_value=7.0,
+    ),
+    "max-pool-indices": one_node("MaxPool", IMAGE, kernel_shape=[3, 2], pads=[1, 0, 1, 1], strides=[2, 2], outputs=2),
+    "max-pool-indices-of-ties-by-column": one_node(
+        "MaxPool", fed("n", 2, "h", "w", dtype="int8"), kernel_shape=[2, 3], storage_order=1, outputs=2
+    ),
+    "global-lp-pool": one_node("GlobalLpPool", IMAGE, p=3),
+    "batch-norm-by-element-7": one_node(
+        "BatchNormalization", fed("n", 2, 3), *[weights(2, 3)] * 3, np.abs(weights(2, 3)), spatial=0, opset=7
+    ),
+    "batch-norm-training": one_node(
+        "BatchNormalization", IMAGE, *CHANNEL_PARAMETERS, training_mode=1, momentum=0.8, outputs=3, opset=15
+    ),
+    "mean-variance-9": one_node("MeanVarianceNormalization", IMAGE, opset=9),
+    "einsum-diagonal": one_node("Einsum", fed("h", "n", "h"), fed("h", 3), equation="iji,ik->kj"),
+    "top-k-9": one_node("TopK", ROWS, k=3, axis=1, outputs=2, opset=9),
+    "top-k-smallest-ties": one_node("TopK", fed("n", "h", dtype="int32"), ints(4), largest=0, outputs=2),
+    "scatter-9": one_node("Scatter", ROWS, fed("n", 1, 6, dtype="int64"), fed("n", 1, 6), axis=1, opset=9),
+    "scatter-elements-add": one_node(
+        "ScatterElements", ROWS, fed("n", "w", 4, dtype="int32"), fed("n", "w", 4), axis=-2, reduction="add"
+    ),
+    "scatter-nd-max": one_node("ScatterND", fed("h", "w", 3), fed(4, 2, dtype="int64"), fed(4, 3), reduction="max"),
+    "reverse-sequence": one_node("ReverseSequence", fed("h", 3, "w"), ints(1, 7, 4), opset=10),
+    "bit-shift": one_node("BitShift", fed("n", 3, dtype="uint32"), np.uint32([0, 5, 31]), direction="RIGHT", opset=11),
+    "determinant": one_node("Det", fed("n", 4, 4), opset=11),
+    "col2im": one_node("Col2Im", fed("n", 12, 9), ints(5, 4), ints(3, 2), strides=[2, 1], pads=[1, 0, 1, 0]),
+    "grid-sample-16": one_node("GridSample", IMAGE, fed("n", 3, "w", 2), mode="bilinear", opset=16),
+    "grid-sample-cubic-reflected": one_node(
+        "GridSample", IMAGE, fed("n", 3, 5, 2), mode="cubic", padding_mode="reflection", align_corners=1
+    ),
+    "grid-sample-3d-nearest": one_node(
+        "GridSample", fed("n", 2, 3, "h", "w"), fed("n", 2, 3, 2, 3), mode="nearest", padding_mode="border"
+    ),
+    "affine-grid": one_node("AffineGrid", fed(2, 2, 3), ints(2, 1, 4, 5)),
+    "roi-align-10": one_node("RoiAlign", IMAGE, REGIONS, ints(0, 0), output_height=2, output_width=3, opset=10),
+    "roi-align-16": one_node("RoiAlign", IMAGE, REGIONS, ints(0, 0), sampling_ratio=2, spatial_scale=1.5, opset=16),
+    "dft-17": one_node("DFT", fed("n", 6, "w", 1), onesided=1, opset=17),
+    "stft": one_node("STFT", fed("n", "h", 1), np.int64(2), weights(4), opset=17),
 }
 
 

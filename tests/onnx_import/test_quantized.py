@@ -1,6 +1,5 @@
 """ONNX's quantised forms. ONNX's own node cases for them run in test_conformance.py."""
 
-import re
 
 import numpy as np
 import onnxruntime
@@ -13,10 +12,8 @@ from benchmarks.agreement import output_error
 from benchmarks.inputs import MINILM_REPOSITORY, imagenet_images, tokenized_passages
 from benchmarks.models import STORED_MODELS, model_path
 from dunnock.api.model import imported_of
-from dunnock.formats.onnx.converters import DOMAINS
 from dunnock.ops.quantization import Dequantize, Quantize
 from tests.onnx_import.models import SIZES, Fed, fed, floats, from_text, load, one_node, run_oracle, weights
-from tests.onnx_import.test_documentation import PAGE
 
 F, U8, I8 = np.float32, np.uint8, np.int8
 
@@ -231,7 +228,7 @@ def test_ends_show_no_parameters_that_do_not_hold():
         (one_node("QuantizeLinear", fed(2, 3), scales(3), axis=2), "axis 2"),
         (one_node("QuantizeLinear", fed(2, 9), scales(2, 2), block_size=4), "in blocks of 4"),
         (one_node("QuantizeLinear", fed(2), F(1), U8(0), output_dtype=3), "output_dtype is int8"),
-        (one_node("QuantizeLinear", fed(2), F(1), output_dtype=22), "int4"),
+        (one_node("QuantizeLinear", fed(2), F(1), output_dtype=1), "give a quantised type"),
         (one_node("DequantizeLinear", u8(2), F(1), I8(0)), "same type"),
         (one_node("DequantizeLinear", fed(2), F(1)), "integer"),
         (one_node("MatMulInteger", u8(2, 3), small(4, 2)), "3 columns"),
@@ -245,11 +242,6 @@ def test_ends_show_no_parameters_that_do_not_hold():
 def test_a_bad_node_is_refused_by_name(model, cause):
     with pytest.raises(dunnock.DunnockError, match=f"'tested'.*{cause}"):
         load(model)
-
-
-def test_the_page_lists_exactly_the_microsoft_operators_that_open():
-    section = PAGE.split("## Operators of `com.microsoft`\n")[1].split("\n## ")[0]
-    assert sorted(re.findall(r"`(\w+)`", section)) == sorted(DOMAINS["com.microsoft"])
 
 
 def open_exact_oracle(path, *, optimize):

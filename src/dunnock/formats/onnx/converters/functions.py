@@ -83,7 +83,7 @@ def _definition(node: Node, schema: Any, inputs: Sequence[Value | None]) -> Any:
 
 @converts("Attention", "CausalConvWithState", "GroupedMatMul", "LinearAttention", "RotaryEmbedding")
 @converts("BlackmanWindow", "HammingWindow", "HannWindow")
-@converts("CenterCropPad", "GeGLU", "MeanVarianceNormalization", "SwiGLU")
+@converts("CenterCropPad", "GeGLU", "SwiGLU")
 @converts("FlexAttention", domain="ai.onnx.preview")
 def _by_definition(node: Node) -> list[Item]:
     domain = "" if node.proto.domain in STANDARD_DOMAINS else node.proto.domain

@@ -8,8 +8,9 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64, kind_of
-from dunnock.ops.base import invalid, normalize_axis
+from dunnock.ops.base import normalize_axis
 from dunnock.ops.elementwise import Cast, apply, cast, where
+from dunnock.ops.expectations import expect_shape
 from dunnock.ops.gathering import coordinates_of, reverse_prefixes, take_along, take_points
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import along, narrow, reshape, unsqueeze
@@ -45,9 +46,11 @@ def _reverse_sequence(node: Node) -> Value:
 
 @converts("OneHot")
 def _one_hot(node: Node) -> Value:
-    indices, depth, values = cast(node.input(), INT64), node.scalar(1, "depth"), node.input(2)
-    if values.shape != (2,):
-        raise invalid(f"its values must be two numbers, but are {values.type}")
+    indices, depth, values = (
+        cast(node.input(), INT64),
+        node.scalar(1, "depth"),
+        expect_shape(node.input(2), [2], "values"),
+    )
     if kind_of(node.input(1).dtype) == "f":
         depth = int(Cast(INT64).evaluate(np.array(node.scalar(1, "depth", fixed=True))))
     axis = node.axis(indices.rank + 1, -1)

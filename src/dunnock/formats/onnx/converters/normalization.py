@@ -14,8 +14,9 @@ from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT64
 from dunnock.ops.activations import log_softmax
-from dunnock.ops.base import invalid
+from dunnock.ops.base import invalid, normalize_axes
 from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.expectations import expect_shape
 from dunnock.ops.movement import along, broadcast_to, reshape
 from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.numerics import widened
@@ -56,9 +57,7 @@ def _for_statistics(node: Node, x: Value) -> Value:
 
 
 def _scale_channels(node: Node, x: Value) -> Value:
-    gain, bias = node.input(1), node.input(2)
-    if gain.rank != 1 or gain.shape != bias.shape or dims.equal(gain.shape[0], x.shape[1]) == 0:
-        raise invalid(f"its scale and bias must have {x.shape[1]} elements, but are {gain.type} and {bias.type}")
+    gain, bias = (expect_shape(node.input(index), x.shape[1:2], role) for index, role in ((1, "scale"), (2, "bias")))
     return broadcast_to(x * along(gain, 1, x.rank) + along(bias, 1, x.rank), x.shape)
 
 
@@ -120,6 +119,15 @@ def _rms_normalization(node: Node) -> Value:
     axes, wide = range(node.axis(x.rank, -1), x.rank), _for_statistics(node, x)
     unit = wide / apply("sqrt", mean(wide * wide, axes) + _epsilon(node))
     return broadcast_to(cast(unit, gain.dtype) * gain, x.shape)
+
+
+@converts("MeanVarianceNormalization")
+def _mean_variance_normalization(node: Node) -> Value:
+    """Not by ONNX's definition, which before opset 29 loses the variance of values far from zero."""
+    x = node.floating()
+    axes, wide = normalize_axes(node.integers("axes", (0, 2, 3)), x.rank) or range(x.rank), widened(x)
+    centered = wide - mean(wide, axes)
+    return cast(centered / (apply("sqrt", mean(centered * centered, axes)) + node.number("epsilon", 1e-9)), x.dtype)
 
 
 @converts("LpNormalization")
