@@ -38,9 +38,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=positive, default=2)
     threads, path = parser.parse_args().threads, model_path("minilm")
-    print_setting(f"Threads {threads}. Milliseconds more than a repeated length, over {len(LENGTHS)} new ones.", "onnxruntime")
+    print_setting(
+        f"Threads {threads}. Milliseconds more than a repeated length, over {len(LENGTHS)} new ones.", "onnxruntime"
+    )
     print_header("Runtime", "Median", "90th percentile", "Worst")
-    for name, run in (("Dunnock", open_dunnock(path, threads, "cpu")), ("ONNX Runtime", open_onnxruntime(path, threads))):
+    for name, run in (
+        ("Dunnock", open_dunnock(path, threads, "cpu")),
+        ("ONNX Runtime", open_onnxruntime(path, threads)),
+    ):
         print_row(name, *map(milliseconds, np.percentile(extra_seconds(run), [50, 90, 100])))
 
 

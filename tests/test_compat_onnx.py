@@ -13,7 +13,8 @@ from tests.onnx_import.models import floats, from_text, ints
 PLAIN = """(float[n, 2] x, int64[?] k, double d) => (float[n, 2] y, int64[?] twice, double e) {
     y = Relu(x) twice = Add(k, k) e = Neg(d)
 }"""
-STAGED = """(seq(float[2]) items, optional(float[3]) maybe, bool[] any) => (seq(float[2]) same, bool has, bool[] other) {
+STAGED = """(seq(float[2]) items, optional(float[3]) maybe, bool[] any)
+=> (seq(float[2]) same, bool has, bool[] other) {
     same = Identity(items) has = OptionalHasElement(maybe) other = Not(any)
 }"""
 FEEDS = {
@@ -58,6 +59,13 @@ def test_outputs_by_name(text, places):
         np.testing.assert_array_equal(*pair, strict=True)
 
 
+def test_dimensions_of_one_name_may_differ():
+    sessions = both("(float[n, 2] a, float[n, 2] b) => (float[] y) { c = Transpose(b) y = MatMul(a, c) }")
+    for rows in (3, 1, 2):
+        feed = {"a": floats([1, 2]), "b": floats(*[[3, row] for row in range(rows)])}
+        np.testing.assert_array_equal(*(session.run(None, feed)[0] for session in sessions), strict=True)
+
+
 def test_lists_stand_for_tensors():
     actual, expected = (session.run(None, FEEDS[PLAIN] | {"x": [[1, -2.5]], "k": [4]}) for session in both(PLAIN))
     for pair in zip(actual, expected, strict=True):
@@ -66,7 +74,13 @@ def test_lists_stand_for_tensors():
 
 @pytest.mark.parametrize(
     ("names", "change"),
-    [(["z"], {}), (None, {"z": ints(1)}), (None, {"x": ints([1, 2])}), (None, {"x": floats(1, 2)}), (None, {"x": [["a"]]})],
+    [
+        (["z"], {}),
+        (None, {"z": ints(1)}),
+        (None, {"x": ints([1, 2])}),
+        (None, {"x": floats(1, 2)}),
+        (None, {"x": [["a"]]}),
+    ],
 )
 def test_what_one_refuses_so_does_the_other(names, change):
     ours_session, real_session = both(PLAIN)
@@ -96,7 +110,9 @@ def test_a_typical_program(module, tmp_path):
 
 @pytest.mark.parametrize("name", ["GraphOptimizationLevel", "ExecutionMode"])
 def test_enumerations(name):
-    assert {key: int(member) for key, member in getattr(real, name).__members__.items()} == getattr(ours, name).__members__
+    assert {key: int(member) for key, member in getattr(real, name).__members__.items()} == getattr(
+        ours, name
+    ).__members__
 
 
 def test_the_backend_takes_a_list_a_dict_or_one_array():

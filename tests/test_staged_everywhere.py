@@ -90,8 +90,9 @@ def test_a_quantised_model_is_never_saved_as_its_float_original(tmp_path):
     batches = [{"x0": weights(3, 1, 4), "rows": weights(8, 64)}]
     small = dunnock.quantize(load(file), batches, measure_speed=False, report=lambda _: None)
     assert any(weight.dtype == np.int8 for weight in small.weights.values())
-    with pytest.raises(dunnock.DunnockError, match=r"GRU 'tested'.*cannot be saved"):
-        small.save(tmp_path / "small.onnx")
+    written = saved(small, tmp_path)
+    assert {"Scan", "DequantizeLinear"} <= {node.op_type for node in written.graph.node}
+    np.testing.assert_allclose(run_oracle(written, batches[0])[0], small.compile().run(batches[0])["y0"], atol=1e-5)
 
 
 def test_quantising_a_staged_model_is_refused():

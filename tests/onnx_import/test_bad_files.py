@@ -65,8 +65,8 @@ BAD_NODES = {
     "expect 3 channels, but its input has 4": one_node("Conv", IMAGE, weights(2, 3, 1, 1)),
     "strides must be 2 numbers of at least 1": one_node("Conv", IMAGE, weights(2, 4, 1, 1), strides=[0, 1]),
     "bias is float32[1]": one_node("Conv", IMAGE, weights(2, 4, 1, 1), weights(1)),
-    "element type bfloat16": one_node("Cast", fed(2), to=16),
-    "extra output 'y1'": one_node("MaxPool", IMAGE, kernel_shape=[2, 2], outputs=2),
+    "element type": one_node("Cast", fed(2), to=99),
+    "extra output 'y1'": one_node("Relu", IMAGE, outputs=2),
 }
 
 
@@ -85,7 +85,6 @@ BAD_GRAPHS = {
     "nothing produces the output 'z'": (None, "(float[2] x) => (float[2] z) { y = Abs(x) }"),
     "has no outputs": (None, "(float[2] x) => () { y = Abs(x) }"),
     "domain 'local'": ("y", "(float[2] x) => (float[2] y) { y = local.Abs(x) }"),
-    "input 'x' has the element type string": (None, "(string[2] x) => (string[2] y) { y = Identity(x) }"),
     "input 'x' is not a dense tensor": (None, "(map(int64, float[2]) x, float[2] z) => (float[2] y) { y = Abs(z) }"),
     "declared as int64, but is computed as float32": ("y", "(float[2] x) => (int64[2] y) { y = Abs(x) }"),
     "takes 12 bytes, but holds 8": (None, "() => (float[3] y) <float[3] w = {1, 2}> { y = Abs(w) }"),

@@ -66,7 +66,9 @@ def test_gelu(operator, bias, attributes):
     check(operator, tokens(0), *([] if bias is None else [bias]), **attributes)
 
 
-@pytest.mark.parametrize("flags", [(), ("transA",), ("transB", "transBatchA"), ("transA", "transBatchA", "transBatchB")])
+@pytest.mark.parametrize(
+    "flags", [(), ("transA",), ("transB", "transBatchA"), ("transA", "transBatchA", "transBatchB")]
+)
 def test_fused_matmul(flags):
     operands = Given(noise(0, 3, 3, 3, 3)), Given(noise(1, 3, 3, 3, 3))
     check("FusedMatMul", *operands, alpha=0.5, **dict.fromkeys(flags, 1))
@@ -307,7 +309,12 @@ def test_gather_of_packed_bytes(bits, has_zero_points):
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
 def test_gather_of_four_bit_types(dtype, gathered, blocked):
     shape = [2 if axis == blocked else 20 for axis in range(2)]
-    operands = whole(16, 20, 20).astype(dtype), Given([[0, -1], [17, 3]]), weights(*shape), whole(16, *shape).astype(dtype)
+    operands = (
+        whole(16, 20, 20).astype(dtype),
+        Given([[0, -1], [17, 3]]),
+        weights(*shape),
+        whole(16, *shape).astype(dtype),
+    )
     attributes = {"gather_axis": gathered, "quantize_axis": blocked, "block_size": 16}
     compare(*build("GatherBlockQuantized", operands, **attributes), ["cpu", "reference"])
 

@@ -14,7 +14,9 @@ SIZES = [(4, 3), (1, 1), (9, 2)]
 def build(operator, *, extras=True, lengths=False, peepholes=False, **attributes):
     ways, rows = 1 + (attributes.get("direction") == "bidirectional"), GATES[operator] * UNITS
     is_batch_first, states = attributes.get("layout"), 1 + (operator == "LSTM")
-    x, state = (("n", "t", FEATURES), ("n", ways, UNITS)) if is_batch_first else (("t", "n", FEATURES), (ways, "n", UNITS))
+    x, state = (
+        (("n", "t", FEATURES), ("n", ways, UNITS)) if is_batch_first else (("t", "n", FEATURES), (ways, "n", UNITS))
+    )
     operands = [fed(*x), weights(ways, rows, FEATURES) / 2, weights(ways, rows, UNITS) / 5]
     operands += [weights(ways, 2 * rows) / 2 if extras else None, fed("n", dtype="int32") if lengths else None]
     operands += [fed(*state) if extras else None] * states + [weights(ways, 3 * UNITS)] * peepholes

@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import dunnock
 from dunnock.backends.cpu.backend import CpuBackend
-from dunnock.runtime import unfolding
+from dunnock.runtime import schedules, unfolding
 from dunnock.runtime.pieces import Piece
 from tests.onnx_import.models import floats, from_text, ints, load, run_oracle, weights
 
@@ -102,7 +103,9 @@ def test_a_loop_that_its_data_ends():
 
 
 def test_a_loop_of_no_turns():
-    check(DOUBLING, *({"x": floats(1), "most": np.array(most), "go": go} for most, go in ((0, YES), (5, NO), (-1, YES))))
+    check(
+        DOUBLING, *({"x": floats(1), "most": np.array(most), "go": go} for most, go in ((0, YES), (5, NO), (-1, YES)))
+    )
 
 
 def test_a_new_limit_on_the_turns_compiles_nothing(compiled):
@@ -111,6 +114,45 @@ def test_a_new_limit_on_the_turns_compiles_nothing(compiled):
     for most in (51, 1000, 2**63 - 1):
         assert session.run({"x": floats(3), "most": np.array(most), "go": YES})["sums"].tolist() == [6, 13, 28]
     assert not compiled
+
+
+def counting(body):
+    """A loop that ends once its data says so, which is after `stop` turns. Its body makes w of v and a matrix."""
+    model = from_text(f"""(float[1, 64] x, float stop, int64 most) => (float[] last, float[] tops) {{
+        go = Constant<value = bool {{1}}>()
+        last, tops = Loop(most, go, x) <body = b (int64 i, bool c, float[] v) => (bool more, float[] w, float top) {{
+            product = MatMul(v, matrix) small = Tanh(product) {body}
+            top = ReduceMax<keepdims = 0>(w) turn = Cast<to = 1>(i) level = Add(top, turn) more = Less(level, stop)
+        }}>
+    }}""")
+    model.graph.initializer.append(numpy_helper.from_array(weights(64, 64) / 50, "matrix"))
+    session = load(model).compile(backends=["cpu"], threads=1)
+
+    def run(stop):
+        feed = {"x": weights(1, 64), "stop": np.array(stop, np.float32), "most": np.array(9999)}
+        assert_same(list(session.run(feed).values()), run_oracle(model, feed))
+
+    return session, run
+
+
+def test_the_turns_of_a_loop_share_their_code_and_weights(compiled):
+    session, run = counting("w = Identity(small)")
+    run(60.5)
+    assert len(compiled) <= 4 and session.memory.weights < 3 * weights(64, 64).nbytes
+
+
+def test_a_loop_may_outlast_the_cache(monkeypatch):
+    monkeypatch.setattr(unfolding, "_MOST_PIECES", 4)
+    _, run = counting("w = Identity(small)")
+    for stop in (11.5, 2.5, 11.5):
+        run(stop)
+
+
+def test_copies_of_weights_stay_bounded_where_each_turn_has_new_shapes(monkeypatch):
+    monkeypatch.setattr(schedules, "_SPARE_BYTES", 0)
+    session, run = counting("at = Constant<value_ints = [0]>() row = Gather(small, at) w = Concat<axis = 0>(v, row)")
+    run(12.5)
+    assert session.memory.weights < 7 * weights(64, 64).nbytes
 
 
 def test_a_loop_whose_value_grows():
@@ -143,18 +185,23 @@ def test_a_loop_that_never_ends_is_refused_by_name(monkeypatch):
         load(from_text(DOUBLING)).compile().run({"x": floats(-100), "most": np.array(2**40), "go": YES})
 
 
-@pytest.mark.parametrize("options", ["", ", scan_input_directions = [1]", ", scan_output_axes = [-1], scan_output_directions = [1]"])
+@pytest.mark.parametrize(
+    "options", ["", ", scan_input_directions = [1]", ", scan_output_axes = [-1], scan_output_directions = [1]"]
+)
 def test_scan(options):
     text = f"""(float[3] first, float[3, n] x) => (float[] last, float[] all) {{
         last, all = Scan(first, x) <num_scan_inputs = 1, scan_input_axes = [1]{options},
-            body = b (float[3] s, float[3] row) => (float[3] t, float[3] out) {{ u = Tanh(s) t = Add(u, row) out = Neg(t) }}>
+            body = b (float[3] s, float[3] row) => (float[3] t, float[3] out) {{
+                u = Tanh(s) t = Add(u, row) out = Neg(t)
+            }}>
     }}"""
     check(text, *({"first": weights(3), "x": weights(3, n)} for n in (4, 1, 2)))
 
 
 def test_sequences_in_and_out():
     text = """(seq(float[]) items, float[n] x, int64 place) => (seq(float[]) longer, float[] picked, int64 count) {
-        y = Exp(x) longer = SequenceInsert(items, y, place) picked = SequenceAt(longer, place) count = SequenceLength(longer)
+        y = Exp(x) longer = SequenceInsert(items, y, place) picked = SequenceAt(longer, place)
+        count = SequenceLength(longer)
     }"""
     cases = [([weights(2), weights(3, 1)], 1), ([weights(4), weights(1, 5)], -1), ([weights(2)], 0)]
     check(text, *({"items": items, "x": weights(3), "place": np.array(place)} for items, place in cases))
@@ -181,7 +228,8 @@ def test_optionals_in_and_out():
 
 def test_outputs_belong_to_the_caller():
     text = """(float[n] x, bool c) => (float[] same, seq(float[]) twice) {
-        same = If(c) <then_branch = a () => (float[] r) { r = Identity(x) }, else_branch = b () => (float[] s) { s = Neg(x) }>
+        same = If(c) <then_branch = a () => (float[] r) { r = Identity(x) },
+                      else_branch = b () => (float[] s) { s = Neg(x) }>
         twice = SequenceConstruct(same, same)
     }"""
     x = weights(3)
@@ -192,7 +240,9 @@ def test_outputs_belong_to_the_caller():
 
 def test_an_input_of_unknown_rank():
     text = "(float[] x) => (float[] y, int64[] shape) { y = Transpose(x) shape = Shape(y) }"
-    check(text, *({"x": x} for x in (weights(2, 3), weights(4), np.array(2, np.float32), weights(1, 2, 3), weights(5, 1))))
+    check(
+        text, *({"x": x} for x in (weights(2, 3), weights(4), np.array(2, np.float32), weights(1, 2, 3), weights(5, 1)))
+    )
 
 
 def test_a_new_value_of_a_size_compiles_nothing(compiled):
@@ -213,9 +263,14 @@ def test_sizes_with_meanings_of_their_own():
 
 
 def test_bounds_that_arrive_at_run_time():
-    text = "(float[n] x, int64[1] start, int64[1] end, int64[1] axis, int64[1] step) => (float[] y) { y = Slice(x, start, end, axis, step) }"
+    text = """(float[n] x, int64[1] start, int64[1] end, int64[1] axis, int64[1] step) => (float[] y) {
+        y = Slice(x, start, end, axis, step)
+    }"""
     bounds = [(2, 5, 1), (3, 99, 1), (5, 2, 1), (-3, -2, 1), (-99, -4, 1), (5, 2, -1), (-2, -99, -2), (0, 2**63 - 1, 2)]
-    check(text, *({"x": weights(7), "start": ints(a), "end": ints(b), "axis": ints(0), "step": ints(c)} for a, b, c in bounds))
+    check(
+        text,
+        *({"x": weights(7), "start": ints(a), "end": ints(b), "axis": ints(0), "step": ints(c)} for a, b, c in bounds),
+    )
 
 
 def test_the_cache_of_pieces_stays_bounded(monkeypatch):
@@ -237,10 +292,13 @@ def test_the_cache_of_pieces_stays_bounded(monkeypatch):
 def test_nothing_is_computed_twice_across_stages(compiled):
     text = """(float[n, n] x) => (float[] y, float[] early) {
         zero = Constant<value_float = 0.0>()
-        square = MatMul(x, x) early = Softmax(square) total = ReduceSum<keepdims = 0>(square) first = Greater(total, zero)
-        z = If(first) <then_branch = a () => (float[] r) { r = MatMul(square, early) }, else_branch = b () => (float[] s) { s = Neg(x) }>
+        square = MatMul(x, x) early = Softmax(square) total = ReduceSum<keepdims = 0>(square)
+        first = Greater(total, zero)
+        z = If(first) <then_branch = a () => (float[] r) { r = MatMul(square, early) },
+                       else_branch = b () => (float[] s) { s = Neg(x) }>
         least = ReduceMin<keepdims = 0>(z) second = Greater(least, zero)
-        y = If(second) <then_branch = c () => (float[] t) { t = Add(z, square) }, else_branch = d () => (float[] u) { u = Neg(x) }>
+        y = If(second) <then_branch = c () => (float[] t) { t = Add(z, square) },
+                        else_branch = d () => (float[] u) { u = Neg(x) }>
     }"""
     check(text, {"x": np.abs(weights(3, 3))})
     counts = Counter(type(node.op).__name__ for graph in compiled for node in graph.nodes)

@@ -10,7 +10,6 @@ import pytest
 
 import dunnock
 from dunnock.api.saving import to_bytes
-from dunnock.formats.onnx.writer import proto
 from dunnock.ir.errors import Origin
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import BOOL, FLOAT32, INT8, INT32, Quantization, TensorType
@@ -139,7 +138,7 @@ def test_state_starts_afresh_in_every_run_and_save_warns_of_it(tmp_path):
         assert {name: y.tolist() for name, y in run({"x": np.float32([1, 2])}).items()} == {"y": [11, 22]}
 
 
-def test_branches_and_loops_run_in_onnx_runtime():
+def test_branches_and_loops_run_in_onnx_runtime_and_load_again():
     def halve_or_shift(flag, x):
         inner = source("inner", 3)
         bodies = Body([inner], [inner * 0.5]), Body([inner], [inner + weight("shift", 3)])
@@ -151,9 +150,11 @@ def test_branches_and_loops_run_in_onnx_runtime():
     left, y, _ = unpack(loop(*carried), carried)
     model = model_of(Graph({value.op.name: value for value in carried}, {"y": relu(y), "left": left}))
     run, original = open_runner(checked_bytes(model)), model.compile().run
+    again = dunnock.load(checked_bytes(model)).compile().run
     for turns, halves in [(0, True), (3, True), (2, False)]:
         inputs = {"count": np.array(turns, INT32), "x": np.float32([8, -1, 3]), "flag": np.array([halves])}
         np.testing.assert_equal(run(inputs), original(inputs))
+        np.testing.assert_equal(again(inputs), original(inputs))
 
 
 def test_every_node_without_a_writer_is_named_and_the_old_file_stays(tmp_path):
@@ -181,7 +182,7 @@ def test_a_weight_named_as_an_output_gives_way():
 
 
 def test_weights_beyond_one_file_are_refused(model, monkeypatch):
-    monkeypatch.setattr(proto, "LARGEST_FILE", 16)
+    monkeypatch.setattr("dunnock.formats.onnx.original.LARGEST_FILE", 16)
     with pytest.raises(dunnock.DunnockError, match="under 2 GiB"):
         to_bytes(model)
 

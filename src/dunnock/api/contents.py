@@ -11,6 +11,7 @@ from dunnock.formats.onnx.original import restored
 from dunnock.formats.staged import RUN_NUMBER
 from dunnock.ir.errors import DunnockError
 from dunnock.ops.nibbles import NibbleMatMul
+from dunnock.ops.recurrence import Recurrence
 
 
 def contents_of(model: Model) -> bytes:
@@ -32,5 +33,6 @@ def contents_of(model: Model) -> bytes:
 
 
 def _would_lose_by_writing(imported: Imported) -> bool:
-    """Random numbers would be the same in every run, and other runtimes would hold 4-bit weights as floats."""
-    return RUN_NUMBER in imported.states or any(isinstance(node.op, NibbleMatMul) for node in imported.graph.nodes)
+    """Random numbers would be the same in every run, 4-bit weights would become floats, and an LSTM a slower Scan."""
+    nodes = imported.graph.nodes
+    return RUN_NUMBER in imported.states or any(isinstance(node.op, NibbleMatMul | Recurrence) for node in nodes)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from dunnock.api import saved_layout
+from dunnock.api.model import Model, imported_of
 from dunnock.formats.onnx.writer import idioms, products, quantization, windows
 from dunnock.formats.onnx.writer.control import ControlWriter
 from dunnock.formats.onnx.writer.proto import serialize
@@ -22,15 +22,12 @@ from dunnock.ops.sources import Constant, constant
 from dunnock.passes import algebra, layout
 from dunnock.passes.rewrite import Rewriter, Rule
 
-if TYPE_CHECKING:
-    from dunnock.api.model import Model
-
 _TIDYING = (algebra.fold_constants, algebra.drop_no_ops, layout.merge_transposes)
 
 
 def to_bytes(model: Model) -> bytes:
-    """What `Model.save` writes."""
-    imported = model._imported
+    """The graph as our writer puts it."""
+    imported = imported_of(model)
     starts = {
         imported.graph.inputs[name]: broadcast_to(constant(first), imported.graph.inputs[name].shape)
         for name, first in imported.states.items()

@@ -137,5 +137,7 @@ def _print_report(report: dict[str, Any]) -> None:
     titles = ("Runs", *(f"{name.capitalize()} ms" for name in _PERCENTILES))
     print_table(titles, [(report["runs"], *(f"{report[f'{name}_ms']:.3f}" for name in _PERCENTILES))])
     if "is_staged" in report:
-        print_line("The graph depends on the inputs: the first run compiles it, and these figures hold for these values.")
+        print_line(
+            "The graph depends on the inputs: the first run compiles it, and these figures hold for these values."
+        )
     mention_fallbacks(report["fallbacks"])

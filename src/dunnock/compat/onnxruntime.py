@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from onnx import ModelProto, ValueInfoProto
 
 from dunnock.api.loading import load
 from dunnock.api.model import TensorInfo, source_of
-from dunnock.ir.errors import error, quoted
+from dunnock.formats.onnx.original import restored
+from dunnock.ir.errors import DunnockError, error, quoted
+from dunnock.runtime.session import Session
 
 __all__ = [
     "ExecutionMode",
@@ -110,7 +113,19 @@ def _node_arg(info: TensorInfo, file: ModelProto) -> NodeArg:
     name = str(info.dtype)
     type = f"tensor({_TYPE_NAMES.get(name, name.replace('_', ''))})"
     type = f"seq({type})" if info.is_sequence else type
-    return NodeArg(info.name, f"optional({type})" if info.is_optional else type, _shape(info, ends.get(info.name), names))
+    return NodeArg(
+        info.name, f"optional({type})" if info.is_optional else type, _shape(info, ends.get(info.name), names)
+    )
+
+
+def _has_names_at_odds(declared: Sequence[NodeArg], inputs: Mapping[str, Any]) -> bool:
+    sizes = {
+        (name, size)
+        for arg in declared
+        for name, size in zip(arg.shape, getattr(inputs.get(arg.name), "shape", ()))
+        if isinstance(name, str)
+    }
+    return len(dict(sizes)) < len(sizes)
 
 
 class InferenceSession:
@@ -140,13 +155,31 @@ class InferenceSession:
             graph_name=file.graph.name,
             graph_description=file.graph.doc_string,
         )
-        threads = self._options.intra_op_num_threads
-        self._session = self._model.compile(threads=threads if threads > 0 else None)
+        self._threads = self._options.intra_op_num_threads if self._options.intra_op_num_threads > 0 else None
+        self._session = self._model.compile(threads=self._threads)
+
+    @cached_property
+    def _untied_session(self) -> Session:
+        """ONNX Runtime lets dimensions of one name differ, and files that name two batches alike depend on that."""
+        original = source_of(self._model).original
+        assert original is not None
+        file = ModelProto.FromString(restored(original))
+        for dim in (dim for end in file.graph.input for dim in end.type.tensor_type.shape.dim):
+            dim.ClearField("dim_param")
+        return load(file.SerializeToString()).compile(threads=self._threads)
+
+    def _run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return self._session.run(inputs)
+        except DunnockError:
+            if not _has_names_at_odds(self._ends[0], inputs):
+                raise
+        return self._untied_session.run(inputs)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
-        outputs = self._session.run({name: self._as_tensor(name, given) for name, given in input_feed.items()})
+        outputs = self._run({name: self._as_tensor(name, given) for name, given in input_feed.items()})
         if unknown := [name for name in output_names or () if name not in outputs]:
             raise error(f"the model has no output {quoted(unknown)}", f"use its own names: {quoted(outputs)}")
         return [outputs[name] for name in output_names or outputs]

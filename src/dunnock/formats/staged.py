@@ -14,12 +14,17 @@ from dunnock.formats.imported import Original
 from dunnock.ir.dims import Shape
 from dunnock.ir.graph import Value
 from dunnock.ir.types import Array, DType
+from dunnock.ops.sources import Constant
 
 Item: TypeAlias = "Value | tuple[Item, ...] | None"
 """A tensor, a sequence, or an optional that holds nothing. One that holds something is that thing."""
 
 RUN_NUMBER = "(run number)"
 """The name of a uint64 scalar that counts a session's runs. Random operators draw from it."""
+
+
+class Turn(Constant):
+    """The number of a loop's turn, which the runtime may pass as an input in order to compile the body only once."""
 
 
 def tensors_in(item: Item) -> Iterator[Value]:

@@ -323,11 +323,15 @@ class Sizes:
     def __init__(self, symbols: Mapping[str, int]) -> None:
         self.symbols = symbols
         self._atoms: dict[Atom, int] = {}
+        self._exprs: dict[Expr, int] = {}
 
     def __call__(self, dim: Dim) -> int:
         if not isinstance(dim, Expr):
             return dim
-        return sum(math.prod(map(self._value, atoms), start=factor) for atoms, factor in dim.terms.items())
+        if (size := self._exprs.get(dim)) is None:
+            size = sum(math.prod(map(self._value, atoms), start=factor) for atoms, factor in dim.terms.items())
+            self._exprs[dim] = size
+        return size
 
     def shape(self, dims: Iterable[Dim]) -> tuple[int, ...]:
         return tuple(map(self, dims))

@@ -122,12 +122,18 @@ class KnownValues:
 
     def __init__(self) -> None:
         self._folded: dict[Value, Value] = {}
+        self._told: frozenset[Value] = frozenset()
 
     def told(self, values: Mapping[Value, Value]) -> KnownValues:
         """An evaluator that takes each key of `values` to equal the constant or `Extents` node that it maps to."""
-        wiser = KnownValues()
-        wiser._folded = {node: folded for node, folded in self._folded.items() if isinstance(folded.op, Constant)}
+        wiser, stale = KnownValues(), set(values)
+        for node, folded in self._folded.items():
+            if isinstance(folded.op, Constant) or node in self._told or stale.isdisjoint(node.inputs):
+                wiser._folded[node] = folded
+            else:
+                stale.add(node)
         wiser._folded.update(values)
+        wiser._told = self._told.union(values)
         return wiser
 
     def __call__(self, value: Value) -> Array | None:

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from dunnock.backends.protocol import Backend
-from dunnock.formats.staged import Question, Stage, tensors_in
+from dunnock.formats.staged import Question, Stage, Turn, tensors_in
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Sizes
-from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.graph import Value, ancestry
 from dunnock.ir.types import Array, fingerprint
-from dunnock.ops.sources import Extents, Input, constant, extents
+from dunnock.ops.sources import Extents, constant, extents
 from dunnock.runtime.binding import Requirements
-from dunnock.runtime.schedule import Schedule
+from dunnock.runtime.schedules import Schedules
 from dunnock.runtime.workspace import Workspace
 
 _LEAST_NAMED_SIZE = 2
 """0, 1 and -1 have meanings of their own in shapes, so each gets a graph of its own."""
+_MOST_TURNS_AS_INPUTS = 4
 
 
 def _sign_if_named(number: int) -> int:
@@ -36,8 +36,8 @@ def _worth_keeping(stage: Stage, nodes: list[Value], held: frozenset[Value]) -> 
 class Piece:
     """`held` are the values that the inputs and earlier pieces give. `named` counts the dimensions that those named."""
 
-    def __init__(self, stage: Stage, held: frozenset[Value], named: int, backends: Sequence[Backend]) -> None:
-        self.stage, self._named, self._backends = stage, named, backends
+    def __init__(self, stage: Stage, held: frozenset[Value], named: int, schedules: Schedules) -> None:
+        self.stage, self._named, self._schedules = stage, named, schedules
         self.following: dict[Hashable, Piece] = {}
         if stage.questions:
             asked = [question.value for question in stage.questions if not isinstance(question.value.op, Extents)]
@@ -48,26 +48,24 @@ class Piece:
         else:
             self._outputs = [value for item in stage.outputs.values() for value in tensors_in(item)]
             nodes = ancestry(self._outputs, stop=held)
+        turns = {node: node.op.data for node in nodes if isinstance(node.op, Turn)}
+        # As inputs, they let the turns of a loop that its data ends share their code. Unrolled, they are better folded.
+        self._turns = turns if stage.questions and len(turns) <= _MOST_TURNS_AS_INPUTS else {}
+        nodes = [node for node in nodes if node not in self._turns]
         read = [*(source for node in nodes for source in node.inputs), *self._outputs]
-        self._inputs = [value for value in dict.fromkeys(read) if value in held]
+        self._inputs = [value for value in dict.fromkeys(read) if value in held or value in self._turns]
         self._held = held.union(self._outputs)
         self._requirements = Requirements(nodes)
-        self.schedule = Schedule(self._graph(nodes), backends) if self._outputs else None
-
-    def _graph(self, nodes: list[Value]) -> Graph:
-        inputs = {str(place): Input(str(place), value.type)() for place, value in enumerate(self._inputs)}
-        copies = dict(zip(self._inputs, inputs.values()))
-        for node in nodes:
-            copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
-        return Graph(inputs, {str(place): copies[value] for place, value in enumerate(self._outputs)})
+        self.schedule = schedules.get(self._inputs, nodes, self._outputs) if self._outputs else None
 
     def run(self, arrays: dict[Value, Array], symbols: dict[str, int], workspace: Workspace) -> list[Array]:
         """Compute this piece's values, and add them to `arrays`."""
         if self.schedule is None:
             return []
-        key = (self, *symbols.values())
+        key = (self.schedule, *symbols.items())
         if (run := workspace.find(key)) is None:
             run = workspace.bind(key, self.schedule, self.schedule.plan(self._requirements.check(Sizes(dict(symbols)))))
+        arrays.update(self._turns)
         results = run([arrays[value] for value in self._inputs])
         arrays.update(zip(self._outputs, results))
         return results
@@ -89,7 +87,7 @@ class Piece:
         if (piece := self.following.get(tuple(key))) is None:
             fresh = iter(names)
             told = {q.value: _as_value(q, answer, fresh) for q, answer in zip(self.stage.questions, answers)}
-            piece = Piece(self.stage.resume(told), self._held, self._named + len(names), self._backends)
+            piece = Piece(self.stage.resume(told), self._held, self._named + len(names), self._schedules)
             self.following[tuple(key)] = piece
         return piece
 
@@ -98,12 +96,6 @@ class Piece:
         if isinstance(value.op, Extents):
             return np.array(Sizes(symbols).shape(value.op.values)).astype(value.dtype).reshape(value.op.shape)
         return arrays[value]
-
-    def descendants(self) -> Iterator[Piece]:
-        pending = [self]
-        while pending:
-            yield (piece := pending.pop())
-            pending.extend(piece.following.values())
 
 
 def _as_value(question: Question, answer: Array, names: Iterator[str]) -> Value:

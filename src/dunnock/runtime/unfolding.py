@@ -19,10 +19,11 @@ from dunnock.runtime.binding import ShapesByName, Signature, check_is_mapping, f
 from dunnock.runtime.partition import Fallback
 from dunnock.runtime.pieces import Piece
 from dunnock.runtime.schedule import MemoryUse
+from dunnock.runtime.schedules import Schedules
 from dunnock.runtime.workspace import Workspace
 
 _MOST_PIECES = 512
-"""Beyond this, all are dropped before the next run, so a model that is given ever new values does not grow for ever."""
+"""Beyond this, all but the running one are dropped, so a model that is given ever new values does not grow for ever."""
 _RUN_TYPE = TensorType(np.dtype(np.uint64), ())
 
 
@@ -54,50 +55,58 @@ def open_signature(staged: Staged, shapes: ShapesByName) -> Signature:
 
 class UnfoldingEngine:
     def __init__(self, staged: Staged, backends: Sequence[Backend], shapes: ShapesByName | None) -> None:
-        self._staged, self._backends = staged, backends
-        self._roots: dict[Hashable, _Root] = {}
-        self._compiled = self._runs = 0
-        self._workspace = Workspace()
+        self._staged, self._schedules, self._runs = staged, Schedules(backends), 0
+        self._has_run = False
+        self._forget()
         if shapes is not None:
             open_signature(staged, shapes).check_shapes(shapes)
 
-    def _pieces(self) -> Iterator[Piece]:
-        return (piece for root in self._roots.values() for piece in root.piece.descendants())
+    def _forget(self) -> None:
+        self._roots: dict[Hashable, _Root] = {}
+        self._pieces, self._workspace = 0, Workspace()
+        self._schedules.clear()
+
+    def _make_room(self) -> None:
+        if self._pieces > _MOST_PIECES or self._schedules.is_full:
+            self._forget()
 
     @property
     def fallbacks(self) -> tuple[Fallback, ...]:
-        found = (fallback for piece in self._pieces() if piece.schedule for fallback in piece.schedule.fallbacks)
+        found = (fallback for schedule in self._schedules for fallback in schedule.fallbacks)
         return tuple(dict.fromkeys(found))
 
     def memory(self) -> MemoryUse:
-        if not self._roots:
+        if not self._has_run:
             raise error(
                 "this model's graph depends on the values of its inputs, so its memory cannot be known before a run",
                 "run it once, and ask again for what it then holds",
             )
-        weights = sum(piece.schedule.weight_bytes for piece in self._pieces() if piece.schedule)
+        weights = sum(schedule.weight_bytes for schedule in self._schedules)
         return MemoryUse(weights=weights, activations=self._workspace.size, scratch=0)
 
     def reset(self) -> None:
         self._runs = 0
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        if self._compiled > _MOST_PIECES:
-            self._roots, self._compiled, self._workspace = {}, 0, Workspace()
+        piece, arrays, symbols = self._enter(inputs)
+        while piece.stage.questions:
+            piece.run(arrays, symbols, self._workspace)
+            self._make_room()
+            known, following = len(piece.following), piece.next(arrays, symbols)
+            self._pieces += len(piece.following) - known
+            piece = following
+        results = iter(piece.run(arrays, symbols, self._workspace))
+        self._runs, self._has_run = self._runs + 1, True
+        return {name: _assemble(item, results) for name, item in piece.stage.outputs.items()}
+
+    def _enter(self, inputs: Mapping[str, Any]) -> tuple[Piece, dict[Value, Array], dict[str, int]]:
+        """The first piece, the arrays that it is given, and the sizes of their named dimensions."""
+        self._make_room()
         tensors, structure = self._flatten(inputs)
         root = self._roots.get(structure) or self._roots.setdefault(structure, self._start(inputs))
         given = root.signature.arrays(tensors)
         symbols = dict(root.signature.sizes({name: a.shape for name, a in zip(root.signature.inputs, given)}).symbols)
-        arrays = dict(zip(root.values, [*given, np.array(self._runs, _RUN_TYPE.dtype)]))
-        piece = root.piece
-        while piece.stage.questions:
-            piece.run(arrays, symbols, self._workspace)
-            known, following = len(piece.following), piece.next(arrays, symbols)
-            self._compiled += len(piece.following) - known
-            piece = following
-        results = iter(piece.run(arrays, symbols, self._workspace))
-        self._runs += 1
-        return {name: _assemble(item, results) for name, item in piece.stage.outputs.items()}
+        return root.piece, dict(zip(root.values, [*given, np.array(self._runs, _RUN_TYPE.dtype)])), symbols
 
     def _flatten(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], Hashable]:
         """The tensors by name, and what of their arrangement the file leaves open."""
@@ -141,8 +150,8 @@ class UnfoldingEngine:
                 items[name] = tensor(name, declared, given)
         signature = Signature({name: value.type for name, value in values.items()})
         items[RUN_NUMBER] = values[RUN_NUMBER] = Input(RUN_NUMBER, _RUN_TYPE)()
-        self._compiled += 1
-        piece = Piece(self._staged.start(items), frozenset(values.values()), 0, self._backends)
+        self._pieces += 1
+        piece = Piece(self._staged.start(items), frozenset(values.values()), 0, self._schedules)
         return _Root(signature, list(values.values()), piece)
 
 

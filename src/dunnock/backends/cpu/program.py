@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -40,6 +40,15 @@ class _Call:
     arguments: list[Dim]
     elements: Dim
     origin: Origin | None
+
+    # A kernel derives these formulas whenever it is asked, which would be most of the cost of a new size.
+    @cached_property
+    def tasks(self) -> Dim:
+        return self.kernel.tasks
+
+    @cached_property
+    def work(self) -> Dim:
+        return self.kernel.work
 
 
 def _aligned(size: int) -> int:
@@ -91,12 +100,13 @@ class CpuProgram:
             for storage, place in places.items()
             if isinstance(storage, Activation) and storage.buffer
         }
+        self._scratch_sizes = {call.kernel.scratch_bytes for call in self._calls}
         self.step_count = len(lowered.steps)
         self.buffers = list(self._buffers.values())
         self.weight_bytes = sum(array.nbytes for array in weights.values())
 
     def scratch_bytes(self, sizes: Sizes) -> int:
-        return self._threads * _aligned(max((sizes(call.kernel.scratch_bytes) for call in self._calls), default=0))
+        return self._threads * _aligned(max(map(sizes, self._scratch_sizes), default=0))
 
     def bind(self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array) -> Executable:
         arrays = {
@@ -125,16 +135,16 @@ class CpuProgram:
         records: list[int] = []
         arguments: list[int] = []
         for call in self._calls:
-            tasks = sizes(call.kernel.tasks) if sizes(call.elements) else 0
+            tasks = sizes(call.tasks) if sizes(call.elements) else 0
             distance = len(Record) * len(self._calls) - len(records) + len(arguments)
-            records += [call.function, tasks, self._chunks(call.kernel, tasks, sizes), distance]
+            records += [call.function, tasks, self._chunks(call, tasks, sizes), distance]
             arguments += map(sizes, call.arguments)
         return np.array(records + arguments, np.int64)
 
-    def _chunks(self, kernel: Kernel, tasks: int, sizes: Sizes) -> int:
+    def _chunks(self, call: _Call, tasks: int, sizes: Sizes) -> int:
         if self._threads == 1:
             return min(tasks, 1)
-        chunks = min(sizes(kernel.work) // _LEAST_CHUNK_WORK, self._threads * _MOST_CHUNKS_PER_THREAD)
+        chunks = min(sizes(call.work) // _LEAST_CHUNK_WORK, self._threads * _MOST_CHUNKS_PER_THREAD)
         return min(tasks, max(chunks - chunks % self._threads if chunks > self._threads else chunks, 1))
 
 

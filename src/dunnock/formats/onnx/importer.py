@@ -20,8 +20,9 @@ from dunnock.formats.onnx.signature import Declarations
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wire import Parsed
 from dunnock.formats.onnx.wiring import subgraphs_of
+from dunnock.formats.problems import gathering
 from dunnock.formats.staged import RUN_NUMBER, Declared, Item, Stage, map_item
-from dunnock.ir.errors import DunnockError, Problem, error, raise_any
+from dunnock.ir.errors import Problem, error, raise_any
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array, TensorType
 from dunnock.ops.sources import Input
@@ -42,10 +43,8 @@ class StagedOnnx:
         self.problems: list[Problem] = list(self.source.problems)
         self.inputs: dict[str, Declared] = {}
         for info in (info for info in model.graph.input if info.name not in stored):
-            try:
+            with gathering(self.problems):
                 self.inputs[info.name] = declarations.input(info)
-            except DunnockError as failure:
-                self.problems.extend(failure.problems)
         self.outputs = {info.name: declarations.output(info) for info in model.graph.output}
 
     @property

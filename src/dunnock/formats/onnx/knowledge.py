@@ -21,7 +21,7 @@ class Unavailable(Exception):
 
 def _identity(node: Value) -> object:
     if isinstance(node.op, Constant) and node.op.name is None:
-        return node.type, hashlib.sha256(fingerprint(node.op.data)).digest()
+        return type(node.op), node.type, hashlib.sha256(fingerprint(node.op.data)).digest()
     return node.op, node.inputs
 
 
@@ -48,8 +48,8 @@ class Knowledge:
     def answered(self, answers: Mapping[Value, Value]) -> Knowledge:
         later = Knowledge()
         later._answers = {**self._answers, **answers}
-        later._canonical, later._distinct = dict(self._canonical), dict(self._distinct)
-        later._known = self._known.told(later._answers)
+        later._canonical, later._distinct = self._canonical, self._distinct  # These hold whatever the answers are.
+        later._known = self._known.told(answers)
         return later
 
     def canonical(self, root: Value) -> Value:

@@ -39,6 +39,16 @@ def _no_graphs(attribute: str, arguments: Sequence[Item], turn: int) -> list[Ite
 
 
 @dataclass(frozen=True)
+class Progress:
+    """How far a loop has come, so that an import that is resumed does not go through the earlier turns again."""
+
+    turn: int
+    condition: Item
+    carried: tuple[Item, ...]
+    scanned: tuple[tuple[Item, ...], ...] = ()
+
+
+@dataclass(frozen=True)
 class Context:
     """What a node's conversion may use of the import around it."""
 
@@ -49,6 +59,8 @@ class Context:
     """Marks new values as this node's, for errors."""
     run_number: Value | None = None
     place: tuple[Hashable, ...] = ()
+    progress: Progress | None = None
+    advance: Callable[[Progress], None] = lambda _: None
 
 
 class Node:
@@ -260,6 +272,14 @@ class Node:
         """Convert a branch or a body. Each call that one node makes needs a `turn` of its own."""
         self.graph(attribute)
         return self._context.call(attribute, arguments, turn)
+
+    @property
+    def progress(self) -> Progress | None:
+        return self._context.progress
+
+    def advance(self, progress: Progress) -> None:
+        """Nothing else that the calls so far have made will be read again."""
+        self._context.advance(progress)
 
     # Randomness.
 

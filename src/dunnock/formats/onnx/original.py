@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
@@ -27,9 +27,9 @@ class Hollower:
 
     def take(self, tensor: TensorProto, data: Array) -> None:
         if data.dtype != TEXT:
-            name = tensor.name
-            tensor.Clear()
-            tensor.name = name
+            for field, _ in tensor.ListFields():
+                if field.name != "name":  # A damaged one cannot be assigned again.
+                    tensor.ClearField(field.name)
             tensor.external_data.add(key=_PLACE, value=str(len(self._arrays)))
             self._arrays.append(data)
 
@@ -63,13 +63,17 @@ def _tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
     yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
-def restored(original: Original) -> bytes:
-    """The file, with every weight inside it."""
-    if (total := sum(data.nbytes for data in original.arrays)) > LARGEST_FILE:
+def check_fits_one_file(weights: Iterable[Array]) -> None:
+    if (total := sum(data.nbytes for data in weights)) > LARGEST_FILE:
         raise error(
             f"the model's weights take {total / 1e9:.2f} GB, but one ONNX file holds under 2 GiB",
-            "keep the original file",
+            "quantise the model, or keep the original file",
         )
+
+
+def restored(original: Original) -> bytes:
+    """The file, with every weight inside it."""
+    check_fits_one_file(original.arrays)
     model = ModelProto.FromString(original.skeleton)
     for tensor in _tensors_of(model.graph):
         if tensor.data_location == TensorProto.EXTERNAL:  # It could not be read, so no node that runs needs it.

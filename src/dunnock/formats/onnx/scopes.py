@@ -11,14 +11,14 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
 from dunnock.formats.onnx.knowledge import Knowledge, Unavailable
-from dunnock.formats.onnx.node import Context, Node
+from dunnock.formats.onnx.node import Context, Node, Progress
 from dunnock.formats.onnx.opsets import effective_opset
 from dunnock.formats.onnx.original import Hollower
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wiring import Wiring, names_read_inside, origin_of, subgraphs_of
-from dunnock.formats.problems import unsupported
+from dunnock.formats.problems import gathering, unsupported
 from dunnock.formats.staged import RUN_NUMBER, Item, tensors_in
-from dunnock.ir.errors import DunnockError, Problem
+from dunnock.ir.errors import Problem
 from dunnock.ir.graph import Value, ancestry
 from dunnock.ir.types import Array
 from dunnock.ops.base import invalid
@@ -64,10 +64,8 @@ class Scope:
         self.inner: dict[tuple[int, str], Scope] = {}
         self._add_initializers(source, graph, raw)
         for node in wiring.nodes:
-            try:
+            with gathering(source.problems, origin_of(node)):
                 self._add_node(source, node, outer, wiring)
-            except DunnockError as failure:
-                source.problems.extend(problem.at(origin_of(node)) for problem in failure.problems)
 
     def _add_initializers(self, source: Source, graph: GraphProto, raw: Mapping[str, bytes]) -> None:
         readers = {t.name: lambda t=t: source.tensors(t, t.name, raw.get(t.name)) for t in graph.initializer}
@@ -75,10 +73,8 @@ class Scope:
             t.values.name: lambda t=t: source.tensors.sparse(t, t.values.name) for t in graph.sparse_initializer
         }
         for name, read in readers.items():
-            try:
+            with gathering(source.problems if name in self.needed else []):
                 self.stored[name] = Constant(read(), name)()  # type: ignore[no-untyped-call]
-            except DunnockError as failure:
-                source.problems.extend(failure.problems if name in self.needed else ())
         for tensor in graph.initializer:
             data = data_of(self.stored[tensor.name]) if tensor.name in self.stored else None
             source.hollower.take(tensor, np.zeros(0, np.float32) if data is None else data)
@@ -98,7 +94,8 @@ class Scope:
             source.hollower.take_constant(node, value.op.data)
             value.origins, self.stored[node.output[0]] = (origin_of(node),), value
             return
-        for name, graph in subgraphs_of(node):
+        # FlexAttention's graphs become part of its definition, so they must keep their weights.
+        for name, graph in () if node.op_type == "FlexAttention" else subgraphs_of(node):
             self.inner[len(self.nodes), name] = Scope(source, graph, outer | wiring.defined, {})
         self.nodes.append((node, opset))
 
@@ -113,11 +110,12 @@ class Conversion:
         self.knowledge = knowledge
         self.problems: list[Problem] = []
         self._source, self._done = source, done
+        self._progress: dict[_Path, Progress] = {}
         self._made: set[Value] = set()
 
     def answered(self, answers: Mapping[Value, Value]) -> Conversion:
         later = Conversion(self._source, self.knowledge.answered(answers), dict(self._done))
-        later._made = set(self._made)
+        later._progress, later._made = dict(self._progress), self._made
         return later
 
     def run(self, inputs: Mapping[str, Item]) -> dict[str, Item]:
@@ -132,13 +130,12 @@ class Conversion:
             made: list[Item] = []
             try:
                 if (*path, place) not in self._done:
-                    self._done[*path, place] = self._convert(scope, place, names, path, made)
-                for name, item in zip(node.output, self._done[*path, place]):
+                    with gathering(self.problems, origin_of(node)):
+                        self._done[*path, place] = self._convert(scope, place, names, path, made)
+                for name, item in zip(node.output, self._done.get((*path, place), ())):
                     names.maps[0].setdefault(name, item)
             except Unavailable:
                 self._keep([*made, *(names.get(name) for name in (*node.input, *names_read_inside(node)))])
-            except DunnockError as failure:
-                self.problems.extend(problem.at(origin_of(node)) for problem in failure.problems)
         outputs = {name: names[name] for name in scope.output_names if name in names}
         if not path or len(outputs) < len(set(scope.output_names)):
             self._keep(outputs.values())
@@ -154,7 +151,7 @@ class Conversion:
         node, opset = scope.nodes[place]
         if any(name and name not in names for name in node.input):
             raise Unavailable
-        origins = (origin_of(node),)
+        origins, here = (origin_of(node),), (*path, place)
 
         def claim(items: Iterable[Item]) -> None:
             for value in ancestry((value for item in items for value in tensors_in(item)), stop=self._made):
@@ -167,17 +164,25 @@ class Conversion:
             if len(arguments) != len(formal):
                 raise invalid(f"its {attribute} takes {len(formal)} inputs, but is given {len(arguments)}")
             claim(arguments)
-            outputs = self._run_scope(inner, names.new_child(dict(zip(formal, arguments))), (*path, place, turn))
+            outputs = self._run_scope(inner, names.new_child(dict(zip(formal, arguments))), (*here, turn))
             if any(name not in outputs for name in inner.output_names):
                 raise Unavailable
             made.extend(outputs.values())
             return [outputs[name] for name in inner.output_names]
 
+        def advance(progress: Progress) -> None:
+            for table in (self._done, self._progress):
+                for key in [key for key in table if key[: len(here)] == here]:
+                    del table[key]
+            self._progress[here] = progress
+            made[:] = [progress.condition, progress.carried, progress.scanned]
+
+        if (progress := self._progress.get(here)) is not None:
+            made += [progress.condition, progress.carried, progress.scanned]
         run_number = names[RUN_NUMBER]
         assert isinstance(run_number, Value)
-        context = Context(
-            self.knowledge, self._source.tensors, call, claim, run_number, (self._source.salt, *path, place)
-        )
+        salted = (self._source.salt, *here)
+        context = Context(self.knowledge, self._source.tensors, call, claim, run_number, salted, progress, advance)
         results = convert(Node(node, [names[name] if name else None for name in node.input], opset, context))
         for name in node.output[len(results) :]:
             if name in scope.needed:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 from onnx import ValueInfoProto
 
 from dunnock.formats.onnx.converters.registry import converts
-from dunnock.formats.onnx.node import Node
+from dunnock.formats.onnx.node import Node, Progress
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.formats.problems import unsupported
-from dunnock.formats.staged import Item
+from dunnock.formats.staged import Item, Turn
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, INT64
 from dunnock.ops.base import check_kind, invalid, mismatch, normalize_axis, with_extent
-from dunnock.ops.elementwise import apply
+from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.movement import Concat, move_axis, narrow, reshape, unsqueeze
 from dunnock.ops.sources import constant
 
@@ -56,13 +55,17 @@ def _check_turns(turns: int) -> None:
         raise unsupported(f"a loop of more than {MOST_TURNS} turns", "run the loop outside the model")
 
 
+def _counter(turn: int) -> Value:
+    return Turn(np.array(turn, INT64))()
+
+
 def _goes_on(node: Node, turn: int, condition: Item) -> bool:
     """A loop that its data ends has the same graphs whatever its limit. One that only counts has one for each count."""
     if node.optional(0) is None:
         return _holds(node, condition)
     limit, is_conditional = node.input(0), node.optional(1) is not None
     check_kind("i", **{"its trip count": limit.type})
-    is_within = reshape(limit, ()) > turn
+    is_within = cast(reshape(limit, ()), INT64) > _counter(turn)
     if turn == 0:
         return (not is_conditional or _holds(node, condition)) and _holds(node, is_within)
     if not is_conditional or not isinstance(condition, Value) or node.constant_data(condition) is not None:
@@ -75,17 +78,16 @@ def _loop(node: Node) -> list[Item]:
     body, carried = node.graph("body"), node.items(2)
     if len(body.output) < 1 + len(carried):
         raise invalid(f"its body has {len(body.output)} outputs, too few for a condition and {len(carried)} values")
-    condition: Item = node.optional(1) or constant(True)
-    scanned: list[list[Item]] = []
-    for turn in itertools.count():
-        if not _goes_on(node, turn, condition):
-            break
-        _check_turns(turn + 1)
-        condition, *results = node.call("body", [constant(turn, INT64), condition, *carried], turn)
-        carried, rows = results[: len(carried)], results[len(carried) :]
-        scanned.append(rows)
+    start = Progress(0, node.optional(1) or constant(True), tuple(carried))
+    now = node.progress or start
+    while _goes_on(node, now.turn, now.condition):
+        _check_turns(now.turn + 1)
+        condition, *results = node.call("body", [_counter(now.turn), now.condition, *now.carried], now.turn)
+        rows = tuple(results[len(carried) :])
+        now = Progress(now.turn + 1, condition, tuple(results[: len(carried)]), (*now.scanned, rows) if rows else ())
+        node.advance(now)
     declared = body.output[1 + len(carried) :]
-    return [*carried, *(_stack([rows[place] for rows in scanned], info) for place, info in enumerate(declared))]
+    return [*now.carried, *(_stack([rows[place] for rows in now.scanned], info) for place, info in enumerate(declared))]
 
 
 def row_of(x: Value, axis: int, position: int) -> Value:

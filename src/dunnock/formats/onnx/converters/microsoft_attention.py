@@ -85,7 +85,9 @@ def _pieces(x: Value, sizes: Sequence[Dim]) -> list[Value]:
     return [narrow(x, x.rank - 1, sum(sizes[:place]), size) for place, size in enumerate(sizes)]
 
 
-def _self_attention(node: Node, projected: Value, mask: Value | None, past: Value | None, bias: Value | None) -> list[Value]:
+def _self_attention(
+    node: Node, projected: Value, mask: Value | None, past: Value | None, bias: Value | None
+) -> list[Value]:
     refuse_flags(node, "do_rotary", "past_present_share_buffer")
     heads, sizes = node.positive("num_heads"), node.integers("qkv_hidden_sizes", ()) or (projected.shape[-1] // 3,) * 3
     if len(sizes) != 3 or (past is not None and past.rank != 5):
@@ -138,7 +140,9 @@ def _projections(node: Node, heads: int) -> list[Value]:
         parts = [x if x.rank == 4 else split_heads(x, heads) for x in map(widened, (query, key, node.input(2)))]
     if bias is None:
         return parts
-    biases = [reshape(b, (heads, 1, x.shape[3])) for b, x in zip(_pieces(bias, [heads * x.shape[3] for x in parts]), parts)]
+    biases = [
+        reshape(b, (heads, 1, x.shape[3])) for b, x in zip(_pieces(bias, [heads * x.shape[3] for x in parts]), parts)
+    ]
     # A key and a value that come by heads are from a cache, and have their bias already.
     biased = 1 if key is not None and key.rank == 4 else 3
     return [*map(plus, parts[:biased], biases), *parts[biased:]]

@@ -109,5 +109,7 @@ def _embed_layer_normalization(node: Node) -> list[Value]:
     result = plus(_with_gain(standard, node.input(5)), node.input(6))
     lengths = broadcast_to(constant(0, INT32), (batch,))
     if (mask := node.optional(7)) is not None:
-        lengths = reshape(reduce("add", cast(apply("equal", broadcast_to(mask, tokens.shape), 1), INT32), [1]), (batch,))
+        lengths = reshape(
+            reduce("add", cast(apply("equal", broadcast_to(mask, tokens.shape), 1), INT32), [1]), (batch,)
+        )
     return [cast(result, words.dtype), lengths, cast(total, words.dtype)]

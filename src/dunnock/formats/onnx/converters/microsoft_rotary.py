@@ -29,14 +29,16 @@ def join_heads(x: Value) -> Value:
 
 
 def rotate(x: Value, positions: Value, cosines: Value, sines: Value, pairs: int, *, interleaved: bool) -> Value:
-    """Turn the first `pairs` pairs of each head of `x`, [batch, heads, length, size]. `positions` is [batch, length]."""
+    """Turn the first `pairs` pairs of each head of `x`, [batch, heads, length, size], at [batch, length] positions."""
     if cosines.rank != 2 or sines.rank != 2:
         raise invalid(f"its cos and sin caches must be matrices, but are {cosines.type} and {sines.type}")
     *outer, size = x.shape
     cos, sin = (
         cast(unsqueeze(narrow(rows_of(table, positions), 2, 0, pairs), [1]), x.dtype) for table in (cosines, sines)
     )
-    real, imaginary = (narrow(x, 3, part, pairs, 2) if interleaved else narrow(x, 3, part * pairs, pairs) for part in (0, 1))
+    real, imaginary = (
+        narrow(x, 3, part, pairs, 2) if interleaved else narrow(x, 3, part * pairs, pairs) for part in (0, 1)
+    )
     parts = real * cos - imaginary * sin, imaginary * cos + real * sin
     turned = Concat(4)(*(unsqueeze(part, [4]) for part in parts)) if interleaved else Concat(3)(*parts)
     turned = reshape(turned, (*outer, 2 * pairs))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
 
+from dunnock.formats.onnx.original import check_fits_one_file
 from dunnock.formats.onnx.writer.naming import Names, node_names, stem_of
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph, Weight, stored_data
 from dunnock.ir.errors import error
@@ -17,8 +18,6 @@ from dunnock.ir.types import Array
 
 OPSET, OPSET_FOR_16_BITS = 18, 21
 _IR_VERSIONS = {OPSET: 8, OPSET_FOR_16_BITS: 10}
-LARGEST_FILE = 2**31 - 2**24
-"""A protocol buffer holds under 2 GiB. This leaves room for the nodes."""
 
 
 def serialize(graph: Graph, weights: Mapping[str, Array]) -> bytes:
@@ -31,11 +30,7 @@ def serialize(graph: Graph, weights: Mapping[str, Array]) -> bytes:
         )
     file, model = _File(graph, weights), ModelProto(producer_name="dunnock")
     _GraphWriter(file, graph, list(inputs), list(outputs)).write(model.graph, "main")
-    if (total := sum(data.nbytes for data in file.stored.values())) > LARGEST_FILE:
-        raise error(
-            f"the model's weights take {total / 1e9:.2f} GB, but one ONNX file holds under 2 GiB",
-            "quantise the model, or keep the original file",
-        )
+    check_fits_one_file(file.stored.values())
     for name, data in file.stored.items():
         model.graph.initializer.append(numpy_helper.from_array(data, name))
     model.ir_version = _IR_VERSIONS[file.opset]
