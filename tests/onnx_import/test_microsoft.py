@@ -67,6 +67,41 @@ def test_gelu(operator, bias, attributes):
 
 
 @pytest.mark.parametrize(
+    ("name", "numbers"),
+    [("Relu", []), ("Tanh", []), ("LeakyRelu", [0.3]), ("HardSigmoid", [0.1, 0.4]), ("Clip", [-1.0, 2.0])],
+)
+def test_fused_conv(name, numbers):
+    operands = Given(noise(0, 2, 3, 5, 5)), weights(4, 3, 3, 3), weights(4), Given(noise(1, 2, 4, 5, 5))
+    settings = {"activation_params": numbers} if numbers else {}
+    check("FusedConv", *operands, activation=name, pads=[1, 1, 1, 1], **settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"activation": "Relu"}, {"activation": "HardSigmoid", "activation_alpha": 0.1, "activation_beta": 0.4}],
+)
+def test_fused_gemm(settings):
+    check("FusedGemm", Given(noise(0, 3, 5)), weights(4, 5), weights(4), transB=1, alpha=0.5, **settings)
+
+
+@pytest.mark.parametrize("has_segments", [True, False])
+def test_quantized_embed_layer_normalization(has_segments):
+    def own(place, operand):
+        return operand if has_segments or place != 2 else None
+
+    tables = [whole(256, *shape, dtype=np.uint8) for shape in ((9, 8), (7, 8), (2, 8), (8,))]
+    groups = (
+        [*tables, tables[3][::-1]],
+        [np.float32(0.01 * (1 + place)) for place in range(5)],
+        [np.uint8(100 + 9 * place) for place in range(5)],
+    )
+    stored, scales, zero_points = ([own(*pair) for pair in enumerate(group)] for group in groups)
+    ids, segments, mask = Given(whole(9, 2, 5)), Given(whole(2, 2, 5)), Given(np.int32([[1] * 5, [1, 1, 0, 0, 0]]))
+    operands = ids, own(2, segments), *stored, mask, *scales, *zero_points
+    check("QEmbedLayerNormalization", *operands, outputs=2, epsilon=1e-5)
+
+
+@pytest.mark.parametrize(
     "flags", [(), ("transA",), ("transB", "transBatchA"), ("transA", "transBatchA", "transBatchB")]
 )
 def test_fused_matmul(flags):

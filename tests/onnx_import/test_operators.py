@@ -155,6 +155,7 @@ CASES = {
     "roi-align-10": one_node("RoiAlign", IMAGE, REGIONS, ints(0, 0), output_height=2, output_width=3, opset=10),
     "roi-align-16": one_node("RoiAlign", IMAGE, REGIONS, ints(0, 0), sampling_ratio=2, spatial_scale=1.5, opset=16),
     "dft-17": one_node("DFT", fed("n", 6, "w", 1), onesided=1, opset=17),
+    "stft of two axes": one_node("STFT", fed("n", "h"), np.int64(2), weights(4), opset=17),
     "stft": one_node("STFT", fed("n", "h", 1), np.int64(2), weights(4), opset=17),
 }
 

@@ -13,6 +13,7 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     matmul,
     microsoft_attention,
     microsoft_blocks,
+    microsoft_fused,
     microsoft_grouped_attention,
     microsoft_layers,
     microsoft_rotary,

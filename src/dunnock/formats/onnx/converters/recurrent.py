@@ -25,7 +25,7 @@ from dunnock.ops.recurrence import Recurrence, Rule, trace_phase
 from dunnock.ops.sources import Iota, constant
 
 _Activation: TypeAlias = Callable[[Value], Value]
-_ACTIVATIONS = {
+ACTIVATIONS = {
     **dict.fromkeys(("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus"), ()),
     **dict.fromkeys(("LeakyRelu", "ThresholdedRelu", "Elu"), ("alpha",)),
     **dict.fromkeys(("Affine", "ScaledTanh", "HardSigmoid"), ("alpha", "beta")),
@@ -38,15 +38,15 @@ def _activations(node: Node, defaults: Sequence[str]) -> Iterator[_Activation]:
         key: iter(node.numbers(f"activation_{key}") if node.has(f"activation_{key}") else ())
         for key in ("alpha", "beta")
     }
-    spellings = {name.lower(): name for name in _ACTIVATIONS}
+    spellings = {name.lower(): name for name in ACTIVATIONS}
     for given in node.texts("activations", defaults):
         if (name := spellings.get(given.lower())) is None:
             raise unsupported(f"the activation {given!r}")
-        settings = {key: number for key in _ACTIVATIONS[name] if (number := next(lists[key], None)) is not None}
-        yield _activation(node, name, settings)
+        settings = {key: number for key in ACTIVATIONS[name] if (number := next(lists[key], None)) is not None}
+        yield activation(node, name, settings)
 
 
-def _activation(node: Node, name: str, settings: dict[str, float]) -> _Activation:
+def activation(node: Node, name: str, settings: dict[str, float]) -> _Activation:
     def activate(x: Value) -> Value:
         if name == "Affine":
             return x * settings.get("alpha", 1) + settings.get("beta", 0)

@@ -69,6 +69,7 @@ def _dft(node: Node) -> Value:
 @converts("STFT")
 def _stft(node: Node) -> Value:
     x, step, window = node.floating(), node.scalar(1, "frame_step", "i", fixed=True), node.optional(2)
+    x = reshape(x, (*x.shape, 1)) if x.rank == 2 else x  # PyTorch exports a real signal without its last axis.
     if x.rank != 3 or step < 1:
         raise invalid(f"it needs a signal of 3 axes and a positive step, but has {x.type} and {step}")
     if node.optional(3) is not None:

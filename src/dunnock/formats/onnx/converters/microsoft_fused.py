@@ -1,0 +1,70 @@
+"""ONNX Runtime's operators that are another operator with one step before or after it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from onnx import helper
+
+from dunnock.formats.onnx.converters.microsoft_layers import plus
+from dunnock.formats.onnx.converters.recurrent import ACTIVATIONS, activation
+from dunnock.formats.onnx.converters.registry import MICROSOFT, convert, converts
+from dunnock.formats.onnx.converters.scales import read_scaling
+from dunnock.formats.onnx.node import Node
+from dunnock.formats.problems import unsupported
+from dunnock.formats.staged import Item
+from dunnock.ir.graph import Value
+from dunnock.ops.base import invalid
+from dunnock.ops.elementwise import clip
+
+_OPSET = 13
+_OWN_ATTRIBUTES = ("activation", "activation_params", "activation_alpha", "activation_beta", "activation_gamma")
+
+
+def _plain(node: Node, operator: str, inputs: Sequence[Item], domain: str = "") -> Sequence[Item]:
+    """`operator`, with those attributes of `node` that are not about its activation."""
+    proto = helper.make_node(operator, [], node.output_names, domain=domain)
+    proto.attribute.extend(attribute for attribute in node.proto.attribute if attribute.name not in _OWN_ATTRIBUTES)
+    node.ignore(*(attribute.name for attribute in proto.attribute))
+    return convert(node.inner(proto, inputs, _OPSET))
+
+
+def _activation_name(node: Node, known: Collection[str]) -> str:
+    if (name := node.text("activation", "")) and name not in known:
+        raise unsupported(f"the activation {name!r}", "export the model before any runtime optimises it")
+    return name
+
+
+@converts("FusedGemm", domain=MICROSOFT)
+def _fused_gemm(node: Node) -> Value:
+    (product,) = _plain(node, "Gemm", [node.input(0), node.input(1), node.optional(2)])
+    assert isinstance(product, Value)
+    if not (name := _activation_name(node, ACTIVATIONS)):
+        return product
+    settings = {key: node.number(f"activation_{key}") for key in ACTIVATIONS[name] if node.has(f"activation_{key}")}
+    return activation(node, name, settings)(product)
+
+
+@converts("FusedConv", domain=MICROSOFT)
+def _fused_conv(node: Node) -> Value:
+    (result,) = _plain(node, "Conv", [node.input(0), node.input(1), node.optional(2)])
+    assert isinstance(result, Value)
+    result = plus(result, node.optional(3))
+    if not (name := _activation_name(node, {*ACTIVATIONS, "Clip"})):
+        return result
+    keys = ("min", "max") if name == "Clip" else ACTIVATIONS[name]
+    numbers = node.numbers("activation_params") if keys else ()
+    if len(numbers) != len(keys):
+        raise invalid(f"its activation_params must be {len(keys)} numbers for {name}, but are {list(numbers)}")
+    return clip(result, *numbers) if name == "Clip" else activation(node, name, dict(zip(keys, numbers)))(result)
+
+
+@converts("QEmbedLayerNormalization", domain=MICROSOFT)
+def _quantized_embed_layer_normalization(node: Node) -> Sequence[Item]:
+    def real(index: int) -> Value | None:
+        if node.optional(index) is None:
+            return None
+        return read_scaling(node, index + 6, zero_index=index + 11).dequantize(node.input(index))
+
+    inputs = [node.input(0), node.optional(1), *map(real, range(2, 7)), node.optional(7)]
+    return _plain(node, "EmbedLayerNormalization", inputs, MICROSOFT)[:2]
