@@ -227,6 +227,15 @@ def ordering_cases():
         "top-k",
         case(lambda x, k: narrow(ArgSort(0, True)(x), 0, 0, k.shape[0]), given("n", 3), given("k"), sizes=sizes),
     )
+    yield (
+        "top-k-of-ties",
+        case(
+            lambda x, k: narrow(ArgSort(1)(x), 1, 0, k.shape[0]),
+            given(3, 99, values=(1, 2, 3, 4, 5, 6, 7)),
+            given("k"),
+            sizes=over(k=[1, 2, 3, 8, 24, 25]),
+        ),
+    )
     for function in (None, "add", "maximum"):
         operands = given(6, "c"), given(2, "n", dtype=np.int64, values=range(-1, 6)), given(2, "n", "c")
         yield f"scatter-{function}", case(Scatter(function), *operands, sizes=over(n=[0, 1, 9], c=[1, 19, 1025]))

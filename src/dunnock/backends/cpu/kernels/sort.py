@@ -15,8 +15,8 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import INT64
 
-_MOST_INSERTED = 256
-"""Where no more than this are wanted, one pass that keeps the best so far beats sorting them all."""
+_FEW = 4
+"""Where at most one in this many is wanted, one pass that keeps the best so far beats sorting them all."""
 _SIGN = -(2**63)
 
 
@@ -74,9 +74,9 @@ class SortKernel(Kernel):
             source, stride = self.source.row(k, row), self.source.stride
             for column, count in k.vectors(self.length):
                 (keys + column).store(_key((source + column * stride).load(count, stride), self.descending), count)
-            is_few = dims.at_least(_MOST_INSERTED, self.wanted)
+            is_few = dims.at_least(self.length, _FEW * self.wanted)
             for _ in k.when(is_few * dims.at_least(self.wanted, 1)):
-                self._write(k, row, self._insert(k, keys))
+                self._write(k, row, self._keep_best(k, keys))
             for _ in k.when(1 - is_few):
                 self._write(k, row, self._merge(k, keys))
 
@@ -85,23 +85,41 @@ class SortKernel(Kernel):
         for column, count in k.vectors(self.wanted):
             (result + column * stride).store((order + column).load(count), count, stride)
 
-    def _insert(self, k: Builder, keys: Pointer) -> Pointer:
-        """The order has one place more than is wanted, where those that drop out land."""
-        order, gap = keys + self.length, on_stack(k, 1, INT64)
+    def _keep_best(self, k: Builder, keys: Pointer) -> Pointer:
+        """The best so far are a heap with the last of them on top. In the end it is sorted in place."""
+        heap, gap, wanted = keys + self.length, on_stack(k, 1, INT64), self.wanted
 
-        def must_rise(position: Dim) -> Dim:
-            place = _get(gap)
-            return dims.at_least(place, 1) * _precedes(keys, position, _get(order + dims.maximum(place - 1, 0)))
+        def follows(a: Dim, b: Dim) -> Dim:
+            return k.hold(dims.maximum(_precedes(keys, b, a), (1 - _precedes(keys, a, b)) * dims.at_least(a, b + 1)))
 
-        _put(order, 0)
-        for position in k.loop(self.length, 1):
-            _put(gap, dims.minimum(position, self.wanted))
-            for _ in k.repeat_while(lambda: must_rise(position)):  # noqa: B023
-                place = _get(gap)
-                _put(order + place, _get(order + (place - 1)))
-                _put(gap, place - 1)
-            _put(order + _get(gap), position)
-        return order
+        def sink(position: Dim, start: Dim, size: Dim) -> None:
+            def later_child() -> Dim:
+                left, right = (k.hold(dims.minimum(2 * _get(gap) + side, size - 1)) for side in (1, 2))
+                return k.hold(dims.select(follows(_get(heap + right), _get(heap + left)), right, left))
+
+            def must_sink() -> Dim:
+                return dims.at_least(size, 2 * _get(gap) + 2) * follows(_get(heap + later_child()), position)
+
+            _put(gap, start)
+            for _ in k.repeat_while(must_sink):
+                child = later_child()
+                _put(heap + _get(gap), _get(heap + child))
+                _put(gap, child)
+            _put(heap + _get(gap), position)
+
+        for position in k.loop(wanted):
+            _put(heap + position, position)
+        for step in k.loop(wanted):
+            sink(wanted - 1 - step, wanted - 1 - step, wanted)
+        for position in k.loop(self.length, wanted):
+            for _ in k.when(_precedes(keys, position, _get(heap))):
+                sink(position, 0, wanted)
+        for step in k.loop(wanted, 1):
+            size = k.hold(wanted - step)
+            moved = _get(heap + size)
+            _put(heap + size, _get(heap))
+            sink(moved, 0, size)
+        return heap
 
     def _merge(self, k: Builder, keys: Pointer) -> Pointer:
         """Runs double in length with each pass, and move between two halves of the scratch."""

@@ -7,12 +7,12 @@ from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, INT64, UINT8
-from dunnock.ops.base import check_kind, invalid, mismatch
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.base import invalid, mismatch
+from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.gathering import take_along
 from dunnock.ops.indexing import Take
-from dunnock.ops.movement import Concat, broadcast_to, move_axis, narrow, reshape, transpose
+from dunnock.ops.movement import Concat, along, broadcast_to, move_axis, narrow, reshape, transpose
 from dunnock.ops.numerics import widened
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.selection import coordinates_at, count_true, row_ranks, true_positions
@@ -88,15 +88,12 @@ def _non_max_suppression(node: Node) -> Value:
     boxes, scores = node.floating(0, min_rank=3), node.floating(1, min_rank=3)
     scores = expect_shape(scores, scores.shape[:3], "scores")
     boxes = expect_shape(boxes, (scores.shape[0], scores.shape[2], 4), "boxes")
-    most, overlap, least = (None if given is None else reshape(given, ()) for given in map(node.optional, (2, 3, 4)))
-    order = ArgSort(2, descending=True)(scores)
-    if least is not None:
-        check_kind("f", score_threshold=least.type)
-        order = where(take_along(scores, order, 2) > least, order, -1)
-    kept = Suppress()(_corners(node, boxes), order, most or constant(0, INT64), overlap or constant(0, boxes.dtype))
-    kept = _flat(kept)
-    flags = kept > -1
+    most = 0 if node.optional(2) is None else node.scalar(2, "max_output_boxes_per_class", "i", fixed=True)
+    overlap, least = (None if given is None else reshape(given, ()) for given in map(node.optional, (3, 4)))
+    thresholds = [overlap or constant(0, boxes.dtype), *([] if least is None else [least])]
+    kept = Suppress(dims.minimum(scores.shape[2], max(most, 0)))(_corners(node, boxes), scores, *thresholds)
+    flags = _flat(kept) > -1
     places = true_positions(flags)
-    table = Concat(0)(narrow(coordinates_at(places, order), 0, 0, 2), reshape(Take(0)(kept, places), (1, *kept.shape)))
+    table = Concat(0)(narrow(coordinates_at(places, kept), 0, 0, 2), along(Take(0)(_flat(kept), places), 1, 2))
     (selected,) = node.truncate(count_true(flags), (transpose(table, (1, 0)), 0))
     return selected
