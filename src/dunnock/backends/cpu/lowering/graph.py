@@ -11,6 +11,7 @@ from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lo
 from dunnock.backends.cpu.lowering.products import lower_matmul, lower_nibble_matmul
 from dunnock.backends.cpu.lowering.recurrences import lower_recurrence
 from dunnock.backends.cpu.lowering.reductions import lower_reduce, lower_rows
+from dunnock.backends.cpu.lowering.running import lower_accumulate
 from dunnock.backends.cpu.lowering.steps import Operands, Sink, Step, Steps
 from dunnock.backends.cpu.lowering.views import Measured, Storage, View
 from dunnock.backends.cpu.lowering.windows import lower_conv, lower_window
@@ -19,6 +20,7 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph, Op, Value
 from dunnock.ops.backward import Again, ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.convolution import Conv
+from dunnock.ops.cumulative import Accumulate
 from dunnock.ops.fused import COPY, Fused, ReduceOf
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul
@@ -149,6 +151,8 @@ def _lower_anchor(steps: Steps, op: Op, inputs: list[View], sink: Sink) -> None:
             lower_reduce(steps, reduction, elements.formula, inputs, elements.result.shape, sink)
         case ConvWeightGradient():
             lower_weight_gradient(steps, op, inputs[0], inputs[1], sink)
+        case Accumulate():
+            lower_accumulate(steps, op, inputs[0], sink)
         case Softmax() | Standardize():
             lower_rows(steps, op, inputs[0], sink)
         case Iota(count):

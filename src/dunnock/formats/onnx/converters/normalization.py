@@ -10,13 +10,13 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import channels_first, channels_last
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
-from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT64
 from dunnock.ops.activations import log_softmax
-from dunnock.ops.base import invalid
+from dunnock.ops.base import invalid, normalize_axes
 from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.expectations import expect_shape
 from dunnock.ops.movement import along, broadcast_to, reshape
 from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.numerics import widened
@@ -57,22 +57,29 @@ def _for_statistics(node: Node, x: Value) -> Value:
 
 
 def _scale_channels(node: Node, x: Value) -> Value:
-    gain, bias = node.input(1), node.input(2)
-    if gain.rank != 1 or gain.shape != bias.shape or dims.equal(gain.shape[0], x.shape[1]) == 0:
-        raise invalid(f"its scale and bias must have {x.shape[1]} elements, but are {gain.type} and {bias.type}")
+    gain, bias = (expect_shape(node.input(index), x.shape[1:2], role) for index, role in ((1, "scale"), (2, "bias")))
     return broadcast_to(x * along(gain, 1, x.rank) + along(bias, 1, x.rank), x.shape)
 
 
 @converts("BatchNormalization")
-def _batch_normalization(node: Node) -> Value:
-    node.ignore("momentum")  # It concerns only the running statistics of training.
-    if node.flag("training_mode") or any(node.output_names[1:]):
-        raise unsupported("training mode", "export the model in evaluation mode")
-    if not node.flag("spatial", True):
-        raise unsupported("spatial=0", "export the model to opset 9 or later")
-    x = node.floating(min_rank=1)
+def _batch_normalization(node: Node) -> list[Value]:
+    x, momentum = node.floating(min_rank=1), node.number("momentum", 0.9)
+    gain, bias, *stored = map(node.floating, range(1, 5))
     channelled = reshape(x, [*x.shape, 1]) if x.rank == 1 else x
-    return reshape(BatchNorm(1, _epsilon(node))(channelled, *map(node.floating, range(1, 5))), x.shape)
+    if not node.flag("spatial", True):  # Every element of a sample has statistics of its own.
+        channelled = reshape(x, [x.shape[0], dims.product(x.shape[1:])])
+        gain, bias, *stored = (reshape(part, [part.type.size]) for part in (gain, bias, *stored))
+    normalize = BatchNorm(1, _epsilon(node))
+    if not (node.flag("training_mode") if node.opset >= 14 else any(node.output_names[1:])):
+        return [reshape(normalize(channelled, gain, bias, *stored), x.shape)]
+    wide, axes = widened(channelled), [0, *range(2, channelled.rank)]
+    center = mean(wide, axes)
+    measured = [reshape(part, wide.shape[1:2]) for part in (center, mean((wide - center) * (wide - center), axes))]
+    running = (
+        reshape(old * momentum + cast(new, old.dtype) * (1 - momentum), node.input(3).shape)
+        for old, new in zip(stored, measured)
+    )
+    return [reshape(normalize(channelled, gain, bias, *measured), x.shape), *running]
 
 
 @converts("InstanceNormalization")
@@ -112,6 +119,15 @@ def _rms_normalization(node: Node) -> Value:
     axes, wide = range(node.axis(x.rank, -1), x.rank), _for_statistics(node, x)
     unit = wide / apply("sqrt", mean(wide * wide, axes) + _epsilon(node))
     return broadcast_to(cast(unit, gain.dtype) * gain, x.shape)
+
+
+@converts("MeanVarianceNormalization")
+def _mean_variance_normalization(node: Node) -> Value:
+    """Not by ONNX's definition, which before opset 29 loses the variance of values far from zero."""
+    x = node.floating()
+    axes, wide = normalize_axes(node.integers("axes", (0, 2, 3)), x.rank) or range(x.rank), widened(x)
+    centered = wide - mean(wide, axes)
+    return cast(centered / (apply("sqrt", mean(centered * centered, axes)) + node.number("epsilon", 1e-9)), x.dtype)
 
 
 @converts("LpNormalization")
