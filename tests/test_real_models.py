@@ -106,6 +106,22 @@ def test_quantised_models_agree_with_their_own_runtime(quantized: str) -> None:
     assert agreement.holds, agreement
 
 
+@ONLY_ON_X86
+def test_quantised_bytes_are_the_same_everywhere(monkeypatch: pytest.MonkeyPatch) -> None:
+    skip_without("mobilenetv2_int8")
+    model, inputs = dunnock.load(model_path("mobilenetv2_int8")), sample_inputs("mobilenetv2_int8")
+
+    def output(backend: str, threads: int) -> bytes:
+        (array,) = model.compile(backends=[backend], threads=threads).run(inputs).values()
+        return array.tobytes()
+
+    expected = output("reference", 1)
+    assert len(set(expected)) > 1
+    assert output("cpu", 1) == output("cpu", 2) == expected
+    monkeypatch.setenv("DUNNOCK_CPU", "haswell")
+    assert output("cpu", 2) == expected
+
+
 def test_a_wrong_quantised_answer_is_noticed() -> None:
     skip_without("ad_int8")
     oracle = open_oracle(model_path("ad_int8"))

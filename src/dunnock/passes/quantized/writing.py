@@ -19,7 +19,7 @@ from dunnock.ops.reduction import reduce
 from dunnock.ops.sources import constant, data_of, scalar_of
 from dunnock.passes.quantized.reading import Stored, never_reads_only_padding, stored
 
-_INEXACT = {"exp", "log", "tanh", "erf", "sigmoid", "sin", "cos", "tan", "power"}
+_INEXACT = {"exp", "log", "tanh", "erf", "sigmoid", "sin", "cos", "tan", "atan2", "power"}
 """Functions whose last bit depends on who computes them."""
 _MOST_TABULATED_NODES = 64
 _SOFTMAX_ONE = 2**30
