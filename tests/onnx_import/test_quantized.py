@@ -1,6 +1,5 @@
 """ONNX's quantised forms. ONNX's own node cases for them run in test_conformance.py."""
 
-
 import numpy as np
 import onnxruntime
 import pytest

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import fnmatch
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -124,7 +125,7 @@ def lift_variables(
     for name, chain in chains.items():
         if chain[-1] in trained or chain[-1] in live:
             copies[chain[-1]] = Input(f"weight {name}", chain[-1].type)()
-            moves = tuple((after.op, before.shape) for before, after in zip(chain, chain[1:]))
+            moves = tuple((after.op, before.shape) for before, after in itertools.pairwise(chain))
             variables.append(Variable(name, moves, copies[chain[-1]], chain[-1] in live))  # type: ignore[arg-type]
     inputs = graph.inputs | {f"weight {variable.name}": variable.input for variable in variables}
     return Graph(inputs, substituted(graph, copies)), variables
