@@ -79,7 +79,7 @@ class Loss:
         return _moved_like(last.inputs[0], moves) if is_softmax or is_sigmoid else output
 
     def __call__(self, scores: Value, label: Value) -> tuple[Value, dict[Value, Shortcut]]:
-        """The mean over the batch. The shortcuts give gradients that stay exact where a probability rounds to 0 or 1."""
+        """The mean over the batch. The shortcuts keep gradients exact where a probability rounds to 0 or 1."""
         shortcuts = {}
         if self.name == "mse":
             each = (scores - label) * (scores - label)
