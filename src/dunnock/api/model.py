@@ -18,6 +18,7 @@ from dunnock.backends.registry import usable_cores
 from dunnock.formats.atomic import write_atomically
 from dunnock.formats.imported import Imported
 from dunnock.formats.staged import RUN_NUMBER, Declared, Staged
+from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value
 from dunnock.ir.types import TEXT, Array, DType, Quantization
@@ -42,11 +43,13 @@ class TensorInfo:
     is_optional: bool = False
 
 
-def _describe(ends: Mapping[str, Value] | Mapping[str, Declared]) -> tuple[TensorInfo, ...]:
+def _describe(ends: Mapping[str, Value] | Mapping[str, Declared], source: Imported | Staged) -> tuple[TensorInfo, ...]:
     def info(name: str, end: Value | Declared) -> TensorInfo:
         dtype: Any = np.dtype(object) if end.dtype == TEXT else end.dtype
         shape: Any = end.shape and tuple(extent if isinstance(extent, int) else str(extent) for extent in end.shape)
         if isinstance(end, Value):
+            if isinstance(source, Imported) and source.shows_default_sizes:
+                shape = Sizes(source.default_sizes).shape(end.shape)
             return TensorInfo(name=name, dtype=dtype, shape=shape, quantization=end.type.quantization)
         return TensorInfo(name=name, dtype=dtype, shape=shape, is_sequence=end.is_sequence, is_optional=end.is_optional)
 
@@ -80,11 +83,11 @@ class Model:
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return _describe(self._imported.inputs)
+        return _describe(self._imported.inputs, self._imported)
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return _describe(self._imported.outputs)
+        return _describe(self._imported.outputs, self._imported)
 
     @property
     def weights(self) -> Mapping[str, Array]:

@@ -6,18 +6,19 @@ import contextlib
 import os
 import secrets
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from dunnock.ir.errors import error
 
 
-def write_atomically(path: Path, contents: bytes) -> None:
+def write_atomically(path: Path, contents: bytes | Iterable[bytes]) -> None:
     """A link is written through, and a file that is replaced keeps its permissions."""
     try:
         target = Path(os.path.realpath(path))
         if target.exists() and not target.is_file():
             raise error(f"{str(path)!r} is not a plain file", "give the path of a file to write")
-        _replace(target, contents)
+        _replace(target, [contents] if isinstance(contents, bytes) else contents)
     except (OSError, ValueError) as failure:
         reason = getattr(failure, "strerror", None) or failure
         raise error(
@@ -25,13 +26,13 @@ def write_atomically(path: Path, contents: bytes) -> None:
         ) from None
 
 
-def _replace(target: Path, contents: bytes) -> None:
+def _replace(target: Path, pieces: Iterable[bytes]) -> None:
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
             with contextlib.suppress(OSError):  # There may be no old file, or no permissions on this file system.
                 shutil.copymode(target, partial)
-            file.write(contents)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)

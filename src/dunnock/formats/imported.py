@@ -28,6 +28,10 @@ class Imported:
     default_sizes: dict[str, int] = field(default_factory=dict)
     """For those named dimensions to which the file gives a size."""
     metadata: dict[str, str] = field(default_factory=dict)
+    shows_default_sizes: bool = False
+    """Whether users are told the shapes at those sizes, as the file states them."""
+    caution: str | None = None
+    """What a session warns of when it first runs."""
     original: Original | None = field(default=None, init=False)
     """No argument, so that `dataclasses.replace` drops it: a changed model must never be saved as the file it was."""
 

@@ -1,12 +1,15 @@
-"""Dropout, which does nothing outside training."""
+"""The operators that are random in training, and fixed outside it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from dunnock.ir.dims import Shape
 from dunnock.ir.graph import Checker, Value
 from dunnock.ir.types import TensorType
 from dunnock.ops.base import Composite, check_kind, invalid
+from dunnock.ops.movement import broadcast_to
+from dunnock.ops.sources import constant
 
 
 @dataclass(frozen=True)
@@ -24,3 +27,18 @@ class Dropout(Composite):
 
     def decompose(self, x: Value) -> Value:
         return x
+
+
+@dataclass(frozen=True)
+class Chance(Composite):
+    """In training, fresh uniform numbers from 0 up to 1. Outside it, ones. Only the type of `like` is read."""
+
+    shape: Shape
+    name: str
+
+    def infer(self, check: Checker, like: TensorType) -> TensorType:
+        check_kind("f", input=like)
+        return like.with_shape(self.shape)
+
+    def decompose(self, like: Value) -> Value:
+        return broadcast_to(constant(1, like.dtype), self.shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -35,6 +36,7 @@ class Session:
             else UnfoldingEngine(source, created, shapes)
         )
         self._threads = options.threads
+        self._caution = source.caution if isinstance(source, Imported) else None
         self._turn = threading.Lock()
         _SESSIONS.add(self)
 
@@ -59,6 +61,9 @@ class Session:
 
         A sequence is a list of arrays, and an optional that holds nothing is None.
         """
+        if self._caution is not None:
+            warnings.warn(self._caution, stacklevel=2)
+            self._caution = None
         with self._turn:
             try:
                 return self._engine.run(inputs)

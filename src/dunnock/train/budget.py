@@ -59,7 +59,13 @@ def _choices(graphs: StepGraphs, backends: Sequence[Backend], sizes: Sizes) -> I
         yield from (Choice(graph, schedule, part) for part in parts)
 
 
-def choose(graphs: StepGraphs, backends: Sequence[Backend], sizes: Sizes, budget: int | None) -> Choice:
+def choose(
+    graphs: StepGraphs, backends: Sequence[Backend], sizes: Sizes, budget: int | None, part: int | None = None
+) -> Choice:
+    """With no budget, the batch is taken `part` samples at a time, if that leaves the result the same."""
+    if budget is None and part is not None and part < sizes.symbols[BATCH] and not graphs.mixes_samples:
+        graph = graphs.graph({}, in_parts=True)
+        return Choice(graph, Schedule(graph, backends), part)
     least = math.inf
     for choice in _choices(graphs, backends, sizes):
         if budget is None or (total := choice.memory(sizes).total) <= budget:

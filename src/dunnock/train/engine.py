@@ -39,12 +39,13 @@ class Engine:
         sizes: Sizes,
         most_bytes: int | None = None,
         seed: int = 0,
+        part: int | None = None,
     ) -> None:
         self.objective, self.steps, self._optimizer, self._seed = objective, 0, optimizer, seed
         self._backends, self._most_bytes = backends, most_bytes
         self._requirements = Requirements(objective.graph.nodes)
         self._requirements.check(sizes)
-        self._choice = budget.choose(StepGraphs(objective, optimizer, sizes), backends, sizes, most_bytes)
+        self._choice = budget.choose(StepGraphs(objective, optimizer, sizes), backends, sizes, most_bytes, part)
         self.signature = Signature({name: objective.graph.inputs[name].type for name in objective.data})
         held = list(self._choice.graph.inputs.items())[len(objective.data) + len(SETTINGS) :]
         self.state = {name: _zeros(sizes.shape(value.shape), value.dtype) for name, value in held}

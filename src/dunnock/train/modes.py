@@ -11,7 +11,7 @@ from dunnock.ir import dims
 from dunnock.ir.graph import Graph, Value, ancestry
 from dunnock.ir.types import FLOAT32
 from dunnock.ops.backward import Again
-from dunnock.ops.dropout import Dropout
+from dunnock.ops.dropout import Chance, Dropout
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import along, reshape
 from dunnock.ops.normalization import BatchNorm
@@ -67,12 +67,15 @@ def _scramble(word: Value) -> Value:
     return apply("xor", word, word / 2**16)
 
 
+def _chances(name: str, shape: dims.Shape, draw: Value) -> Value:
+    """A hash of the place and the step, so the backward pass and a resumed run both find them again."""
+    key = _scramble(cast(draw, _WORD) + constant(zlib.crc32(name.encode()), _WORD))
+    places = reshape(cast(Iota(dims.product(shape))(), _WORD), shape)
+    return cast(_scramble(_scramble(places) + key) / 2**8, FLOAT32) / 2**24
+
+
 def _dropout(op: Dropout, x: Value, draw: Value) -> Value:
-    """The mask is a hash of the place and the step, so the backward pass and a resumed run both find it again."""
-    key = _scramble(cast(draw, _WORD) + constant(zlib.crc32(op.name.encode()), _WORD))
-    places = reshape(cast(Iota(x.type.size)(), _WORD), x.shape)
-    chance = cast(_scramble(_scramble(places) + key) / 2**8, FLOAT32) / 2**24
-    return where(chance < op.rate, 0, x / (1 - op.rate))
+    return where(_chances(op.name, x.shape, draw) < op.rate, 0, x / (1 - op.rate))
 
 
 def enter_training(graph: Graph, draw: Value) -> TrainingMode:
@@ -85,6 +88,8 @@ def enter_training(graph: Graph, draw: Value) -> TrainingMode:
             copies[node] = _batch_norm(node.op, inputs, mode)
         elif isinstance(node.op, Dropout):
             copies[node] = _dropout(node.op, inputs[0], draw)
+        elif isinstance(node.op, Chance):
+            copies[node] = cast(_chances(node.op.name, node.shape, draw), node.dtype)
         else:
             copies[node] = node.with_inputs(inputs)
             continue

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from dunnock.formats.batching import widen_to_batch
 from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
@@ -14,7 +15,6 @@ from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ops.elementwise import cast
 from dunnock.ops.sources import Input, constant
 from dunnock.train.autodiff import Shortcut
-from dunnock.train.batching import widen_to_batch
 from dunnock.train.budget import BATCH
 from dunnock.train.losses import Loss
 from dunnock.train.step import Objective, clip_by_norm

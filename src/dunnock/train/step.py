@@ -10,7 +10,7 @@ from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph, Value, ancestry
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, TensorType
-from dunnock.ops.dropout import Dropout
+from dunnock.ops.dropout import Chance, Dropout
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import reshape
 from dunnock.ops.normalization import Softmax, Standardize
@@ -69,7 +69,7 @@ class StepGraphs:
 
         def stays_whole(node: Value) -> bool:
             is_fused = isinstance(node.op, Softmax | Standardize)
-            return is_fused or isinstance(node.op, Dropout) or uses_batch_statistics(node)
+            return is_fused or isinstance(node.op, Chance | Dropout) or uses_batch_statistics(node)
 
         forward = optimize(unroll_recurrences(objective.graph), stays_whole)
         mode = enter_training(forward, self._settings["(draw)"])

@@ -144,4 +144,5 @@ def with_weights(imported: Imported, weights: Mapping[str, Array]) -> Imported:
     constants = {name: Constant(array, name) for name, array in weights.items()}
     fresh = {node: constants[name]() for name, node in _named(imported.graph).items() if name in constants}
     graph = Graph(imported.graph.inputs, substituted(imported.graph, fresh))
-    return replace(imported, graph=graph, weights=imported.weights | {name: op.data for name, op in constants.items()})
+    arrays = imported.weights | {name: op.data for name, op in constants.items()}
+    return replace(imported, graph=graph, weights=arrays, caution=None)
