@@ -10,6 +10,7 @@ from dataclasses import replace
 from dunnock.api.model import Model, imported_of
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
+from dunnock.ops.dropout import Dropout
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.normalization import BatchNorm
 from dunnock.ops.quantization import Dequantize, Quantize
@@ -95,7 +96,7 @@ def _prepared(graph: Graph) -> Graph:
     for node in graph.nodes:
         if isinstance(node.op, Quantize | Dequantize | IntegerProduct):
             raise error("the model is already quantised", "run it as it is, or start from its float original")
-    return optimize(graph, lambda node: not isinstance(node.op, BatchNorm))
+    return optimize(graph, lambda node: not isinstance(node.op, BatchNorm | Dropout))
 
 
 def _suitable(layers: list[Layer]) -> list[Layer]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Value, ancestry
+from dunnock.ops.quantization import Saturate
 from dunnock.ops.sources import constant
 from dunnock.train.gradients import gradient_of, has_gradient
 
@@ -25,13 +26,18 @@ def differentiate(
     """The gradient of a scalar, for those of `variables` that one reaches. Nothing before the earliest is visited."""
     nodes, varying, shortcuts = ancestry([loss]), set(variables), shortcuts or {}
     varying.update(node for node in nodes if node.dtype.kind == "f" and not varying.isdisjoint(node.inputs))
-    gradients, problems = {loss: constant(1, loss.dtype)} if loss in varying else {}, []
+    gradients, problems = {loss: constant(1, loss.dtype)} if loss in varying else {}, list[Problem]()
+    remedy = "freeze the weights before this node, by naming only later ones in trainable="
+    # Beside a float path, such as a residual one, it would give only part of the gradient, and silently.
+    rounded = (node for node in nodes if isinstance(node.op, Saturate) and node.inputs[0] in varying)
+    problems.extend(
+        Problem(cause="it is quantised, so it has no gradient", remedy=remedy).at(x.origin) for x in rounded
+    )
     for node in reversed(nodes):
         if node in variables or (gradient := gradients.pop(node, None)) is None:
             continue
         shortcut = shortcuts.get(node)
         if shortcut is None and not has_gradient(node.op):
-            remedy = "freeze the weights before this node, by naming only later ones in trainable="
             problems.append(Problem(cause="it has no gradient", remedy=remedy).at(node.origin))
         for index, source in enumerate(node.inputs if shortcut is None else shortcut.inputs):
             if source not in varying:

@@ -24,6 +24,12 @@ def check_count(name: str, count: object) -> int:
     return int(count)
 
 
+def check_seed(seed: object) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise error(f"seed must be a whole number of at least 0, but is {seed!r}", "give such a number")
+    return int(seed)
+
+
 def parse_bytes(name: str, size: int | float | str) -> int:
     if not isinstance(size, str):
         return int(check_number(name, size))

@@ -57,6 +57,11 @@ class Engine:
         """The variables, by name, as `Variable.held` gives them."""
         return {variable.name: self.state[slot_name(variable, "weight")] for variable in self.objective.variables}
 
+    @property
+    def lasting_slots(self) -> tuple[str, ...]:
+        """What `state` carries from one step to the next, for each variable that trains."""
+        return "weight", *self._optimizer._slots
+
     def memory(self, sizes: Sizes) -> MemoryUse:
         return self._choice.memory(sizes)
 

@@ -81,6 +81,7 @@ SLOPES: dict[str, tuple[_Slope, ...]] = {
     "remainder": (lambda g, y, a, b: g, lambda g, y, a, b: g * apply("rint", (y - a) / b)),
     "fmod": (lambda g, y, a, b: g, lambda g, y, a, b: g * apply("rint", (y - a) / b)),
     "power": (_power_base, lambda g, y, a, b: where(a > 0, g * y * apply("log", a), 0)),
+    "atan2": (lambda g, y, a, b: g * b / (a * a + b * b), lambda g, y, a, b: -g * a / (a * a + b * b)),
     "maximum": _extreme(is_maximum=True),
     "minimum": _extreme(is_maximum=False),
     "negative": (lambda g, y, x: -g,),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,8 +95,8 @@ class Loss:
             shortcuts[each] = Shortcut((scores,), lambda g, _: g * slope)
         return reshape(mean(each, range(each.rank)), ()), shortcuts
 
-    def dense_labels(self, labels: Any, shape: tuple[int, ...]) -> Array:
-        """The user's labels, as float32 of the prediction's `shape`."""
+    def dense_labels(self, labels: Any, shape: tuple[int, ...], samples: Sequence[int]) -> Array:
+        """The user's labels, as float32 of the prediction's `shape`. `samples` numbers them, for errors."""
         try:
             given = np.asarray(labels)
         except ValueError:
@@ -103,11 +104,11 @@ class Loss:
         if given.dtype.kind not in "biuf":
             raise error("the labels must be numbers, all of one shape", "give class numbers, or an array of targets")
         if _without_ones(given.shape) == _without_ones(shape) and given.shape[:1] == shape[:1]:
-            return self._checked_targets(given.reshape(shape).astype(np.float32, order="C"))
+            return self._checked_targets(given.reshape(shape).astype(np.float32, order="C"), samples)
         if self.name == "cross_entropy":
             sparse = tuple(map(int, with_extent(shape, self.axis, 1)))  # type: ignore[arg-type]
             if _without_ones(given.shape) == _without_ones(sparse):
-                return _one_hot(given.reshape(sparse), self.axis, shape[self.axis])
+                return _one_hot(given.reshape(sparse), self.axis, shape[self.axis], samples)
         numbered = (
             f", or {list(with_extent(shape, self.axis))} for class numbers" if self.name == "cross_entropy" else ""
         )
@@ -115,12 +116,19 @@ class Loss:
             f"the labels have the shape {list(given.shape)}", f"give them the output's, {list(shape)}{numbered}"
         )
 
-    def _checked_targets(self, targets: Array) -> Array:
+    def share_right(self, scores: Array, labels: Array) -> float | None:
+        """The accuracy, for a loss that has one."""
+        if self.name == "cross_entropy":
+            return float(np.mean(scores.argmax(self.axis) == labels.argmax(self.axis)))
+        return None if self.name == "mse" else float(np.mean((scores > 0) == (labels > 0.5)))
+
+    def _checked_targets(self, targets: Array, samples: Sequence[int]) -> Array:
         is_valid = np.isfinite(targets) if self.name == "mse" else (targets >= 0) & (targets <= 1)
         if not is_valid.all():
             wanted = "finite" if self.name == "mse" else "from 0 to 1"
             raise error(
-                _first_wrong(targets, is_valid) + f" is out of range for {self.name}", f"make every label {wanted}"
+                _first_wrong(targets, is_valid, samples) + f" is out of range for {self.name}",
+                f"make every label {wanted}",
             )
         return targets
 
@@ -129,14 +137,14 @@ def _without_ones(shape: tuple[int, ...]) -> list[int]:
     return [extent for extent in shape if extent != 1]
 
 
-def _first_wrong(labels: Array, is_valid: Array) -> str:
+def _first_wrong(labels: Array, is_valid: Array, samples: Sequence[int]) -> str:
     place = tuple(np.argwhere(~is_valid)[0])
-    return f"the label {labels[place]} of sample {place[0]}"
+    return f"the label {labels[place]} of sample {samples[place[0]]}"
 
 
-def _one_hot(numbers: Array, axis: int, classes: int) -> Array:
+def _one_hot(numbers: Array, axis: int, classes: int, samples: Sequence[int]) -> Array:
     hot = numbers == np.arange(classes).reshape(-1, *[1] * (numbers.ndim - 1 - axis))
     if not (is_valid := hot.any(axis, keepdims=True)).all():
-        cause = f"{_first_wrong(numbers, is_valid)} is out of range for {classes} classes"
+        cause = f"{_first_wrong(numbers, is_valid, samples)} is out of range for {classes} classes"
         raise error(cause, f"number the classes from 0 to {classes - 1}, or give the model a new head")
-    return hot.astype(np.float32)
+    return np.asarray(hot, np.float32)

@@ -14,6 +14,7 @@ from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ops.elementwise import cast
 from dunnock.ops.sources import Input, constant
+from dunnock.train.adapters import Adapter, LowRank, attach_adapters
 from dunnock.train.autodiff import Shortcut
 from dunnock.train.budget import BATCH
 from dunnock.train.losses import Loss
@@ -23,7 +24,7 @@ from dunnock.train.variables import lift_variables, substituted
 LABELS = "(labels)"
 
 
-def _chosen_output(imported: Imported, name: str | None) -> str:
+def chosen_output(imported: Imported, name: str | None) -> str:
     if name is None and len(imported.outputs) == 1:
         return next(iter(imported.outputs))
     if name is None or name not in imported.outputs:
@@ -62,16 +63,27 @@ def _batched(graph: Graph, names: list[str], has_states: bool) -> Graph:
 
 
 def objective_of(
-    imported: Imported, loss_name: str, trainable: Sequence[str] | None, output: str | None, clip_norm: float | None
-) -> tuple[Objective, Loss]:
+    imported: Imported,
+    loss_name: str,
+    trainable: Sequence[str] | None,
+    low_rank: LowRank | None,
+    output: str | None,
+    clip_norm: float | None,
+) -> tuple[Objective, Loss, list[Adapter]]:
     """Its graph gives the "scores" that the loss reads, and the labels."""
     graph, names = imported.graph, list(imported.inputs)
-    graph = Graph(graph.inputs, {"scores": graph.outputs[_chosen_output(imported, output)]})
+    graph = Graph(graph.inputs, {"scores": graph.outputs[chosen_output(imported, output)]})
     # Every sample starts from the initial state.
     graph = Graph(
         imported.inputs, substituted(graph, {graph.inputs[n]: constant(a) for n, a in imported.states.items()})
     )
-    graph, variables = lift_variables(graph, imported.weights, trainable)
+    graph, variables = lift_variables(graph, imported.weights, [] if low_rank and trainable is None else trainable)
+    adapters: list[Adapter] = []
+    if low_rank is not None:
+        graph, adapters = attach_adapters(graph, imported.weights, low_rank)
+        variables += [part for adapter in adapters for part in (adapter.down, adapter.up)]
+    if not variables:
+        raise error("there are no float weights to train", "give the model a new head, or train the float model")
     single = graph.outputs["scores"]
     loss = Loss.of(loss_name, _batched(graph, names, bool(imported.states)).outputs["scores"])
     graph = _batched(graph.with_outputs({"scores": loss.scores(single)}), names, bool(imported.states))
@@ -89,4 +101,4 @@ def objective_of(
         value_of,
         (lambda gradients: gradients) if clip_norm is None else partial(clip_by_norm, limit=clip_norm),
     )
-    return objective, loss
+    return objective, loss, adapters

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dunnock.formats.imported import Imported
+from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import Problem, error, quoted, raise_any
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import FLOAT32, Array
@@ -33,6 +34,10 @@ class Variable:
     input: Value
     is_statistic: bool
 
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return self.moves[0][1] if self.moves else Sizes({}).shape(self.input.shape)
+
     def held(self, stored: Array) -> Array:
         for op, _ in self.moves:
             stored = op.evaluate(stored)
@@ -48,7 +53,7 @@ def _named(graph: Graph) -> dict[str, Value]:
     return {node.op.name: node for node in graph.nodes if isinstance(node.op, Constant) and node.op.name}
 
 
-def _readers(graph: Graph) -> dict[Value, list[Value]]:
+def readers_of(graph: Graph) -> dict[Value, list[Value]]:
     readers: dict[Value, list[Value]] = defaultdict(list)
     for node in graph.nodes:
         for source in dict.fromkeys(node.inputs):
@@ -68,6 +73,17 @@ def _moves_of(weight: Value, readers: Mapping[Value, list[Value]]) -> list[Value
     return chain
 
 
+def chains_of(graph: Graph) -> dict[str, list[Value]]:
+    """Each float weight, followed by the moves that are all that reads it."""
+    readers = readers_of(graph)
+    return {name: _moves_of(node, readers) for name, node in _named(graph).items() if node.dtype.kind == "f"}
+
+
+def variable_of(name: str, chain: list[Value], value: Value, is_statistic: bool = False) -> Variable:
+    moves = tuple((after.op, before.shape) for before, after in itertools.pairwise(chain))
+    return Variable(name, moves, value, is_statistic)  # type: ignore[arg-type]
+
+
 def _is_setting(chain: list[Value], readers: Mapping[Value, list[Value]]) -> bool:
     """One number is a setting, such as an epsilon, unless it is a layer's only weight or only bias."""
 
@@ -81,9 +97,10 @@ def _is_setting(chain: list[Value], readers: Mapping[Value, list[Value]]) -> boo
     return not chain[0].rank or not (is_bias or any(map(is_layer, used)))
 
 
-def _matching(patterns: Sequence[str], candidates: list[str], weights: Mapping[str, Array]) -> list[str]:
+def matching(patterns: Sequence[str], candidates: list[str], weights: Mapping[str, Array], unfit: str) -> list[str]:
+    """`unfit` says what is amiss with the weights that are no candidates."""
     if isinstance(patterns, str) or not isinstance(patterns, Sequence) or not all(isinstance(p, str) for p in patterns):
-        raise error(f"trainable must be a list of patterns, but is {patterns!r}", "write it as trainable=['fc.*']")
+        raise error(f"weights are chosen by a list of patterns, not by {patterns!r}", "write it as ['fc.*']")
 
     def matches(pattern: str, names: Sequence[str]) -> list[str]:
         return [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
@@ -91,7 +108,7 @@ def _matching(patterns: Sequence[str], candidates: list[str], weights: Mapping[s
     problems = []
     for pattern in (pattern for pattern in patterns if not matches(pattern, candidates)):
         if fixed := matches(pattern, list(weights)):
-            cause = f"the pattern {pattern!r} matches only weights that no gradient reaches: {quoted(fixed[:5])}"
+            cause = f"the pattern {pattern!r} matches only weights that {unfit}: {quoted(fixed[:5])}"
             remedy = "name float weights that the output depends on; quantised ones and running statistics do not train"
         else:
             near = difflib.get_close_matches(pattern.strip("*"), candidates, 5, cutoff=0)
@@ -106,8 +123,7 @@ def lift_variables(
     graph: Graph, weights: Mapping[str, Array], patterns: Sequence[str] | None
 ) -> tuple[Graph, list[Variable]]:
     """The trainable weights, and the statistics of the batch norms among them, as further inputs."""
-    readers, named = _readers(graph), _named(graph)
-    chains = {name: _moves_of(node, readers) for name, node in named.items() if node.dtype.kind == "f"}
+    readers, chains = readers_of(graph), chains_of(graph)
     norms = [node for node in graph.nodes if isinstance(node.op, BatchNorm)]
     statistics = {value for norm in norms for value in norm.inputs[3:]}
     candidates = [name for name, chain in chains.items() if chain[-1] not in statistics]
@@ -116,17 +132,15 @@ def lift_variables(
         chosen = usual
     else:
         # A wildcard passes over settings, as the default does. One that is named in full trains.
-        chosen = _matching(patterns, [name for name in candidates if name in usual or name in patterns], weights)
-    if not chosen:
-        raise error("the model has no float weights to train", "give it a new head, or train the float model")
+        allowed = [name for name in candidates if name in usual or name in patterns]
+        chosen = matching(patterns, allowed, weights, "no gradient reaches")
     trained = {chains[name][-1] for name in chosen}
     live = {value for norm in norms if not trained.isdisjoint(norm.inputs[1:3]) for value in norm.inputs[3:]}
     variables, copies = [], {}
     for name, chain in chains.items():
         if chain[-1] in trained or chain[-1] in live:
             copies[chain[-1]] = Input(f"weight {name}", chain[-1].type)()
-            moves = tuple((after.op, before.shape) for before, after in itertools.pairwise(chain))
-            variables.append(Variable(name, moves, copies[chain[-1]], chain[-1] in live))  # type: ignore[arg-type]
+            variables.append(variable_of(name, chain, copies[chain[-1]], chain[-1] in live))
     inputs = graph.inputs | {f"weight {variable.name}": variable.input for variable in variables}
     return Graph(inputs, substituted(graph, copies)), variables
 

@@ -69,7 +69,7 @@ def _batch_normalization(node: Node) -> list[Value]:
     if not node.flag("spatial", True):  # Every element of a sample has statistics of its own.
         channelled = reshape(x, [x.shape[0], dims.product(x.shape[1:])])
         gain, bias, *stored = (reshape(part, [part.type.size]) for part in (gain, bias, *stored))
-    normalize = BatchNorm(1, _epsilon(node))
+    normalize = BatchNorm(1, _epsilon(node), momentum)
     if not (node.flag("training_mode") if node.opset >= 14 else any(node.output_names[1:])):
         return [reshape(normalize(channelled, gain, bias, *stored), x.shape)]
     wide, axes = widened(channelled), [0, *range(2, channelled.rank)]

@@ -13,12 +13,13 @@ from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT32, DType, TensorType
 from dunnock.ops.base import check_kind, invalid
 from dunnock.ops.cumulative import Accumulate
+from dunnock.ops.dropout import Dropout
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import broadcast_to, narrow, reshape, unsqueeze
 from dunnock.ops.numerics import widened
 from dunnock.ops.randomness import normal, stream_key, uniform
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import constant
+from dunnock.ops.sources import constant, scalar_of
 
 
 def _key(node: Node) -> Value:
@@ -71,10 +72,14 @@ def _multinomial(node: Node) -> Value:
 
 @converts("Dropout")
 def _dropout(node: Node) -> list[Value]:
-    node.ignore("ratio", "seed")  # Outside training nothing is dropped, and the attribute `ratio` predates training.
+    node.ignore("ratio", "seed")
     x, given = node.input(), node.optional(1)
     if node.optional(2) is None or not node.scalar(2, "training_mode", "b", fixed=True):
-        return [x, broadcast_to(constant(1, BOOL if node.opset >= 10 else x.dtype), x.shape)]
+        rate = node.number("ratio", 0.5) if given is None else scalar_of(given)
+        # It acts only in a trainer, and must not stop a model from running.
+        acts = rate is not None and 0 < rate < 1 and x.dtype.kind == "f"
+        kept = Dropout(rate, node.output_names[0])(x) if acts else x
+        return [kept, broadcast_to(constant(1, BOOL if node.opset >= 10 else x.dtype), x.shape)]
     wide = widened(node.floating())
     ratio = constant(0.5, wide.dtype) if given is None else cast(reshape(given, ()), wide.dtype)
     is_kept = apply("not", _happens(node, ratio, x.shape))

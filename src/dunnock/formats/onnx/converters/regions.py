@@ -77,9 +77,9 @@ def _aligned_axis(node: Node, axis: int, start: Value, end: Value, extent: Dim) 
 def _roi_align(node: Node) -> Value:
     x, (left, top, right, bottom) = _operands(node, 4)
     image = along(_image_numbers(expect_shape(node.input(2), left.shape[:1], "batch_indices"), x), 0, _RANK)
-    axes, belongs, (rows, columns) = zip(
-        _aligned_axis(node, 0, top, bottom, x.shape[1]), _aligned_axis(node, 1, left, right, x.shape[2])
-    )
+    row_taps, in_rows, rows = _aligned_axis(node, 0, top, bottom, x.shape[1])
+    column_taps, in_columns, columns = _aligned_axis(node, 1, left, right, x.shape[2])
+    axes, belongs = (row_taps, column_taps), (in_rows, in_columns)
     count = unsqueeze(apply("maximum", rows, 0) * apply("maximum", columns, 0), [-1])
     if node.choice("mode", ("avg", "max")) == "avg":
         return _finished(node, reduce("add", interpolate(x, image, axes), _SAMPLE_AXES) / apply("maximum", count, 1))

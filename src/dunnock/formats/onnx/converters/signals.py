@@ -97,7 +97,8 @@ def _mel_weight_matrix(node: Node) -> Value:
         or not 0 <= edges[0] <= edges[1] <= rate / 2
     ):
         raise invalid(f"{bands} bands from {edges[0]} to {edges[1]} Hz do not fit {length} samples at {rate} Hz")
-    hertz = 700 * np.expm1(np.linspace(*np.log1p(edges / 700), num=bands + 2, endpoint=False))
+    lowest, highest = np.log1p(edges / 700)
+    hertz = 700 * np.expm1(np.linspace(lowest, highest, num=bands + 2, endpoint=False))
     corners = np.floor(hertz * (length + 1) / rate)
     offsets, widths = np.arange(length // 2 + 1)[:, None] - corners[1:-1], np.maximum(np.diff(corners), 1)
     heights = np.maximum(1 - np.abs(offsets) / np.where(offsets < 0, widths[:-1], widths[1:]), 0)

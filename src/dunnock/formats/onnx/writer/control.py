@@ -84,8 +84,9 @@ class ControlWriter:
         return LaterOutput(index, node.type)(self._written[packed]) if index else self._written[packed]
 
     def _subgraph(self, inputs: Sequence[Value], outputs: Sequence[Value], *, captures: bool) -> Subgraph:
-        ends = ({f"{kind}_{n}": x for n, x in enumerate(end)} for kind, end in (("input", inputs), ("output", outputs)))
-        return Subgraph(self._lower(Graph(*ends)), captures)
+        named_inputs = {f"input_{number}": value for number, value in enumerate(inputs)}
+        named_outputs = {f"output_{number}": value for number, value in enumerate(outputs)}
+        return Subgraph(self._lower(Graph(named_inputs, named_outputs)), captures)
 
     def _if(self, op: Branch, condition: Value, *arguments: Value) -> Value:
         inputs = _parameters([value.type for value in arguments])
