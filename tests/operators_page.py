@@ -5,11 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto
+import onnx
+from onnx import TensorProto, numpy_helper
 
 import dunnock
+from dunnock.api.model import imported_of, source_of
+from dunnock.formats.imported import Imported
 from dunnock.formats.onnx.converters import DOMAINS
 from dunnock.formats.tflite.converters.registry import BUILTINS, CUSTOMS
+from dunnock.ir.graph import Graph
+from dunnock.ops.movement import reshape
+from dunnock.ops.reduction import reduce
+from dunnock.ops.sources import Input
+from dunnock.passes.pipeline import optimize
+from dunnock.train.autodiff import differentiate
+from dunnock.train.unrolling import unroll_recurrences
+from dunnock.train.variables import substituted
 from tests.onnx_import import test_operators, test_quantized, test_selection
 from tests.onnx_import.models import SIZES, fed, from_text, load, one_node, sample_inputs, weights
 from tests.onnx_import.node_cases import inputs_of, node_cases
@@ -40,7 +51,32 @@ def runs_on_the_cpu(example: Example) -> bool:
     return not session.fallbacks
 
 
-COLUMNS = {"`cpu`": runs_on_the_cpu}
+def _with_settings_fixed(example: Example) -> dunnock.Model:
+    """Node tests pass shapes, axes and scales as inputs, where a real model holds them."""
+    if not isinstance(source_of(example.model), Imported):
+        model = onnx.load_from_string(example.contents)
+        for info in list(model.graph.input)[1:]:
+            if isinstance(array := example.inputs.get(info.name), np.ndarray | np.generic):
+                model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), info.name))
+                model.graph.input.remove(info)
+        return load(model)
+    return example.model
+
+
+def has_a_gradient(example: Example) -> bool:
+    """From some float output to some float input."""
+    try:
+        imported = imported_of(_with_settings_fixed(example))
+        floats = {name: x for name, x in imported.inputs.items() if x.dtype.kind == "f"}
+        weights = {x: Input(f"weight {name}", x.type)() for name, x in floats.items()}
+        graph = Graph({}, substituted(Graph({}, imported.outputs), weights))
+        ends = [y for y in optimize(unroll_recurrences(graph), lambda _: False).outputs.values() if y.dtype.kind == "f"]
+        return any(differentiate(reshape(reduce("add", y, range(y.rank)), ()), set(weights.values())) for y in ends)
+    except dunnock.DunnockError:
+        return False
+
+
+COLUMNS = {"`cpu`": runs_on_the_cpu, "Gradient": has_a_gradient}
 """A heading, and the question that is asked of each example."""
 
 
@@ -64,6 +100,8 @@ def _without_node_tests():
         *(microsoft(operator, x) for operator in ("Gelu", "FastGelu", "QuickGelu")),
         microsoft("BiasGelu", x, row),
         microsoft("FusedMatMul", x, square),
+        microsoft("FusedGemm", fed(2, 16), square, activation="Relu"),
+        microsoft("FusedConv", x, weights(4, 3, 2), activation="Relu"),
         microsoft("Attention", x, weights(16, 48), weights(48), **heads),
         microsoft("QAttention", fed(2, 3, 16, dtype="uint8"), bytes_, weights(48), one, one, **heads),
         microsoft("MultiHeadAttention", x, x, x, **heads),

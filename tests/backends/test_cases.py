@@ -7,6 +7,7 @@ from dunnock.backends.registry import create_backends
 from dunnock.ir.dims import Sizes
 from tests.backends.cases import CASES, QUANTIZED_CASES
 from tests.backends.fences import FencedBackend
+from tests.backends.gradient_cases import BACKWARD_CASES
 from tests.backends.harness import case, check, given
 
 
@@ -18,6 +19,11 @@ def test_agrees_with_the_reference(name, backend):
 @pytest.mark.parametrize("name", QUANTIZED_CASES)
 def test_gives_the_bytes_of_the_reference(name, backend):
     check(name, QUANTIZED_CASES[name], [backend])
+
+
+@pytest.mark.parametrize("name", BACKWARD_CASES)
+def test_gives_the_gradients_of_the_reference(name, backend):
+    check(name, BACKWARD_CASES[name], [backend])
 
 
 def test_the_guard_bytes_catch_a_store_past_the_end(monkeypatch, tmp_path):

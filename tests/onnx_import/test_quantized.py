@@ -235,7 +235,7 @@ def test_ends_show_no_parameters_that_do_not_hold():
         (one_node("QLinearConv", IMAGE, *X, small(5, 4, 1, 1), *SIGNED, *Y, BIAS), "its bias"),
         (microsoft("QLinearSigmoid", IMAGE, scales(4), None, *Y), "one scale"),
         (microsoft("QLinearSigmoid", IMAGE, *X, *Y, gain=2), "'gain' is unknown"),
-        (microsoft("QAttention", IMAGE), "domain 'com.microsoft'"),
+        (microsoft("SparseAttention", IMAGE), "domain 'com.microsoft'"),
     ],
 )
 def test_a_bad_node_is_refused_by_name(model, cause):

@@ -19,8 +19,10 @@ from tests.saving.files import checked_bytes, model_of, open_runner
 
 MOST_SIZES = 5
 NEAR_TIE = 0.01
-LEFT_TO_THE_RUNTIME = ("pool-keeps-nan", "maximum-keeps-nan", "a-long-sum-stays-accurate")
-"""docs/saving.md says so: ONNX defines neither the maximum of NaN, nor the precision in which a sum is kept."""
+LEFT_TO_THE_RUNTIME = ("pool-keeps-nan", "maximum-keeps-nan", "a-long-sum-stays-accurate", "cast-to-float16")
+"""docs/saving.md says so: ONNX defines neither the maximum of NaN, nor the precision in which a sum is kept, and
+ONNX Runtime rounds a float64 twice on its way to float16."""
+REFUSED = [name for name in CASES if "bfloat16" in name]
 
 
 def with_named_constants(graph):
@@ -62,9 +64,15 @@ def check(name, case):
         assert_agrees(actual, expected, case.tolerance, case.least_scale)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in LEFT_TO_THE_RUNTIME])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in (*LEFT_TO_THE_RUNTIME, *REFUSED)])
 def test_cases(name):
     check(name, CASES[name])
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_bfloat16_is_refused(name):
+    with pytest.raises(dunnock.DunnockError, match="only as it was loaded"):
+        check(name, CASES[name])
 
 
 def in_steps(build):

@@ -13,6 +13,7 @@ from dunnock.cli.devices import devices
 from dunnock.cli.inspect import inspect
 from dunnock.cli.quantize import quantize
 from dunnock.cli.run import run
+from dunnock.cli.train import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -21,11 +22,13 @@ _MODEL_HELP = "MODEL is a file, or hf://owner/repo/file."
 _INPUT_HELP = "INPUT is name=file.npy, an .npz of inputs, or a one-input model's .npy."
 _PICTURE_HELP = "A picture can stand for an .npy, and is resized to fit."
 _SAMPLES_HELP = "SAMPLES are .npy or .npz files of one or many samples, pictures, or folders of those."
+_DATA_HELP = "DATA is a folder with a folder of pictures for each class, an .npz, or a CSV."
 
 app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP} {_PICTURE_HELP}")(run)
 app.command(epilog=_MODEL_HELP)(inspect)
 app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP}")(bench)
 app.command(epilog=f"{_MODEL_HELP} {_SAMPLES_HELP}")(quantize)
+app.command(epilog=f"{_MODEL_HELP} {_DATA_HELP}")(train)
 app.command()(devices)
 
 

@@ -44,7 +44,7 @@ def _named_sources(
 ) -> Iterator[tuple[str, Array | str]]:
     """An array for each name, or the file of a picture."""
     name, file = split_argument(argument, input_names)
-    contents = file if takes_pictures and is_picture(file) else _read(file)
+    contents = file if takes_pictures and is_picture(file) else read_arrays(file)
     if isinstance(contents, dict):
         if name is not None:
             raise error(
@@ -71,7 +71,7 @@ def split_argument(argument: str, input_names: Sequence[str]) -> tuple[str | Non
     return (name, file) if equals and not os.path.exists(argument) else (None, argument)
 
 
-def _read(file: str) -> Array | dict[str, Array]:
+def read_arrays(file: str) -> Array | dict[str, Array]:
     try:
         # The shell leaves the ~ in name=~/file.npy alone.
         with open(os.path.expanduser(file), "rb") as stream:

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.types import Array, TensorType
 
-Dataset: TypeAlias = Iterable[tuple[Any, Any]]
+
+class Indexed(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> tuple[Any, Any]: ...
+
+
+Dataset: TypeAlias = Iterable[tuple[Any, Any]] | Indexed
 """Samples of (inputs, label). The inputs are a dict of arrays, or one array for a model with one input."""
 
 

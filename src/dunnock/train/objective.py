@@ -13,7 +13,9 @@ from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ops.elementwise import cast
+from dunnock.ops.recurrence import Recurrence
 from dunnock.ops.sources import Input, constant
+from dunnock.runtime.binding import ShapesByName, signature_of
 from dunnock.train.adapters import Adapter, LowRank, attach_adapters
 from dunnock.train.autodiff import Shortcut
 from dunnock.train.budget import BATCH
@@ -62,6 +64,10 @@ def _batched(graph: Graph, names: list[str], has_states: bool) -> Graph:
     return widen_to_batch(graph, names, batch)
 
 
+def _as_one_sample(shapes: ShapesByName | None) -> ShapesByName | None:
+    return {name: (1, *shape[1:]) for name, shape in shapes.items()} if isinstance(shapes, Mapping) else shapes
+
+
 def objective_of(
     imported: Imported,
     loss_name: str,
@@ -69,6 +75,7 @@ def objective_of(
     low_rank: LowRank | None,
     output: str | None,
     clip_norm: float | None,
+    shapes: ShapesByName | None,
 ) -> tuple[Objective, Loss, list[Adapter]]:
     """Its graph gives the "scores" that the loss reads, and the labels."""
     graph, names = imported.graph, list(imported.inputs)
@@ -84,6 +91,10 @@ def objective_of(
         variables += [part for adapter in adapters for part in (adapter.down, adapter.up)]
     if not variables:
         raise error("there are no float weights to train", "give the model a new head, or train the float model")
+    if any(isinstance(node.op, Recurrence) for node in graph.nodes):  # It is unrolled, so its length must be known.
+        firsts = {dims.symbol_name(value.shape[0]) for value in imported.inputs.values() if value.rank}
+        known = imported.default_sizes | signature_of(imported).check_shapes(_as_one_sample(shapes))
+        graph = _with_sizes(graph, {name: size for name, size in known.items() if name not in firsts})
     single = graph.outputs["scores"]
     loss = Loss.of(loss_name, _batched(graph, names, bool(imported.states)).outputs["scores"])
     graph = _batched(graph.with_outputs({"scores": loss.scores(single)}), names, bool(imported.states))

@@ -76,7 +76,7 @@ class Trainer:
         )
         limit = None if clip_norm is None else check_number("clip_norm", clip_norm)
         most_bytes = None if memory_budget is None else parse_bytes("memory_budget", memory_budget)
-        objective, self._loss, self._adapters = objective_of(imported, loss, trainable, adapters, output, limit)
+        objective, self._loss, self._adapters = objective_of(imported, loss, trainable, adapters, output, limit, shapes)
         self._batch_size, self._seed = check_count("batch_size", batch_size), check_seed(seed)
         types = {name: objective.graph.inputs[name].type for name in imported.inputs}
         self._signature = Signature(types, imported.default_sizes)

@@ -16,7 +16,7 @@ from dunnock.passes.rewrite import Rewriter
 def _rows(x: Value, axis: int) -> list[Value]:
     count = x.shape[axis]
     if not isinstance(count, int):
-        raise error(f"its sequence has the dynamic length {count}", "export the model with a fixed length to train it")
+        raise error(f"its sequence has the dynamic length {count}", "fix it with shapes=, to train that layer")
     return [reshape(narrow(x, axis, place, 1), with_extent(x.shape, axis)) for place in range(count)]
 
 

@@ -1,0 +1,121 @@
+"""`dunnock train`."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dunnock
+from benchmarks.folders import write_pattern_folders
+from dunnock.cli.tables import read_table
+from dunnock.train.checkpoints import read_checkpoint
+from tests.test_cli import invoke, report_of
+from tests.training.models import assert_same_weights, convolutional_bytes, dense_bytes, points
+
+X, LABELS = points(60)
+NAMES = np.array(["wren", "[b]robin", "größe"])
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("dense.onnx").write_bytes(dense_bytes(1))
+    Path("conv.onnx").write_bytes(convolutional_bytes(size=16))
+    np.savez("points.npz", x=X.astype(float), y=LABELS)
+    for file, labels in (("points.csv", LABELS), ("named.csv", NAMES[LABELS])):
+        rows = (",".join([*map(repr, row.tolist()), str(label)]) for row, label in zip(X, labels))
+        Path(file).write_text("\n".join(["a,b,c,d,kind", *rows]))
+
+
+def test_an_archive_and_a_table_train_alike():
+    for data in ("points.npz", "points.csv"):
+        report = report_of(
+            f"train dense.onnx {data} -o {data}.onnx --learning-rate 0.05 --schedule cosine --hold-out 0.2"
+        )
+        assert report["epochs"][report["kept_epoch"] - 1]["validation"]["accuracy"] > 0.9
+    assert_same_weights(dunnock.load("points.npz.onnx"), dunnock.load("points.csv.onnx"))
+
+
+def test_named_classes_get_a_head_and_a_file_of_labels():
+    result = invoke("train dense.onnx named.csv --learning-rate 0.1 --validation named.csv --plot curves.png")
+    assert "Epoch 5/5" in result.stderr
+    names = Path("dense_tuned.labels.txt").read_text().splitlines()
+    session = dunnock.load("dense_tuned.onnx").compile()
+    guesses = [names[session.run({"x": row[None]})["logits"].argmax()] for row in X]
+    assert np.mean(guesses == NAMES[LABELS]) > 0.9
+    assert Image.open("curves.png").width > 500
+
+
+def test_killed_and_resumed_it_ends_at_the_same_weights():
+    write_pattern_folders(Path("data"), 8, 16)
+    Path("data/dots/._0.png").write_text("left by macOS")
+    options = "conv.onnx data --epochs 40 --batch-size 4 --adapters 2 --learning-rate 0.01 --dropout 0.1 --hold-out 0.2"
+    report = report_of(f"train {options} -o whole.onnx")
+    assert report["classes"] == ["checks", "dots", "stripes"]
+    assert report["epochs"][-1]["loss"] < report["epochs"][0]["loss"] / 4
+    command = f"train {options} -o resumed.onnx --checkpoint run --checkpoint-seconds 0"
+    with subprocess.Popen([sys.executable, "-m", "dunnock", *command.split()], stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (
+            Path("run").exists() and read_checkpoint(Path("run")).progress["steps"] > 6
+        ):
+            time.sleep(0.002)
+        process.kill()
+    assert not Path("resumed.onnx").exists()
+    assert report_of(command)["epochs"] == report["epochs"]
+    assert_same_weights(dunnock.load("whole.onnx"), dunnock.load("resumed.onnx"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,-2,cat\n300,0.25,dog\n",
+        '\ufeffa,b,label\r\n"1.5", -2 ,"cat"\r\n\r\n3E2,.25,dog\r\n,,\r\n',
+        "My birds;;\n\na;b;kind\n1,5;-2;cat\n300;0,25;dog",
+        "Label\ta\tb\t\ncat\t1.5\t-2\t\ndog\t300\t0.25\t\n",
+        "0,1,label\n1.5,-2,cat\n300,0.25,dog\n",
+    ],
+)
+def test_tables_as_people_save_them(text):
+    Path("t.csv").write_bytes(text.encode())
+    table = read_table(Path("t.csv"), 2, None)
+    assert (table.features.tolist(), table.labels.tolist()) == ([[1.5, -2], [300, 0.25]], ["cat", "dog"])
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"1,2,3,4,0\n1,2,,4,1\n1,2,3,4,0\n", "cell 3 on line 2"),
+        (b"1,2,3,4,0\n1,2,n/a,4,1\n", "'n/a'"),
+        (b"1,2,3,4,0\n1,2,3,1\n1,2,3,4,0\n", "line 2 of 't.csv' has 4 cell(s)"),
+        (b"1,2,3,4,0\n1,2,3,4,1\n1,2,3,4,2\n1,2,3,4,?\n", "numbers and text"),
+        (b"1,2,0\n1,2,1\n", "takes 4 numbers and a label"),
+        (b"1,2,3,4,0\n1,2,3,4,3\n", "label 3.0 of sample 1"),
+        ("1,2,3,4,0".encode("utf-16"), "UTF-8"),
+        (b"", "no rows"),
+    ],
+)
+def test_bad_tables(contents, message):
+    Path("t.csv").write_bytes(contents)
+    assert message in invoke("train dense.onnx t.csv", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("dense.onnx", "no data"),
+        ("dense.onnx missing", "does not exist"),
+        ("conv.onnx .", "0 folder(s)"),
+        ("conv.onnx points.npz", "must have the shape"),
+        ("dense.onnx points.npz -o dense.onnx", "write over"),
+        ("dense.onnx points.npz --plot curves.doc", ".png"),
+        ("dense.onnx points.npz --memory-budget 10", "smallest budget"),
+        ("dense.onnx points.npz --label-column z", "holds 'x', 'y'"),
+        ("dense.onnx named.csv --validation points.csv", "not in the training data"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    assert message in invoke(f"train {arguments}", status=1).stderr

@@ -1,0 +1,111 @@
+"""Every gradient rule against central differences, in float64."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+from dunnock.ir.graph import Graph, Op, ancestry
+from dunnock.ir.types import FLOAT64, TensorType
+from dunnock.ops.base import Composite, Primitive
+from dunnock.ops.elementwise import FUNCTIONS, apply
+from dunnock.ops.normalization import BatchNorm
+from dunnock.ops.recurrence import Recurrence, trace_phase
+from dunnock.ops.sources import Input, constant
+from dunnock.train.autodiff import differentiate
+from dunnock.train.gradients import SLOPES, gradient_of
+from dunnock.train.losses import NAMES, Loss
+from dunnock.train.modes import enter_training
+from dunnock.train.unrolling import unrolled
+from tests.backends.gradient_cases import FUNCTION_CASES, weighted_sum
+
+STEP = 1e-6
+
+
+def evaluate(value, arrays):
+    known = dict(arrays)
+    for node in ancestry([value], stop=known):
+        if isinstance(node.op, Composite):
+            known[node] = evaluate(node.op.decompose(*node.inputs), known)
+        else:
+            known[node] = node.op.evaluate(*(known[source] for source in node.inputs))
+    return known[value]
+
+
+def inputs_for(*arrays):
+    return {Input(str(at), TensorType(FLOAT64, x.shape))(): x.astype(FLOAT64) for at, x in enumerate(arrays)}
+
+
+def assert_matches_differences(loss, arrays, variables, shortcuts=None, function=None):
+    found = differentiate(loss, variables, shortcuts)
+    function = function or (lambda: evaluate(loss, arrays))
+    for variable in variables:
+        x, actual = arrays[variable], evaluate(found[variable], arrays)
+        assert actual.shape == x.shape
+        for place in np.random.default_rng(0).permutation(x.size)[:40]:
+            old, ends = x.flat[place], []
+            for step in (STEP, -STEP):
+                x.flat[place] = old + step
+                ends.append(function())
+            x.flat[place] = old
+            assert actual.flat[place] == pytest.approx((ends[0] - ends[1]) / (2 * STEP), rel=1e-5, abs=1e-7)
+
+
+def built(name):
+    each, rng = FUNCTION_CASES[name], np.random.default_rng(zlib.crc32(name.encode()))
+    arrays = inputs_for(*(operand.sample(rng, each.sizes[-1]) for operand in each.operands))
+    return each.build(*arrays), arrays
+
+
+@pytest.mark.parametrize("name", FUNCTION_CASES)
+def test_rule(name):
+    result, arrays = built(name)
+    assert_matches_differences(weighted_sum(result), arrays, list(arrays))
+
+
+def test_every_rule_has_a_case():
+    ops = {node.op for name in FUNCTION_CASES for node in ancestry([built(name)[0]])}
+    assert {type(op) for op in ops} >= set(gradient_of.registry) - {object}
+    assert {getattr(op, "function", None) for op in ops} >= set(SLOPES)
+
+
+def test_the_primitives_without_a_gradient_are_those_that_cannot_need_one():
+    def below(kind: type[Op]):
+        return {each for child in kind.__subclasses__() for each in (child, *below(child))}
+
+    ours = {kind for kind in below(Primitive) if kind.__module__.startswith("dunnock.ops.")}
+    lacking = {kind.__name__ for kind in ours - set(gradient_of.registry) } - {"Pointwise", "Movement"}
+    no_float_input = {"Constant", "Extents", "Iota", "Lookup", "DecodePicture", "DecodeBlocks"}
+    text = {"Join", "ChangeCase", "FullMatch", "SplitText", "Find", "CountGrams"}
+    discrete = {"ArgSort", "Bitcast", "Saturate", "Suppress", "SuppressOverlaps", "DetectionPostProcess", "PoolChoice"}
+    gradients_themselves, unrolled_first, refused = {"ConvWeightGradient", "Unpool"}, {"Recurrence"}, {"Branch", "Loop"}
+    assert lacking == no_float_input | text | discrete | gradients_themselves | unrolled_first | refused
+    assert {name for name, f in FUNCTIONS.items() if "f" in f.kinds and not f.compares} == set(SLOPES)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_losses(name):
+    rng = np.random.default_rng(1)
+    arrays = inputs_for(rng.standard_normal((3, 5, 2)) * 3, rng.dirichlet(np.ones(5), (3, 2)).swapaxes(1, 2))
+    scores, labels = arrays
+    loss, shortcuts = Loss(name, 1)(scores, labels)
+    assert_matches_differences(loss, arrays, [scores], shortcuts)
+
+
+def test_batch_norm_by_the_statistics_of_the_batch():
+    rng = np.random.default_rng(2)
+    arrays = inputs_for(rng.standard_normal((3, 4, 2, 5)) + 2, *rng.uniform(0.5, 1.5, (4, 5)))
+    mode = enter_training(Graph({}, {"y": BatchNorm(3, 1e-3)(*arrays)}), constant(0))
+    assert mode.shortcuts
+    assert_matches_differences(weighted_sum(mode.outputs["y"]), arrays, list(arrays)[:3], mode.shortcuts)
+
+
+def test_a_recurrence_is_differentiated_as_it_runs():
+    first = {1: lambda x, r, s, p: apply("sigmoid", x[0] + r[0]) * s[0] + r[1] * p[0]}
+    second = {0: lambda x, r, s, p: apply("tanh", x[1] + r[0]) - s[1] / 4}
+    op = Recurrence((trace_phase(0, first, (2, 2, 2, 1), FLOAT64), trace_phase(1, second, (2, 1, 2, 1), FLOAT64)))
+    rng = np.random.default_rng(3)
+    arrays = inputs_for(*(rng.standard_normal(shape) / 2 for shape in [(3, 2, 2, 4), (4, 12), (2, 2, 4), (1, 4)]))
+    whole = weighted_sum(op(*arrays))
+    loss = weighted_sum(unrolled(op, *arrays))
+    assert_matches_differences(loss, arrays, list(arrays), function=lambda: evaluate(whole, arrays))
