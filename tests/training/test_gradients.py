@@ -74,7 +74,7 @@ def test_the_primitives_without_a_gradient_are_those_that_cannot_need_one():
         return {each for child in kind.__subclasses__() for each in (child, *below(child))}
 
     ours = {kind for kind in below(Primitive) if kind.__module__.startswith("dunnock.ops.")}
-    lacking = {kind.__name__ for kind in ours - set(gradient_of.registry) } - {"Pointwise", "Movement"}
+    lacking = {kind.__name__ for kind in ours - set(gradient_of.registry)} - {"Pointwise", "Movement"}
     no_float_input = {"Constant", "Extents", "Iota", "Lookup", "DecodePicture", "DecodeBlocks"}
     text = {"Join", "ChangeCase", "FullMatch", "SplitText", "Find", "CountGrams"}
     discrete = {"ArgSort", "Bitcast", "Saturate", "Suppress", "SuppressOverlaps", "DetectionPostProcess", "PoolChoice"}

@@ -278,10 +278,15 @@ def test_bad_labels(labels, message):
 def test_a_recurrent_layer_of_dynamic_length_trains_once_that_is_given():
     nodes = [node("Transpose", "x", "steps", perm=[1, 0, 2]), node("GRU", "steps w r", "all", hidden_size=3)]
     nodes.append(node("ReduceMean", "all", "y", axes=[0, 1], keepdims=0))
-    model = dunnock.load(model_bytes(nodes, {"x": ("n", "t", 2)}, "y", {"w": normal(0, 1, 9, 2), "r": normal(1, 1, 9, 3)}))
+    model = dunnock.load(
+        model_bytes(nodes, {"x": ("n", "t", 2)}, "y", {"w": normal(0, 1, 9, 2), "r": normal(1, 1, 9, 3)})
+    )
     with pytest.raises(DunnockError, match="shapes="):
         train.Trainer(model)
-    trainer, x = train.Trainer(model, optimizer=train.SGD(learning_rate=1), shapes={"x": (16, 2, 2)}), X.reshape(6, 2, 2)
+    trainer, x = (
+        train.Trainer(model, optimizer=train.SGD(learning_rate=1), shapes={"x": (16, 2, 2)}),
+        X.reshape(6, 2, 2),
+    )
     logits = model.compile().run({"x": x})["y"]
     first = np.mean(np.log(np.exp(logits).sum(1)) - logits[np.arange(6), LABELS])
     assert trainer.step({"x": x}, LABELS) == pytest.approx(first, rel=1e-5)
