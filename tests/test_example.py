@@ -28,3 +28,9 @@ def test_given_sentences_are_ranked_and_padding_does_not_change_a_score(tmp_path
     assert list(padded) == [query, close, long_and_far]
     assert padded[query] == pytest.approx(1, abs=1e-3)
     assert padded[close] == pytest.approx(alone[close], abs=2e-3)
+
+
+def test_fine_tuning_learns_the_new_classes(tmp_path: Path) -> None:
+    printed = subprocess.check_output([sys.executable, EXAMPLE.with_name("fine_tune.py")], cwd=tmp_path, text=True)
+    before, after, saved = map(float, re.findall(r"(\d+)%", printed))
+    assert before < 60 < 90 < after == saved

@@ -6,19 +6,29 @@ import os
 from pathlib import Path
 
 from dunnock.api.model import Model
-from dunnock.formats.detection import is_tflite
+from dunnock.formats.detection import is_ini, is_tflite
 from dunnock.ir.errors import error
 
 _HUB_PREFIX = "hf://"
 
 
-def load(source: str | os.PathLike[str] | bytes, *, signature: str | None = None) -> Model:
-    """Open an ONNX or TFLite model: a path, `hf://owner/repo/file`, or the bytes of a file.
+def load(
+    source: str | os.PathLike[str] | bytes,
+    *,
+    signature: str | None = None,
+    weights: str | os.PathLike[str] | None = None,
+) -> Model:
+    """Open an ONNX, TFLite or NNTrainer INI model: a path, `hf://owner/repo/file`, or the bytes of the first two.
 
     `signature` chooses one of a TFLite file's signatures, whose names the inputs and outputs then have.
+    `weights` is an INI model's `.bin` file. Without it the weights are fresh, and running the model warns of that.
     Raises one `DunnockError` that lists all that is wrong with the model.
     """
     found = locate(source)
+    if isinstance(found, Path) and is_ini(found):
+        return _load_ini(found, signature, weights)
+    if weights is not None:
+        raise error("only an INI model has its weights in a file to name", "leave the weights out")
     # The onnx package costs 15 MB and the tflite one 80 ms, so only its users import each.
     if is_tflite(found):
         from dunnock.formats import tflite
@@ -30,6 +40,16 @@ def load(source: str | os.PathLike[str] | bytes, *, signature: str | None = None
     if signature is not None:
         raise error(f"an ONNX model has no signatures, but {signature!r} was asked for", "leave the signature out")
     return Model(imported)
+
+
+def _load_ini(path: Path, signature: str | None, weights: str | os.PathLike[str] | None) -> Model:
+    from dunnock.formats.nntrainer import importer
+
+    if signature is not None:
+        raise error(f"an INI model has no signatures, but {signature!r} was asked for", "leave the signature out")
+    if isinstance(weight_file := None if weights is None else locate(weights), bytes):
+        raise error("weights cannot be loaded from bytes", "give the path of the .bin file")
+    return Model(importer.read(path, weight_file))
 
 
 def locate(source: str | os.PathLike[str] | bytes) -> Path | bytes:

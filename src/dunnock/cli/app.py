@@ -22,7 +22,7 @@ _MODEL_HELP = "MODEL is a file, or hf://owner/repo/file."
 _INPUT_HELP = "INPUT is name=file.npy, an .npz of inputs, or a one-input model's .npy."
 _PICTURE_HELP = "A picture can stand for an .npy, and is resized to fit."
 _SAMPLES_HELP = "SAMPLES are .npy or .npz files of one or many samples, pictures, or folders of those."
-_DATA_HELP = "DATA is a folder with a folder of pictures for each class, an .npz, or a CSV."
+_DATA_HELP = "DATA is a folder with a folder of pictures for each class, an .npz, or a CSV. An INI takes raw data."
 
 app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP} {_PICTURE_HELP}")(run)
 app.command(epilog=_MODEL_HELP)(inspect)

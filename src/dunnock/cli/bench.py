@@ -22,6 +22,7 @@ from dunnock.cli.options import (
     ShapeOption,
     SignatureOption,
     ThreadsOption,
+    WeightsOption,
     compile_model,
     parse_shapes,
 )
@@ -41,6 +42,7 @@ def bench(
     runs: Annotated[int | None, typer.Option(metavar="N", help="Time exactly this many runs instead.")] = None,
     shapes: ShapeOption = None,
     signature: SignatureOption = None,
+    weights: WeightsOption = None,
     backends: BackendOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
@@ -49,7 +51,7 @@ def bench(
     with errors_reported(as_json):
         _check_duration(seconds, runs)
         start = perf_counter()
-        model = dunnock.load(source, signature=signature)
+        model = dunnock.load(source, signature=signature, weights=weights)
         load_seconds = perf_counter() - start
 
         given = read_inputs(files, [info.name for info in model.inputs])

@@ -17,6 +17,7 @@ from dunnock.cli.options import (
     ShapeOption,
     SignatureOption,
     ThreadsOption,
+    WeightsOption,
     compile_model,
     parse_shapes,
 )
@@ -29,6 +30,7 @@ def inspect(
     source: ModelArgument,
     shapes: ShapeOption = None,
     signature: SignatureOption = None,
+    weights: WeightsOption = None,
     backends: BackendOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
@@ -36,7 +38,7 @@ def inspect(
     """Show a model's inputs, outputs, operators, parameters, FLOPs and planned memory."""
     with errors_reported(as_json):
         given = parse_shapes(shapes)
-        model = dunnock.load(source, signature=signature)
+        model = dunnock.load(source, signature=signature, weights=weights)
         summary = summarize(model, given)
         session = compile_model(model, backends, threads, given)
         memory = None if summary.flops is None else session.memory

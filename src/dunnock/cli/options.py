@@ -28,6 +28,9 @@ ThreadsOption = Annotated[int | None, typer.Option("--threads", metavar="N", hel
 SignatureOption = Annotated[
     str | None, typer.Option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to use.")
 ]
+WeightsOption = Annotated[
+    str | None, typer.Option("--weights", metavar="FILE", help="The .bin file of an NNTrainer INI model.")
+]
 MeanOption = Annotated[
     str | None,
     typer.Option("--mean", metavar="M[,M,M]", help="A picture becomes (pixel - mean) / std, for pixels of 0 to 255."),

@@ -20,6 +20,7 @@ from dunnock.cli.options import (
     ShapeOption,
     SignatureOption,
     StdOption,
+    WeightsOption,
     parse_shapes,
 )
 from dunnock.cli.printing import errors_reported, format_amount, print_json, print_line
@@ -43,6 +44,7 @@ def quantize(
     std: StdOption = None,
     shapes: ShapeOption = None,
     signature: SignatureOption = None,
+    weights: WeightsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Quantise a float model to 8 bits, and report the size, speed and error of each layer."""
@@ -51,7 +53,7 @@ def quantize(
             raise error(f"-o takes an .onnx file, but got {str(destination)!r}", "end the name in .onnx")
         check_writable(destination, "-o")
         check_spares(destination, source, "-o")
-        model = dunnock.load(source, signature=signature)
+        model = dunnock.load(source, signature=signature, weights=weights)
         given = parse_shapes(shapes)
         if given:
             given = input_shapes(model, given)

@@ -27,6 +27,7 @@ from dunnock.cli.options import (
     SignatureOption,
     StdOption,
     ThreadsOption,
+    WeightsOption,
     compile_model,
     parse_shapes,
 )
@@ -58,6 +59,7 @@ def run(
     std: StdOption = None,
     shapes: ShapeOption = None,
     signature: SignatureOption = None,
+    weights: WeightsOption = None,
     backends: BackendOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
@@ -66,7 +68,7 @@ def run(
     with errors_reported(as_json):
         _check_limits(top, min_score)
         labels = None if labels_file is None else read_labels(labels_file)
-        model, given = dunnock.load(source, signature=signature), parse_shapes(shapes)
+        model, given = dunnock.load(source, signature=signature, weights=weights), parse_shapes(shapes)
         fitter = PictureFitter(model, given, parse_scaling(mean, std))
         inputs = read_inputs(files, [info.name for info in model.inputs], fitter)
         if missing := [info.name for info in model.inputs if info.name not in inputs and not info.is_optional]:

@@ -27,12 +27,14 @@ from dunnock.cli.options import (
     SignatureOption,
     StdOption,
     ThreadsOption,
+    WeightsOption,
     parse_shapes,
 )
 from dunnock.cli.plots import check_plot, plot_epochs
 from dunnock.cli.printing import errors_reported, format_amount, print_json, print_line
 from dunnock.cli.scaling import parse_scaling
 from dunnock.formats.atomic import write_atomically
+from dunnock.formats.detection import is_ini
 from dunnock.ir.errors import error
 
 if TYPE_CHECKING:
@@ -82,11 +84,12 @@ def _head_size(data: LabelledData, loss: str) -> int:
 
 
 def train(
+    context: typer.Context,
     source: ModelArgument,
     data_path: Annotated[Path | None, typer.Argument(metavar="[DATA]")] = None,
     destination: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="The .onnx to write. By default MODEL_tuned.onnx, here."),
+        typer.Option("--output", "-o", metavar="FILE", help="By default MODEL_tuned.onnx, or an INI's save_path."),
     ] = None,
     epochs: Annotated[int, typer.Option(min=1, metavar="N", help="How often to go through the data.")] = 5,
     batch_size: Annotated[int, typer.Option(min=1, metavar="N", help="Samples for each step.")] = 16,
@@ -140,22 +143,41 @@ def train(
     std: StdOption = None,
     shapes: ShapeOption = None,
     signature: SignatureOption = None,
+    weights: WeightsOption = None,
     backends: BackendOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Fine-tune a model on your own data, and save it as ONNX."""
+    """Fine-tune a model on your own data and save it as ONNX, or train an NNTrainer INI as it says."""
     from dunnock import train
     from dunnock.train.fitting import best_epoch
 
     with errors_reported(as_json):
+        if is_ini(Path(source)):
+            from dunnock.cli.train_ini import check_options, train_ini
+
+            given_options = check_options(context)
+            train_ini(
+                source,
+                epochs=epochs if "epochs" in given_options else None,
+                batch_size=batch_size if "batch_size" in given_options else None,
+                data={"train": data_path, "valid": validation},
+                destination=destination,
+                weights=weights,
+                memory_budget=memory_budget,
+                plot=plot,
+                backends=backends or ("cpu", "reference"),
+                threads=threads,
+                as_json=as_json,
+            )
+            return
         if data_path is None:
             raise error("there is no data to train on", "name it after the model: dunnock train MODEL DATA")
         destination = destination or Path(f"{Path(source).stem}_tuned.onnx")
         _check_destination(destination, source, checkpoint, plot)
         if (validation and hold_out) or (adapt and not adapters):
             raise error("--hold-out cannot go with --validation, nor --adapt without --adapters", "leave it out")
-        model, given = dunnock.load(source, signature=signature), parse_shapes(shapes)
+        model, given = dunnock.load(source, signature=signature, weights=weights), parse_shapes(shapes)
         given = input_shapes(model, given) if given else given
         inputs = [replace(info, shape=given.get(info.name, info.shape)) for info in model.inputs]
         fitter = PictureFitter(

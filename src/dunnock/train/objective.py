@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from dunnock.formats.batching import widen_to_batch
+from dunnock.formats.batching import widen_to_batch, with_sizes
 from dunnock.formats.imported import Imported
 from dunnock.ir import dims
-from dunnock.ir.dims import Dim
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import FLOAT32, TensorType
@@ -35,27 +34,15 @@ def chosen_output(imported: Imported, name: str | None) -> str:
     return name
 
 
-def _with_sizes(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
-    """The graph with some of its named dimensions replaced."""
-    copies: dict[Value, Value] = {}
-    for node in [*graph.inputs.values(), *graph.nodes]:
-        if node not in copies:
-            op = dims.map_dims(node.op, partial(dims.substitute, sizes=sizes))
-            copies[node] = node if op == node.op and not node.inputs else op(*(copies[x] for x in node.inputs))
-            copies[node].origins = node.origins
-    inputs, outputs = ({name: copies[value] for name, value in end.items()} for end in (graph.inputs, graph.outputs))
-    return Graph(inputs, outputs)
-
-
 def _batched(graph: Graph, names: list[str], has_states: bool) -> Graph:
     """The graph with `BATCH` as the first axis of its data and of its output."""
     firsts, batch = [graph.inputs[name].shape[:1] for name in names], dims.symbol(BATCH)
     symbols = [symbol for first in firsts if first and (symbol := dims.symbol_name(first[0])) is not None]
     if len(symbols) == len(names) and not has_states:
-        renamed = _with_sizes(graph, dict.fromkeys(symbols, batch))
+        renamed = with_sizes(graph, dict.fromkeys(symbols, batch))
         if all(value.shape[:1] == (batch,) for value in renamed.outputs.values()):
             return renamed
-    graph = _with_sizes(graph, dict.fromkeys(symbols, 1)) if symbols else graph
+    graph = with_sizes(graph, dict.fromkeys(symbols, 1)) if symbols else graph
     if wrong := [name for name in names if graph.inputs[name].shape[:1] != (1,)]:
         raise error(
             f"the first axis of the input {quoted(wrong)} is neither dynamic nor 1, so it is no batch that can change",
@@ -94,7 +81,7 @@ def objective_of(
     if any(isinstance(node.op, Recurrence) for node in graph.nodes):  # It is unrolled, so its length must be known.
         firsts = {dims.symbol_name(value.shape[0]) for value in imported.inputs.values() if value.rank}
         known = imported.default_sizes | signature_of(imported).check_shapes(_as_one_sample(shapes))
-        graph = _with_sizes(graph, {name: size for name, size in known.items() if name not in firsts})
+        graph = with_sizes(graph, {name: size for name, size in known.items() if name not in firsts})
     single = graph.outputs["scores"]
     loss = Loss.of(loss_name, _batched(graph, names, bool(imported.states)).outputs["scores"])
     graph = _batched(graph.with_outputs({"scores": loss.scores(single)}), names, bool(imported.states))

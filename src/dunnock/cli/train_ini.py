@@ -1,0 +1,114 @@
+"""`dunnock train` for an NNTrainer INI file, which itself says how to train."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import typer
+
+from dunnock.api.loading import locate
+from dunnock.cli.destinations import check_spares
+from dunnock.cli.plots import check_plot, plot_epochs
+from dunnock.cli.printing import print_json, print_line
+from dunnock.formats.nntrainer.description import DATA_KEYS, Description
+from dunnock.formats.nntrainer.properties import Properties
+from dunnock.formats.nntrainer.reader import read_description
+from dunnock.formats.nntrainer.summary import summary_table
+from dunnock.ir.errors import error
+from dunnock.train import fitting
+from dunnock.train.checks import parse_bytes
+from dunnock.train.nntrainer.data import RawFile
+from dunnock.train.nntrainer.learner import Epoch, Learner
+
+_OPTIONS = {
+    *("source", "data_path", "destination", "epochs", "batch_size", "validation"),
+    *("weights", "memory_budget", "plot", "backends", "threads", "as_json"),
+}
+
+
+def check_options(context: typer.Context) -> set[str]:
+    """Gives the names of those that the user typed."""
+    typed = {
+        str(option.name): option.opts[0]
+        for option in context.command.params
+        if getattr(context.get_parameter_source(str(option.name)), "name", "DEFAULT") != "DEFAULT"
+    }
+    if unfit := [flag for name, flag in typed.items() if name not in _OPTIONS]:
+        raise error(f"an INI file says how it trains, so {', '.join(unfit)} cannot go with it", "edit the file instead")
+    return set(typed)
+
+
+def _destination(path: Path, description: Description, given: Path | None) -> Path:
+    """There is always one, so that no run's work is lost."""
+    if given is not None:
+        if given.suffix.lower() != ".bin":
+            raise error(f"-o takes a .bin file for an INI model, but got {str(given)!r}", "end the name in .bin")
+        return given
+    if (stated := description.settings["save_path"]) is not None:
+        return Path(stated)
+    if os.path.lexists(beside := path.with_suffix(".bin")) and not description.settings["continue_train"]:
+        raise error(f"{path.name!r} has no save_path, and {str(beside)!r} exists", "say where to save, with -o")
+    return beside
+
+
+def _in_our_terms(epoch: Epoch) -> fitting.Epoch:
+    score = epoch.validation
+    metrics = None if score is None else fitting.Metrics(loss=score.loss, accuracy=score.accuracy / 100)
+    return fitting.Epoch(number=epoch.number, loss=epoch.loss, validation=metrics)
+
+
+def train_ini(
+    source: str,
+    *,
+    epochs: int | None,
+    batch_size: int | None,
+    data: Mapping[str, Path | None],
+    destination: Path | None,
+    weights: str | None,
+    memory_budget: str | None,
+    plot: Path | None,
+    backends: Sequence[str],
+    threads: int | None,
+    as_json: bool,
+) -> None:
+    """What is not None stands in for what the file says."""
+    path = Path(str(locate(source)))
+    description = read_description(path)
+    destination = _destination(path, description, destination)
+    settings = {"epochs": epochs, "batch_size": batch_size, "save_path": destination}
+    description.settings.update((key, str(value)) for key, value in settings.items() if value is not None)
+    description.data |= {part: Properties(DATA_KEYS, [("path", str(file))]) for part, file in data.items() if file}
+    for file in [path, *(own["path"] for own in description.data.values())]:
+        check_spares(destination, str(file), "save_path")
+    if plot is not None:
+        check_plot(plot)
+    most_bytes = None if memory_budget is None else parse_bytes("--memory-budget", memory_budget)
+    learner, sources = Learner(description), {part: RawFile(own["path"]) for part, own in description.data.items()}
+    learner.prepare(sources)
+    resumes = description.settings["continue_train"] and os.path.exists(destination)
+    if resumes or weights is not None:
+        learner.load(destination if resumes else Path(str(locate(str(weights)))))
+    if not as_json:
+        print(summary_table(description, learner.network), end="")
+        if resumes:
+            print_line(f"Resuming from {destination}, after epoch {learner.progress.epochs}.")
+    history: list[fitting.Epoch] = []
+
+    def report(epoch: Epoch) -> None:
+        history.append(_in_our_terms(epoch))
+        if not as_json:
+            print(epoch, flush=True)
+
+    score = learner.run(sources, report, threads=threads, backends=backends, most_bytes=most_bytes)
+    if plot is not None and history:
+        plot_epochs(history, plot)
+    if as_json:
+        tested = None if score is None else {"loss": score.loss, "accuracy": score.accuracy / 100}
+        print_json({"epochs": [asdict(epoch) for epoch in history], "test": tested, "saved": str(destination)})
+        return
+    if score is not None:
+        print(score.as_test())
+    print_line(f"Saved {destination}." if history else "All epochs were done already.")

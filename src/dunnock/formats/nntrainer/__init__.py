@@ -1,0 +1,1 @@
+"""NNTrainer's INI and `.bin` files. Every tensor has four axes: batch, channel, height and width."""

@@ -1,0 +1,44 @@
+"""An INI file and its weights, as a model to run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from dunnock.formats.imported import Imported
+from dunnock.formats.nntrainer.network import build_network
+from dunnock.formats.nntrainer.reader import read_description
+from dunnock.formats.nntrainer.weight_file import read_weights
+from dunnock.formats.nntrainer.weights import Weight, initial_values
+from dunnock.ir.graph import Graph, Value
+from dunnock.ops.movement import reshape, transpose
+from dunnock.ops.sources import Constant
+
+_BATCH = "batch"
+
+
+def read(path: Path, weight_file: Path | None) -> Imported:
+    description = read_description(path)
+    weights, caution = list(build_network(description, _BATCH).weights), None
+    if weight_file is not None:
+        used, _ = read_weights(weight_file, weights, with_moments=False)
+    else:
+        used = initial_values(weights)
+        if weights:
+            caution = (
+                f"the weights of {path.name!r} are freshly initialised: load trained ones with weights='model.bin'"
+            )
+    stored = {weight.name: weight.as_stored(used[weight.name]) for weight in weights}
+
+    def as_constant(weight: Weight) -> Value:
+        return reshape(transpose(Constant(stored[weight.name], weight.name)(), weight.order), weight.used_shape)
+
+    network = build_network(description, _BATCH, as_constant)
+    return Imported(
+        Graph(network.inputs, network.outputs),
+        stored,
+        dict(Counter(layer.type for layer in description.layers)),
+        default_sizes=dict(network.sizes.symbols),
+        shows_default_sizes=True,
+        caution=caution,
+    )

@@ -1,0 +1,35 @@
+"""A TFLite file as one frozen layer."""
+
+from __future__ import annotations
+
+from dunnock.formats.batching import widen_to_batch, with_sizes
+from dunnock.formats.nntrainer import properties as p
+from dunnock.formats.nntrainer.layers.registry import MANY, Layer, builds
+from dunnock.formats.nntrainer.properties import REQUIRED
+from dunnock.formats.problems import unsupported
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT32
+from dunnock.ops.movement import reshape
+from dunnock.ops.sources import Constant, constant
+
+
+@builds("backbone_tflite", {"model_path": (p.path, REQUIRED)}, inputs=(1, MANY))
+def _backbone_tflite(layer: Layer) -> list[Value]:
+    from dunnock.formats import tflite  # It costs 80 ms, so only its users import it.
+
+    imported = tflite.read(layer["model_path"])
+    graph = with_sizes(imported.graph, imported.default_sizes)
+    ends = [*graph.inputs.values(), *graph.outputs.values()]
+    if imported.states or any(end.dtype != FLOAT32 or end.shape[:1] != (1,) or end.rank > 4 for end in ends):
+        remedy = "give one whose inputs and outputs are float32, with a batch of 1 and at most four axes"
+        raise unsupported("a backbone with variable tensors, or with such inputs and outputs,", remedy)
+    wanted = [(1, 1, 1, *value.shape[1:])[-3:] for value in graph.inputs.values()]
+    if wanted != [value.shape[1:] for value in layer.inputs]:
+        raise layer.misfit(" and ".join(":".join(map(str, shape)) for shape in wanted))
+    graph = widen_to_batch(graph, list(graph.inputs), layer.batch)
+    copies = {own: reshape(given, own.shape) for own, given in zip(graph.inputs.values(), layer.inputs)}
+    for node in (node for node in graph.nodes if node not in copies):
+        # Its weights lose their names, since they are none of the model's.
+        inputs = tuple(copies[source] for source in node.inputs)
+        copies[node] = constant(node.op.data) if isinstance(node.op, Constant) else node.with_inputs(inputs)
+    return [reshape(copies[end], (layer.batch, *(1, 1, 1, *end.shape[1:])[-3:])) for end in graph.outputs.values()]

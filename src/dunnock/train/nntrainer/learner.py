@@ -1,0 +1,128 @@
+"""A compiled NNTrainer model: its weights and progress, and the epochs of a run."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dunnock.api.model import checked_options
+from dunnock.backends.registry import create_backends
+from dunnock.formats.nntrainer.description import Description
+from dunnock.formats.nntrainer.network import as_input, build_network
+from dunnock.formats.nntrainer.weight_file import Progress, read_weights, write_weights
+from dunnock.formats.nntrainer.weights import Weight, initial_values
+from dunnock.ir.errors import error, quoted
+from dunnock.ir.graph import Value
+from dunnock.ops.sources import constant
+from dunnock.train.budget import BATCH
+from dunnock.train.nntrainer.data import Source
+from dunnock.train.nntrainer.rules import optimizer_of
+from dunnock.train.nntrainer.run import Run, Score
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    total: int
+    loss: float
+    validation: Score | None
+
+    def __str__(self) -> str:
+        line, score = f"#{self.number}/{self.total} - Training Loss: {self.loss:g}", self.validation
+        return (
+            line if score is None else f"{line} >> [ Accuracy: {score.accuracy:g}% - Validation Loss : {score.loss:g} ]"
+        )
+
+
+class Learner:
+    """`description` may change between runs, so long as the weights keep their shapes."""
+
+    def __init__(self, description: Description) -> None:
+        self.description, self.network = description, build_network(description, BATCH)
+        if description.optimizer is None:
+            raise error("the model has no optimizer", "add an [Optimizer] section; dunnock.load runs a model without")
+        self._optimizer = description.optimizer
+        optimizer_of(self._optimizer, description.schedule)
+        self.arrays, self.progress = initial_values(self.network.weights), Progress()
+        self.last: Epoch | None = None
+
+    def load(self, path: Path) -> None:
+        """A file that is refused changes nothing."""
+        is_adam = self._optimizer.type == "adam"
+        self.arrays, self.progress = read_weights(path, list(self.network.weights), with_moments=is_adam)
+
+    def save(self, path: Path) -> None:
+        is_adam = self._optimizer.type == "adam"
+        write_weights(path, list(self.network.weights), self.arrays, self.progress, is_adam=is_adam)
+
+    def prepare(self, sources: Mapping[str, Source]) -> None:
+        """Takes up changes to the description, and refuses what is wrong with it before any data is read."""
+        network = build_network(self.description, BATCH)
+        if {w.name: w.shape for w in network.weights} != {w.name: w.shape for w in self.network.weights}:
+            raise error("the shapes of the weights have changed since compiling", "restore the layers' properties")
+        self.network = network
+        if not network.heads:
+            raise error("the model has no loss", "give it 'loss = mse' or 'loss = cross'")
+        if "train" not in sources:
+            raise error("the model has no training data", "add a [train_set] section, or give it a dataset")
+        for key in ("save_path", "save_best_path"):
+            path = self.description.settings[key]
+            if path is not None and (os.path.isdir(path) or not os.path.isdir(path.absolute().parent)):
+                raise error(f"{key} is {str(path)!r}, where no file can be", "name a file in a folder that exists")
+
+    def run(
+        self,
+        sources: Mapping[str, Source],
+        report: Callable[[Epoch], None],
+        *,
+        threads: int | None = None,
+        backends: Sequence[str] = ("cpu", "reference"),
+        most_bytes: int | None = None,
+    ) -> Score | None:
+        """After `prepare`. Gives the score on the test data, if there is any."""
+        settings, best = self.description.settings, (0.0, -math.inf)
+        if ignored := self.description.ignored:
+            warnings.warn(f"{quoted(ignored)} has no effect there: move it to, or add, an [Optimizer]", stacklevel=2)
+        progress = self.progress if settings["continue_train"] else Progress()
+        run = Run(
+            build_network(self.description, BATCH, self._value_of),
+            self.arrays,
+            progress,
+            optimizer_of(self._optimizer, self.description.schedule),
+            create_backends(backends, checked_options(threads, "float32")),
+            decays_apart=self._optimizer.type == "adamw",
+            most_bytes=most_bytes,
+        )
+        passes = {
+            part: source.passes(run.batch, progress.epochs if part == "train" else None)
+            for part, source in sources.items()
+        }
+        self.progress = progress
+        for number in range(progress.epochs + 1, settings["epochs"] + 1):
+            self.last = Epoch(number, settings["epochs"], run.train(next(passes["train"])), None)
+            progress.epochs = number
+            self._keep("save_path")
+            if "valid" in passes:
+                score = run.evaluate(next(passes["valid"]))
+                self.last = replace(self.last, validation=score)
+                if (score.accuracy, -score.loss) > best:
+                    best = score.accuracy, -score.loss
+                    self._keep("save_best_path")
+            report(self.last)
+        return run.evaluate(next(passes["test"])) if "test" in passes else None
+
+    def _keep(self, key: str) -> None:
+        if (path := self.description.settings[key]) is None:
+            return
+        # A step can ruin the weights though the loss before it was finite.
+        if not all(math.isfinite(array.min()) and math.isfinite(array.max()) for array in self.arrays.values()):
+            cause = f"the weights turned NaN or infinite, so {str(path)!r} is left as it was"
+            raise error(cause, "lower the learning rate, clip the gradients, or look for NaN in the data")
+        self.save(path)
+
+    def _value_of(self, weight: Weight) -> Value:
+        return as_input(weight) if weight.is_trained or weight.is_statistic else constant(self.arrays[weight.name])

@@ -1,0 +1,81 @@
+"""From a network to what a step minimises."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from dunnock.formats.nntrainer.network import Network
+from dunnock.formats.nntrainer.weights import Weight
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import FLOAT32
+from dunnock.ops.elementwise import apply
+from dunnock.ops.movement import broadcast_to, reshape
+from dunnock.ops.normalization import Softmax
+from dunnock.ops.reduction import reduce
+from dunnock.ops.sources import Input, constant
+from dunnock.train.autodiff import Shortcut
+from dunnock.train.losses import Loss
+from dunnock.train.step import Gradients, Objective, clip_by_norm
+from dunnock.train.variables import Variable
+
+PREDICTION = "(prediction)"
+"""The output that accuracy is measured on."""
+
+
+def label_name(head: str) -> str:
+    return f"(label) {head}"
+
+
+def _sum(x: Value) -> Value:
+    return reshape(reduce("add", x, range(x.rank)), ())
+
+
+def _cost(type: str, scores: Value, label: Value) -> tuple[Value, Mapping[Value, Shortcut]]:
+    if type in ("mse", "cross_sigmoid"):
+        return Loss("mse" if type == "mse" else "binary_cross_entropy", -1)(scores, label)
+    if type == "cross_softmax":
+        probabilities, batch = Softmax(3)(scores), scores.shape[0]
+        cost = -_sum(label * apply("log", probabilities + 1e-20)) / batch
+        return cost, {cost: Shortcut((scores,), lambda g, _: (probabilities - label) * (g / batch))}
+    # The others report no loss, unless their input is not finite.
+    cost = _sum(scores * 0)
+    sources = (scores,) if type == "constant_derivative" else ()
+    return cost, {cost: Shortcut(sources, lambda g, _: broadcast_to(g, scores.shape))}
+
+
+def _adjusted(gradients: Gradients, weights: Mapping[str, Weight], decays_apart: bool) -> Gradients:
+    limits = {variable: limit for variable in gradients if (limit := weights[variable.name].clip_norm) is not None}
+    asking, adjusted = {variable: gradients[variable] for variable in limits}, dict(gradients)
+    for limit in dict.fromkeys(limits.values()):
+        adjusted |= {v: clipped for v, clipped in clip_by_norm(asking, limit).items() if limits[v] == limit}
+    for variable in gradients:
+        weight = weights[variable.name]
+        if pull := weight.regularizer + (0 if decays_apart and variable not in limits else weight.decay):
+            adjusted[variable] = adjusted[variable] + variable.input * pull
+    return adjusted
+
+
+def objective_of(network: Network, *, decays_apart: bool) -> Objective:
+    """Its outputs are each head's input, and `PREDICTION`. Under AdamW, which `decays_apart`, layers do not decay."""
+    labels = {name: Input(label_name(name), head.prediction.type)() for name, head in network.heads.items()}
+    data = network.inputs | {label_name(name): label for name, label in labels.items()}
+    changing = {weight: value for weight, value in network.weights.items() if isinstance(value.op, Input)}
+    variables = tuple(Variable(weight.name, (), value, weight.is_statistic) for weight, value in changing.items())
+
+    def loss(outputs: Mapping[str, Value]) -> tuple[Value, Mapping[Value, Shortcut]]:
+        total, shortcuts = constant(0, FLOAT32), dict[Value, Shortcut]()
+        for name, head in network.heads.items():
+            cost, own = _cost(head.node.layer.type, outputs[name], labels[name])
+            total, shortcuts = total + cost, {**shortcuts, **own}
+        for weight, value in network.weights.items():
+            if weight.regularizer:
+                # What is reported is the norm, though the gradient, which `_adjusted` adds, is that of its square.
+                penalty = apply("sqrt", _sum(value * value)) * (0.5 * weight.regularizer)
+                total, shortcuts[penalty] = total + penalty, Shortcut((), lambda g, _: g)
+        return total, shortcuts
+
+    outputs = {name: head.scores for name, head in network.heads.items()}
+    outputs[PREDICTION] = next(iter(network.heads.values())).prediction
+    graph = Graph(data | {f"weight {variable.name}": variable.input for variable in variables}, outputs)
+    by_name = {weight.name: weight for weight in changing}
+    return Objective(graph, tuple(data), variables, loss, lambda found: _adjusted(found, by_name, decays_apart))
