@@ -16,7 +16,7 @@ from dunnock.formats.tflite.converters.registry import BUILTINS, CUSTOMS
 from dunnock.ir.graph import Graph
 from dunnock.ops.movement import reshape
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import Input
+from dunnock.ops.sources import Constant, Input
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import differentiate
 from dunnock.train.unrolling import unroll_recurrences
@@ -63,14 +63,17 @@ def _with_settings_fixed(example: Example) -> dunnock.Model:
     return example.model
 
 
-def has_a_gradient(example: Example) -> bool:
-    """From some float output to some float input."""
+def has_a_gradient(example: Example) -> bool | None:
+    """From some float output to some float input or weight. None where the example has no floats at one end."""
     try:
         imported = imported_of(_with_settings_fixed(example))
-        floats = {name: x for name, x in imported.inputs.items() if x.dtype.kind == "f"}
-        weights = {x: Input(f"weight {name}", x.type)() for name, x in floats.items()}
+        tables = [x for x in imported.graph.nodes if isinstance(x.op, Constant) and x.op.name and x.rank > 1]
+        floats = [x for x in (*imported.inputs.values(), *tables) if x.dtype.kind == "f"]
+        weights = {x: Input(f"weight {number}", x.type)() for number, x in enumerate(floats)}
         graph = Graph({}, substituted(Graph({}, imported.outputs), weights))
         ends = [y for y in optimize(unroll_recurrences(graph), lambda _: False).outputs.values() if y.dtype.kind == "f"]
+        if not (weights and ends):
+            return None
         return any(differentiate(reshape(reduce("add", y, range(y.rank)), ()), set(weights.values())) for y in ends)
     except dunnock.DunnockError:
         return False
@@ -142,8 +145,9 @@ def _onnx_examples() -> dict[tuple[str, str], list[Example]]:
     for model in (*(m for table in tables for m in table.values()), *_without_node_tests()):
         if any((node.domain, node.op_type) not in ranked for node in model.graph.node):
             add(model, _any_inputs(model))
-    # ONNX tests casts only to and from the rarer types.
-    for model in (one_node("Cast", fed(3), to=TensorProto.INT32), one_node("CastLike", fed(3), np.int64(0))):
+    floats = [one_node(name, fed(3), np.int64(0)) for name in ("CumSum", "CumProd")] + [one_node("Trilu", fed(3, 3))]
+    # ONNX tests these only in other types, and casts only to and from the rarer types.
+    for model in (one_node("Cast", fed(3), to=TensorProto.INT32), one_node("CastLike", fed(3), np.int64(0)), *floats):
         del ranked["", model.graph.node[0].op_type]
         add(model, _any_inputs(model))
     return {key: by_rank[min(by_rank)] for key, by_rank in ranked.items()}
@@ -162,7 +166,9 @@ def _tflite_examples(operator: str) -> list[Example]:
 
 def _answer(question, examples: list[Example]) -> str:
     answers = set(map(question, examples[:: -(-len(examples) // MOST_EXAMPLES) or 1]))
-    return "not tried" if not answers else "partly" if len(answers) > 1 else "yes" if answers.pop() else "no"
+    if not (answers := answers - {None}):
+        return "-" if examples else "not tried"
+    return "partly" if len(answers) > 1 else "yes" if answers.pop() else "no"
 
 
 def _table(title: str, examples: dict[str, list[Example]]) -> str:
