@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 
 import numpy as np
@@ -11,10 +12,13 @@ from dunnock.ir.errors import error
 from dunnock.ir.types import Array
 
 _HUGE_PAGE = 2 << 20
+_LARGE_BLOCK = 32 << 20
 
 
 def allocate(size: int) -> Array:
     """Zeroed, page-aligned bytes. Huge pages are asked for, since kernels stride across many small ones."""
+    if size >= _LARGE_BLOCK and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc keeps what loading and compiling freed, which would add to the peak.
     slack = _HUGE_PAGE if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE") else 0
     try:
         mapping = mmap.mmap(-1, max(size + slack, 1), flags=mmap.MAP_PRIVATE)
