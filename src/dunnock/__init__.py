@@ -1,25 +1,34 @@
 """Runs neural networks on the device. The names in `__all__` are the public interface; all else is internal."""
 
+from dunnock.api.builder import GraphBuilder
+from dunnock.api.builder.tensor import Tensor
 from dunnock.api.loading import load
-from dunnock.api.model import Model, TensorInfo
+from dunnock.api.model import Model
+from dunnock.api.queries import Report, query
 from dunnock.ir.errors import DunnockError, Problem
+from dunnock.ir.info import TensorInfo
 from dunnock.ir.types import Quantization
 from dunnock.quantization.quantizer import quantize
 from dunnock.quantization.report import QuantizationReport
-from dunnock.runtime.partition import Fallback
+from dunnock.runtime.placement import Fallback, Placement
 from dunnock.runtime.schedule import MemoryUse
 from dunnock.runtime.session import Session
 
 __all__ = [
     "DunnockError",
     "Fallback",
+    "GraphBuilder",
     "MemoryUse",
     "Model",
+    "Placement",
     "Problem",
     "Quantization",
     "QuantizationReport",
+    "Report",
     "Session",
+    "Tensor",
     "TensorInfo",
     "load",
     "quantize",
+    "query",
 ]

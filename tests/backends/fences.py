@@ -5,8 +5,9 @@ import mmap
 
 import numpy as np
 
+from dunnock.plugin.cases.harness import POISON
+
 GUARD = 0xA5
-POISON = 0xFF  # A NaN as a float, so that reading what was never written shows.
 
 
 class Fenced:

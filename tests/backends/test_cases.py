@@ -5,10 +5,10 @@ from dunnock.backends.cpu.codegen.memory import Pointer
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.ir.dims import Sizes
-from tests.backends.cases import CASES, QUANTIZED_CASES
+from dunnock.plugin.cases import CASES, QUANTIZED_CASES
+from dunnock.plugin.cases.gradients import BACKWARD_CASES
+from dunnock.plugin.cases.harness import case, check, given
 from tests.backends.fences import FencedBackend
-from tests.backends.gradient_cases import BACKWARD_CASES
-from tests.backends.harness import case, check, given
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -15,7 +15,7 @@ from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.ops.elementwise import FUNCTIONS
 from dunnock.passes.pipeline import optimize
-from tests.backends.cases import CASES
+from dunnock.plugin.cases import CASES
 from tests.backends.conftest import UNITS
 from tests.onnx_import.models import fed, load, one_node, weights
 

@@ -18,9 +18,9 @@ from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
 from dunnock.ops.reduction import mean, reduce
 from dunnock.ops.sources import constant
-from tests.backends.edges import over, same, window
+from dunnock.plugin.cases.edges import over, same, window
+from dunnock.plugin.cases.harness import case, check, given
 from tests.backends.fences import FencedBackend
-from tests.backends.harness import case, check, given
 
 MOST_ELEMENTS = 20_000
 

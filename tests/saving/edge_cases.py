@@ -21,9 +21,8 @@ from dunnock.ops.scattering import Scatter
 from dunnock.ops.sorting import ArgSort
 from dunnock.ops.sources import extents
 from dunnock.ops.window import WindowAxis
-from tests.backends.cases import INTEGER_TYPES, integer_edges
-from tests.backends.edges import SPECIALS, conv, over, window
-from tests.backends.harness import case, fixed, given
+from dunnock.plugin.cases.edges import INTEGER_TYPES, SPECIALS, conv, integer_edges, over, window
+from dunnock.plugin.cases.harness import case, fixed, given
 
 ALL_INTEGERS = (*INTEGER_TYPES, np.uint16)
 

@@ -22,7 +22,7 @@ from dunnock.ops.pooling import Pool
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.reduction import mean
 from dunnock.ops.sources import Constant, Input
-from tests.backends.edges import relu, same, window
+from dunnock.plugin.cases.edges import relu, same, window
 from tests.onnx_import.models import from_text, load
 from tests.onnx_import.test_quantized import EXACT, ROUNDED, stored
 from tests.saving.files import checked_bytes, model_of, open_runner, open_session, operators

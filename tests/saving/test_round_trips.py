@@ -10,9 +10,9 @@ import dunnock
 from dunnock.ir.graph import Graph
 from dunnock.ops.quantization import Quantize
 from dunnock.ops.sources import Constant
-from tests.backends.cases import CASES, QUANTIZED_CASES
-from tests.backends.edges import over
-from tests.backends.harness import assert_agrees, case, given
+from dunnock.plugin.cases import CASES, QUANTIZED_CASES
+from dunnock.plugin.cases.edges import over
+from dunnock.plugin.cases.harness import assert_agrees, case, given
 from tests.backends.test_random_graphs import Grower
 from tests.saving.edge_cases import EDGE_CASES
 from tests.saving.files import checked_bytes, model_of, open_runner

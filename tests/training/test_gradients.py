@@ -12,12 +12,12 @@ from dunnock.ops.elementwise import FUNCTIONS, apply
 from dunnock.ops.normalization import BatchNorm
 from dunnock.ops.recurrence import Recurrence, trace_phase
 from dunnock.ops.sources import Input, constant
+from dunnock.plugin.cases.gradients import FUNCTION_CASES, weighted_sum
 from dunnock.train.autodiff import differentiate
 from dunnock.train.gradients import SLOPES, gradient_of
 from dunnock.train.losses import NAMES, Loss
 from dunnock.train.modes import enter_training
 from dunnock.train.unrolling import unrolled
-from tests.backends.gradient_cases import FUNCTION_CASES, weighted_sum
 
 STEP = 1e-6
 

@@ -6,7 +6,6 @@ import numbers
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -21,32 +20,18 @@ from dunnock.formats.staged import RUN_NUMBER, Declared, Staged
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value
-from dunnock.ir.types import TEXT, Array, DType, Quantization
+from dunnock.ir.info import TensorInfo, shown
+from dunnock.ir.types import TEXT, Array
 from dunnock.runtime.session import Session
 
 _PRECISIONS = ("float32", "bfloat16", "float16")
 _MOST_THREADS = 1024
 
 
-@dataclass(frozen=True, kw_only=True)
-class TensorInfo:
-    """An input or an output. A dynamic dimension is a str: its name, or a formula over such names.
-
-    For a sequence, the rest describes its tensors. `shape` is None where even the rank is open, and `dtype` likewise.
-    """
-
-    name: str
-    dtype: DType
-    shape: tuple[int | str, ...]
-    quantization: Quantization | None = None
-    is_sequence: bool = False
-    is_optional: bool = False
-
-
 def _describe(ends: Mapping[str, Value] | Mapping[str, Declared], source: Imported | Staged) -> tuple[TensorInfo, ...]:
     def info(name: str, end: Value | Declared) -> TensorInfo:
         dtype: Any = np.dtype(object) if end.dtype == TEXT else end.dtype
-        shape: Any = end.shape and tuple(extent if isinstance(extent, int) else str(extent) for extent in end.shape)
+        shape: Any = end.shape and shown(end.shape)
         if isinstance(end, Value):
             if isinstance(source, Imported) and source.shows_default_sizes:
                 shape = Sizes(source.default_sizes).shape(end.shape)
@@ -69,7 +54,7 @@ def checked_options(threads: int | None, precision: str) -> Options:
 
 
 class Model:
-    """Made by `dunnock.load`. Immutable, and can be pickled."""
+    """Made by `dunnock.load` or a `GraphBuilder`. Immutable, and can be pickled."""
 
     __slots__ = ("_imported",)
 
@@ -101,14 +86,16 @@ class Model:
         threads: int | None = None,
         precision: str = "float32",
         shapes: Mapping[str, Sequence[int]] | None = None,
+        hints: Mapping[str, str] | None = None,
     ) -> Session:
         """Prepare the model to run.
 
         Each node goes to the first of `backends` that supports it, and no other is used. `threads` defaults to the
         cores that the process may use. `precision` is the least that arithmetic may drop to. `shapes` sizes the
-        dynamic inputs ahead, for `Session.memory`; other sizes still run.
+        dynamic inputs ahead, for `Session.memory`; other sizes still run. `hints` maps a node's name to the one of
+        `backends` that is asked first for it.
         """
-        return Session(self._imported, backends, checked_options(threads, precision), shapes)
+        return Session(self._imported, backends, checked_options(threads, precision), shapes, hints)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a standard ONNX file, in QDQ form where the model is quantised.

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
 
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.graph import Graph, Value
@@ -13,10 +15,26 @@ from dunnock.ir.types import Array
 ALIGNMENT = 64
 
 
+class Stopped(Exception):
+    """A run ended early, as was asked."""
+
+
+class Stop:
+    """A flag that another thread raises, and that programs look at between their steps."""
+
+    def __init__(self) -> None:
+        self.word = np.zeros(1, np.int64)
+
+    def check(self) -> None:
+        if self.word[0]:
+            raise Stopped
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     threads: int
     precision: str = "float32"
+    stop: Stop = field(default_factory=Stop)
 
 
 @dataclass(eq=False)
@@ -71,3 +89,25 @@ class Backend(Protocol):
 
     def devices(self) -> list[dict[str, str | int]]:
         """A description of each device, with at least its "name"."""
+
+
+@dataclass(eq=False)
+class Shelf:
+    """Holds a device's copy of a tensor for the other programs of that device."""
+
+    held: Any = None
+
+
+@dataclass(frozen=True)
+class End:
+    """An input or an output of a program. One that is not copied to or from the host is only on its shelf."""
+
+    is_copied: bool = True
+    shelf: Shelf | None = None
+
+
+@runtime_checkable
+class DeviceBackend(Backend, Protocol):
+    """A back end with memory of its own."""
+
+    def compile_with_ends(self, graph: Graph, inputs: Sequence[End], outputs: Sequence[End]) -> Program: ...

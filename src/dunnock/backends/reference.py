@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dunnock.backends.protocol import Buffer, Executable, Options
+from dunnock.backends.protocol import Buffer, Executable, Options, Stop
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError
 from dunnock.ir.graph import Graph, Value
@@ -21,12 +21,13 @@ class ReferenceBackend:
 
     def __init__(self, options: Options) -> None:
         """NumPy chooses its own threads, and the precision is always the model's."""
+        self._stop = options.stop
 
     def refusal(self, node: Value) -> str | None:
         return None if isinstance(node.op, Primitive) else "it runs composites through their parts"
 
     def compile(self, graph: Graph) -> ReferenceProgram:
-        return ReferenceProgram(graph)
+        return ReferenceProgram(graph, self._stop)
 
     def devices(self) -> list[dict[str, str | int]]:
         return [{"name": f"NumPy {np.__version__}"}]
@@ -35,7 +36,8 @@ class ReferenceBackend:
 class ReferenceProgram:
     """Results live in planned buffers. NumPy's temporaries within a step are beyond the plan, and so is text."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, stop: Stop) -> None:
+        self._stop = stop
         self._graph = graph = order_updates(graph)
         self._constants = {node: data for node in graph.nodes if (data := data_of(node)) is not None}
         self._steps = [node for node in graph.nodes if isinstance(node.op, Primitive) and node not in self._constants]
@@ -69,6 +71,7 @@ class ReferenceProgram:
             arrays = held | dict(zip(ends, [*inputs, *outputs]))
             for node, op in zip(self._steps, ops):
                 assert isinstance(op, Primitive)
+                self._stop.check()
                 try:
                     result = op.evaluate(*(arrays[source] for source in node.inputs))
                 except DunnockError as failure:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
+import typer
 
 import dunnock
 from dunnock.api.summary import is_staged, state_tensors, summarize
+from dunnock.cli.destinations import check_spares
 from dunnock.cli.fallbacks import FALLBACK_FIELDS, describe_fallbacks
 from dunnock.cli.options import (
     BackendOption,
@@ -22,6 +25,7 @@ from dunnock.cli.options import (
     parse_shapes,
 )
 from dunnock.cli.printing import errors_reported, format_amount, format_shape, print_json, print_line, print_table
+from dunnock.formats.atomic import write_atomically
 
 _MEMORY_PARTS = ("weights", "activations", "scratch")
 
@@ -33,6 +37,7 @@ def inspect(
     weights: WeightsOption = None,
     backends: BackendOption = None,
     threads: ThreadsOption = None,
+    dot: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the placed graph as Graphviz text.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a model's inputs, outputs, operators, parameters, FLOPs and planned memory."""
@@ -41,6 +46,9 @@ def inspect(
         model = dunnock.load(source, signature=signature, weights=weights)
         summary = summarize(model, given)
         session = compile_model(model, backends, threads, given)
+        if dot is not None:
+            check_spares(dot, source, "--dot")
+            write_atomically(dot, session.placement.to_dot().encode(errors="backslashreplace"))
         memory = None if summary.flops is None else session.memory
         report = {
             "inputs": [_describe_tensor(info) for info in model.inputs],

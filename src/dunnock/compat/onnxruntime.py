@@ -17,9 +17,10 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
 from dunnock.api.loading import load
-from dunnock.api.model import TensorInfo, source_of
+from dunnock.api.model import source_of
 from dunnock.formats.onnx.original import restored
 from dunnock.ir.errors import DunnockError, error, quoted
+from dunnock.ir.info import TensorInfo
 from dunnock.runtime.session import Session
 
 __all__ = [

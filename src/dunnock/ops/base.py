@@ -12,6 +12,8 @@ from dunnock.ir.graph import Checker, Op, Value
 from dunnock.ir.types import SMALL_FLOAT, SMALL_INTEGER, Array, TensorType, kind_of
 
 NUMERIC = "fiu"
+MEND_FILE = "correct this node in the model, or export the model again"
+MEND_SIZES = "give inputs of the sizes that the model was made for, or correct the model"
 _KIND_NAMES = {
     "f": "floating-point",
     "i": "signed integer",
@@ -45,12 +47,12 @@ class Composite(Op):
 
 def invalid(cause: str) -> DunnockError:
     """A broken rule of an operator that only a different file can mend."""
-    return error(cause, "correct this node in the model, or export the model again")
+    return error(cause, MEND_FILE)
 
 
 def mismatch(cause: str) -> DunnockError:
     """A broken rule about sizes, which may be the inputs' fault."""
-    return error(cause, "give inputs of the sizes that the model was made for, or correct the model")
+    return error(cause, MEND_SIZES)
 
 
 def check_kind(kinds: str, **operands: TensorType) -> None:

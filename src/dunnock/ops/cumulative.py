@@ -12,7 +12,7 @@ from dunnock.ir.graph import Checker, Value
 from dunnock.ir.types import TensorType
 from dunnock.ops.base import Composite, check_kind, with_extent
 from dunnock.ops.elementwise import FUNCTIONS, Elementwise, apply, cast, where
-from dunnock.ops.movement import narrow, pad
+from dunnock.ops.movement import flip, narrow, pad
 from dunnock.ops.numerics import log1p, widened
 from dunnock.ops.reduction import Combiner, identity_of
 
@@ -49,10 +49,6 @@ def _by_doubling(x: Value, axis: int, combine: Callable[[Value, Value], Value], 
     return x
 
 
-def _reversed(x: Value, axis: int) -> Value:
-    return narrow(x, axis, dims.maximum(x.shape[axis] - 1, 0), x.shape[axis], -1)
-
-
 def _log_add_exp(a: Value, b: Value) -> Value:
     gap = where(apply("equal", a, b), 0, -apply("abs", a - b))  # Equal infinities differ by NaN.
     return apply("maximum", a, b) + log1p(apply("exp", gap))
@@ -60,7 +56,7 @@ def _log_add_exp(a: Value, b: Value) -> Value:
 
 def accumulate(function: Combiner, x: Value, axis: int, *, exclusive: bool = False, backward: bool = False) -> Value:
     if backward:
-        return _reversed(accumulate(function, _reversed(x, axis), axis, exclusive=exclusive), axis)
+        return flip(accumulate(function, flip(x, axis), axis, exclusive=exclusive), axis)
     if exclusive:
         x = _shifted(x, axis, 1, identity_of(function, x.dtype))
     return cast(Accumulate(function, axis)(widened(x)), x.dtype)

@@ -181,3 +181,7 @@ def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
 def along(vector: Value, axis: int, rank: int) -> Value:
     """Shape a vector so that it broadcasts along one axis of a tensor of `rank`."""
     return reshape(vector, with_extent((1,) * rank, axis, vector.type.size))
+
+
+def flip(x: Value, axis: int) -> Value:
+    return narrow(x, axis, dims.maximum(x.shape[axis] - 1, 0), x.shape[axis], -1)

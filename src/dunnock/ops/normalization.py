@@ -9,8 +9,10 @@ from dunnock.ir.graph import Checker, Value
 from dunnock.ir.types import TensorType
 from dunnock.ops.base import Composite, check_kind, mismatch
 from dunnock.ops.elementwise import apply, cast
-from dunnock.ops.movement import along
+from dunnock.ops.movement import along, reshape
+from dunnock.ops.pooling import Pool
 from dunnock.ops.reduction import mean, reduce
+from dunnock.ops.window import WindowAxis
 
 
 @dataclass(frozen=True)
@@ -64,3 +66,9 @@ class BatchNorm(Composite):
     def decompose(self, x: Value, *parameters: Value) -> Value:
         gain, bias, center, variance = (along(cast(value, x.dtype), self.axis, x.rank) for value in parameters)
         return (x - center) * (gain / apply("sqrt", variance + self.epsilon)) + bias
+
+
+def sum_of_neighbours(x: Value, size: int) -> Value:
+    """Over a window of the last axis, which becomes the one spatial axis of a pool."""
+    rows = reshape(x, [dims.product(x.shape[:-1]), x.shape[-1], 1])
+    return reshape(Pool("add", (WindowAxis(size, before=(size - 1) // 2, after=size // 2),))(rows), x.shape)

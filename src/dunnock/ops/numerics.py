@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, is_half
+from dunnock.ir.types import FLOAT32, is_half, kind_of
 from dunnock.ops.elementwise import apply, cast, where
 
 
@@ -30,3 +30,18 @@ def expm1(x: Value) -> Value:
 
 def softplus(x: Value) -> Value:
     return apply("maximum", x, 0) + log1p(apply("exp", -apply("abs", x)))
+
+
+def round_half_away(x: Value) -> Value:
+    """As C's `round`. Adding a half first would be wrong just below one."""
+    magnitude = apply("abs", x)
+    below = apply("floor", magnitude)
+    rounded = where(magnitude - below < 0.5, below, below + 1)
+    return where(x < 0, -rounded, rounded)
+
+
+def floor_divide(a: Value, b: Value) -> Value:
+    if kind_of(a.dtype) == "f":
+        return apply("floor", a / b)
+    is_inexact_and_negative = apply("not", apply("equal", apply("remainder", a, b), apply("fmod", a, b)))
+    return a / b - cast(is_inexact_and_negative, a.dtype)

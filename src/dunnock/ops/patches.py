@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-from dunnock.ir.dims import Shape
+import math
+from collections.abc import Sequence
+
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
-from dunnock.ops.elementwise import apply, clip, where
-from dunnock.ops.movement import along
+from dunnock.ops.elementwise import apply, as_value, clip, where
+from dunnock.ops.expectations import expect_shape
+from dunnock.ops.gathering import checked, from_start
+from dunnock.ops.indexing import Take
+from dunnock.ops.movement import along, broadcast_to, reshape, transpose
+from dunnock.ops.reduction import reduce
+from dunnock.ops.scattering import Scatter
 from dunnock.ops.sources import Iota, constant
 from dunnock.ops.window import Window
 
@@ -28,3 +37,25 @@ def window_positions(window: Window, space: Shape) -> Value:
         is_inside = apply("and", is_inside, apply("equal", coordinate, clip(coordinate, 0, extent - 1)))
         flat = flat * extent + coordinate
     return where(is_inside, flat, -1)
+
+
+def peak_positions(x: Value, peaks: Value, window: Window, *, column_major: bool) -> Value:
+    """Where in the whole of `x` each window first has its peak. Both have their channels first."""
+    space, planes, points = x.shape[2:], dims.product(x.shape[:2]), dims.product(peaks.shape[2:])
+    size = dims.product(space)
+    positions = reshape(window_positions(window, space), (math.prod(axis.size for axis in window), points))
+    seen = Take(1)(reshape(x, (planes, size)), positions)
+    is_peak = apply("equal", seen, reshape(peaks, (planes, 1, points)))
+    is_peak = apply("and", apply("or", is_peak, apply("not", apply("equal", seen, seen))), positions > -1)
+    first = reshape(reduce("minimum", where(is_peak, positions, size), [1]), (planes, points))
+    within = first
+    if column_major:
+        within = Take(0)(reshape(transpose(reshape(Iota(size)(), space[::-1]), range(len(space))[::-1]), [size]), first)
+    return reshape(where(first < size, along(Iota(planes)(), 0, 2) * size + within, -1), peaks.shape)
+
+
+def unpool(x: Value, indices: Value, shape: Sequence[Dim]) -> Value:
+    """Zeros of `shape`, with each element of `x` at the flat position that `indices` gives it."""
+    size = dims.product(shape)
+    indices = checked(from_start(expect_shape(indices, x.shape, "indices"), size), size)
+    return reshape(Scatter(None)(broadcast_to(as_value(0, x.dtype), [size]), indices, x), shape)

@@ -7,16 +7,19 @@ into integer arithmetic, the same for every back end.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dunnock.ir import dims
+from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Checker, Value
 from dunnock.ir.types import FLOAT32, INT64, UINT8, Array, DType, Quantization, TensorType
 from dunnock.ops.base import Composite, check_kind, invalid, mismatch
-from dunnock.ops.elementwise import Pointwise, apply, cast, where
-from dunnock.ops.movement import reshape
+from dunnock.ops.elementwise import Pointwise, apply, cast, clip, where
+from dunnock.ops.indexing import Take
+from dunnock.ops.movement import BroadcastTo, Reshape, Slice, Transpose, reshape
+from dunnock.ops.numerics import round_half_away
 from dunnock.ops.reduction import Combiner, reduce
 from dunnock.ops.sources import constant
 
@@ -131,3 +134,76 @@ def centered(x: Value, zero_point: Array | Value) -> Value:
     exact = FLOAT32 if x.dtype.itemsize <= 2 else INT64
     offset = cast(zero_point, exact) if isinstance(zero_point, Value) else constant(zero_point, exact)
     return cast(cast(x, exact) - offset, FLOAT32)
+
+
+def fake_quantize(x: Value, least: float, most: float, bits: int) -> Value:
+    """Round to one of the levels from `least` to `most`, which are first shifted so that 0 is a level."""
+    low, high = np.float32(least), np.float32(most)
+    if not (low <= 0 <= high and low < high < np.inf and 1 <= bits <= 24):
+        raise invalid(f"it cannot quantise from {low} to {high} in {bits} bits")
+    top = 2**bits - 1
+    scale = (high - low) / np.float32(top)
+    zero_point = min(np.floor(-low / scale + np.float32(0.5)), np.float32(top))
+    low, high = -zero_point * scale, (top - zero_point) * scale
+    steps = round_half_away((clip(x, float(low), float(high)) - float(low)) * float(1 / scale))
+    return steps * float(scale) + float(low)
+
+
+def of_sums(x: Quantization, weights: Quantization) -> Quantization:
+    """What the integer sums of a product mean, and so its bias. Several scales run along axis 0."""
+    with np.errstate(all="ignore"):
+        scales = (np.asarray(x.scale, FLOAT32) * np.asarray(weights.scale, FLOAT32)).tolist()
+    return Quantization(scale=tuple(scales), axis=0) if isinstance(scales, list) else Quantization(scale=scales)
+
+
+def rounded_to(x: Value, dtype: DType, quantization: Quantization | None) -> Value:
+    """What storing real numbers does to them."""
+    return x if quantization is None else Dequantize(quantization)(Quantize(dtype, quantization)(x))
+
+
+def declared_as(value: Value, quantization: Quantization | None) -> Value:
+    """The same stored values with another meaning, which the caller must be told."""
+    if value.type.quantization == quantization:
+        return value
+    declared = Value(Reshape(value.shape), (value,), replace(value.type, quantization=quantization), ())
+    declared.origins = value.origins
+    return declared
+
+
+def with_axis_moved(quantization: Quantization, move: Value) -> Quantization | None:
+    """The parameters of a Transpose's or a Reshape's result, given those of its input."""
+    if quantization.axis is None:
+        return quantization
+    if isinstance(move.op, Transpose):
+        return replace(quantization, axis=move.op.order.index(quantization.axis))
+    old = move.inputs[0].shape
+    place = dims.product(old[: quantization.axis]), old[quantization.axis]
+    same = [axis for axis, extent in enumerate(move.shape) if (dims.product(move.shape[:axis]), extent) == place]
+    return replace(quantization, axis=same[0]) if same else None
+
+
+def after_moves(quantization: Quantization, source: Value, result: Value) -> Quantization | None:
+    """The parameters of `result`, which moves made from `source`. None if its channels no longer lie on one axis."""
+    if quantization.axis is None or result is source:
+        return quantization
+    before = after_moves(quantization, source, result.inputs[0])
+    if before is None or before.axis is None:
+        return before
+    match result.op:
+        case Transpose() | Reshape():
+            return with_axis_moved(before, result)
+        case Slice(axis) if axis != before.axis:
+            return before
+        case Slice(_, int(start), int(count), step) if count:
+            scales, zero_points = (
+                tuple(np.broadcast_to(numbers, Sizes({})(result.inputs[0].shape[before.axis]))[start::step].tolist())
+                for numbers in (before.scale, before.zero_point)
+            )
+            if count == 1:
+                return Quantization(scale=scales[0], zero_point=zero_points[0])
+            return replace(before, scale=scales[:count], zero_point=zero_points[:count])
+        case Take(axis) if axis != before.axis:
+            return before if axis > before.axis else replace(before, axis=before.axis + result.inputs[1].rank - 1)
+        case BroadcastTo():
+            return replace(before, axis=before.axis + result.rank - result.inputs[0].rank)
+    return None

@@ -12,7 +12,7 @@ from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid, mismatch, with_extent
 from dunnock.ops.elementwise import apply, clip
 from dunnock.ops.indexing import Take
-from dunnock.ops.movement import broadcast_to, narrow, reshape, transpose
+from dunnock.ops.movement import broadcast_to, narrow, pad, reshape, transpose
 from dunnock.ops.sources import Iota
 
 
@@ -118,3 +118,31 @@ def squeeze(x: Value, axes: Sequence[int]) -> Value:
     if any(is_one[axis] == 0 for axis in axes):
         raise mismatch(f"the axes {list(axes)} of {x.type} must have size 1 to be squeezed")
     return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+
+
+def space_to_batch(x: Value, blocks: Sequence[int], before: Sequence[Dim], after: Sequence[Dim]) -> Value:
+    """Channels last. The spatial axes are padded first."""
+    x = pad(x, [0, *before, 0], [0, *after, 0])
+    batch, *space, channels = x.shape
+    space = [extent // block for extent, block in zip(space, blocks)]
+    x = reshape(x, [batch, *itertools.chain(*zip(space, blocks)), channels])
+    x = transpose(x, [*range(2, x.rank - 1, 2), 0, *range(1, x.rank, 2)])
+    return reshape(x, [batch * dims.product(blocks), *space, channels])
+
+
+def batch_to_space(x: Value, blocks: Sequence[int], before: Sequence[Dim], after: Sequence[Dim]) -> Value:
+    """Channels last. The spatial axes are cropped afterwards."""
+    rank, (batch, *space, channels) = len(blocks), x.shape
+    batch = batch // dims.product(blocks)
+    x = reshape(x, [*blocks, batch, *space, channels])
+    x = transpose(x, [rank, *itertools.chain(*((rank + 1 + axis, axis) for axis in range(rank))), x.rank - 1])
+    x = reshape(x, [batch, *(extent * block for extent, block in zip(space, blocks)), channels])
+    for axis, (start, end) in enumerate(zip(before, after), 1):
+        x = narrow(x, axis, start, x.shape[axis] - start - end)
+    return x
+
+
+def pick(x: Value, axis: int, position: Dim) -> Value:
+    """One position of an axis, which then goes. A negative one counts from the end."""
+    position = dims.select(dims.at_least(position, 0), position, position + x.shape[axis])
+    return reshape(narrow(x, axis, position, 1), with_extent(x.shape, axis))

@@ -88,3 +88,10 @@ def tap_ranges(window: Window, padded: Sequence[int]) -> Iterator[tuple[tuple[in
 def taps(window: Window, x: Array, fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
     padded = border(window).evaluate(x, np.asarray(fill, x.dtype))
     return ((tap, padded[ranges]) for tap, ranges in tap_ranges(window, padded.shape))
+
+
+def rounded_up(axis: WindowAxis, extent: Dim) -> WindowAxis:
+    """Pad for one last, partial window, unless it would start beyond the input."""
+    after = dims.minimum(axis.after + axis.stride - 1, axis.span - 1)
+    longer = replace(axis, after=dims.maximum(axis.after, after))
+    return axis if longer.positions(extent) == axis.positions(extent) else longer

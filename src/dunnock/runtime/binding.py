@@ -13,7 +13,7 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
 from dunnock.ir.graph import Checker, Value
-from dunnock.ir.types import TEXT, Array, DType, TensorType, is_numpy_type
+from dunnock.ir.types import BOOL, TEXT, Array, DType, TensorType, is_numpy_type
 
 ShapesByName: TypeAlias = Mapping[str, Sequence[int]]
 
@@ -58,6 +58,11 @@ def _has_type(array: Any, dtype: DType) -> bool:
     return bool(array.dtype == dtype or (array.dtype.kind in "fiu" and array.dtype.newbyteorder("=") == dtype))
 
 
+def _truths(flags: Array) -> Array:
+    """Any byte but 0 is true, and kernels are promised 1."""
+    return np.asarray(flags.view(np.uint8) != 0) if flags.view(np.uint8).max(initial=0) > 1 else flags
+
+
 def _in_python(dtype: DType) -> str:
     return "str" if dtype == TEXT else f"{'np' if is_numpy_type(dtype) else 'ml_dtypes'}.{dtype}"
 
@@ -78,11 +83,12 @@ class Signature:
             if isinstance(array, np.ndarray) and array.dtype == expected.dtype:
                 flags = array.flags
                 if flags.c_contiguous and flags.aligned:
-                    arrays.append(array)
+                    arrays.append(_truths(array) if array.dtype.kind == "b" else array)
         if len(arrays) == len(given) == len(self.inputs):
             return arrays
         raise_any(self._problems(given))
-        return [np.require(given[name], expected.dtype, ["C", "A"]) for name, expected in self.inputs.items()]
+        arrays = [np.require(given[name], expected.dtype, ["C", "A"]) for name, expected in self.inputs.items()]
+        return [_truths(array) if array.dtype == BOOL else array for array in arrays]
 
     def sizes(self, shapes: Mapping[str, Sequence[int]]) -> Sizes:
         symbols: dict[str, tuple[int, str]] = {}

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from dunnock.backends.protocol import Backend
+from dunnock.backends.protocol import Backend, DeviceBackend, End, Shelf
 from dunnock.ir.errors import Origin, Problem, raise_any
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ops.base import Composite
 from dunnock.ops.movement import Reshape
 from dunnock.ops.sources import Constant, Extents, Input
 
-
-@dataclass(frozen=True, kw_only=True)
-class Fallback:
-    """A node of the file that runs, whole or in part, on `backend` because those before it refused."""
-
-    node: str
-    operator: str
-    backend: str
-    reason: str
+Hints: TypeAlias = Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -49,25 +44,50 @@ def with_own_outputs(graph: Graph) -> Graph:
     return graph.with_outputs(outputs)
 
 
-def assign(graph: Graph, backends: Sequence[Backend]) -> tuple[dict[Value, Backend], tuple[Fallback, ...]]:
+def _preferred(node: Value, backends: Sequence[Backend], hints: Hints) -> Sequence[Backend]:
+    hint = next((hints[origin.name] for origin in node.origins if origin.name in hints), None)
+    return backends if hint is None else sorted(backends, key=lambda backend: backend.name != hint)
+
+
+def _runs(backend: Backend, node: Value) -> bool:
+    """Whole, or through its parts."""
+    if _is_given(node) or backend.refusal(node) is None:
+        return True
+    if not isinstance(node.op, Composite):
+        return False
+    return all(_runs(backend, part) for part in ancestry([node.op.decompose(*node.inputs)], stop=node.inputs))
+
+
+def stays_whole(composite: Value, backends: Sequence[Backend], hints: Hints) -> bool:
+    """Whether a back end claims it, and none before that one could run all its parts."""
+    order = _preferred(composite, backends, hints)
+    first = next((place for place, backend in enumerate(order) if backend.refusal(composite) is None), None)
+    return first is not None and not any(_runs(backend, composite) for backend in order[:first])
+
+
+def assign(
+    graph: Graph, backends: Sequence[Backend], hints: Hints
+) -> tuple[dict[Value, Backend], dict[Value, list[str]]]:
+    """Each node's back end, and why those before it refused."""
     chosen: dict[Value, Backend] = {}
-    fallbacks: list[Fallback] = []
+    refusals: dict[Value, list[str]] = {}
     problems: list[Problem] = []
     for node in (node for node in graph.nodes if not _is_given(node)):
-        origin = node.origin or Origin("", type(node.op).__name__)
-        reasons = []
-        for backend in backends:
+        refusals[node] = []
+        for backend in _preferred(node, backends, hints):
             if (reason := backend.refusal(node)) is None:
                 chosen[node] = backend
                 break
-            reasons.append(f"the {backend.name!r} back end cannot run it: {reason}")
-        reason = "; ".join(reasons)
-        if node not in chosen:
-            problems.append(Problem(cause=reason, remedy="add 'reference' to the list of back ends").at(origin))
-        elif reasons:
-            fallbacks.append(Fallback(node=origin.name, operator=origin.operator, backend=backend.name, reason=reason))
+            refusals[node].append(f"the {backend.name!r} back end cannot run it: {reason}")
+        else:
+            problem = Problem(cause="; ".join(refusals[node]), remedy="add 'reference' to the list of back ends")
+            problems.append(problem.at(origins_of(node)[0]))
     raise_any(problems)
-    return chosen, tuple(dict.fromkeys(fallbacks))
+    return chosen, refusals
+
+
+def origins_of(node: Value) -> tuple[Origin, ...]:
+    return node.origins or (Origin("", type(node.op).__name__),)
 
 
 def split(graph: Graph, chosen: dict[Value, Backend]) -> list[Segment]:
@@ -107,3 +127,22 @@ def _cut(
         {str(index): copies[value] for index, value in enumerate(values)} for values in (inputs, outputs)
     )
     return Segment(backend, Graph(own_inputs, own_outputs, updates), inputs, outputs)
+
+
+def device_ends(graph: Graph, segments: Sequence[Segment]) -> dict[int, tuple[list[End], list[End]]]:
+    """For each segment on a device, by its number. A tensor goes to a device once, and leaves it only if it must."""
+    uses = Counter((part.backend.name, value) for part in segments for value in (*part.inputs, *part.outputs))
+    shelves = {key: Shelf() for key, count in uses.items() if count > 1}
+    present: set[tuple[str, Value]] = set()
+    ends = {}
+    for number, part in enumerate(segments):
+        if isinstance(part.backend, DeviceBackend):
+            name = part.backend.name
+            leaving = {value for other in segments if other.backend.name != name for value in other.inputs}
+            leaving.update(graph.outputs.values())
+            ends[number] = (
+                [End((name, value) not in present, shelves.get((name, value))) for value in part.inputs],
+                [End(value in leaving, shelves.get((name, value))) for value in part.outputs],
+            )
+            present.update((name, value) for value in (*part.inputs, *part.outputs))
+    return ends

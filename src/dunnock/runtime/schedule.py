@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dunnock.backends.protocol import Backend, Buffer, Program
+from dunnock.backends.protocol import Backend, Buffer, DeviceBackend, Executable, Program
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, Value
-from dunnock.ir.types import TEXT, Array
+from dunnock.ir.types import TEXT, Array, DType
 from dunnock.passes.ordering import order_updates
 from dunnock.passes.pipeline import decompose_all, optimize
 from dunnock.runtime import partition
+from dunnock.runtime.placement import placement_of
 from dunnock.runtime.planner import Layout, plan_layout
 
 
@@ -49,32 +50,66 @@ class _Stage:
     outputs: list[int]
 
 
-def _prepare(graph: Graph, backends: Sequence[Backend]) -> Graph:
+def prepare(graph: Graph, backends: Sequence[Backend], hints: partition.Hints) -> Graph:
+    """The graph whose nodes are dealt to the back ends."""
     if isinstance(backends[0], ReferenceBackend):
-        return decompose_all(graph)  # Unoptimised, so that the oracle checks the passes too.
-    return optimize(graph, lambda node: backends[0].refusal(node) is None)
+        graph = decompose_all(graph)  # Unoptimised, so that the oracle checks the passes too.
+    else:
+        graph = optimize(graph, lambda node: partition.stays_whole(node, backends, hints))
+    return order_updates(partition.with_own_outputs(graph))
+
+
+class Run:
+    """A schedule bound to sizes and memory. `results` are the shapes and types of its outputs."""
+
+    def __init__(
+        self,
+        stages: list[tuple[_Stage, Executable]],
+        results: list[tuple[tuple[int, ...], DType]],
+        updated: list[int | None],
+        texts: list[tuple[int, ...]],
+        between: list[Array],
+    ) -> None:
+        self._stages, self.results, self._updated, self._texts, self._between = stages, results, updated, texts, between
+
+    def __call__(self, inputs: list[Array], given: Mapping[int, Array] | None = None) -> list[Array]:
+        """`given` holds the caller's own arrays for some outputs, by their places."""
+        outputs = [np.empty(*result) if at is None else inputs[at] for result, at in zip(self.results, self._updated)]
+        for place, array in given.items() if given else ():
+            outputs[place] = array
+        arrays = [*inputs, *outputs, *[np.empty(shape, TEXT) for shape in self._texts], *self._between]
+        for stage, execute in self._stages:
+            execute([arrays[place] for place in stage.inputs], [arrays[place] for place in stage.outputs])
+        return outputs
 
 
 class Schedule:
-    def __init__(self, graph: Graph, backends: Sequence[Backend], *, is_draft: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, backends: Sequence[Backend], hints: partition.Hints | None = None, *, is_draft: bool = False
+    ) -> None:
         """A draft can be planned, but not run until it is finished."""
-        graph = order_updates(partition.with_own_outputs(_prepare(graph, backends)))
+        graph = prepare(graph, backends, hints or {})
         input_places = {name: place for place, name in enumerate(graph.inputs)}
         self._updated = [input_places[graph.updates[name]] if name in graph.updates else None for name in graph.outputs]
-        chosen, self.fallbacks = partition.assign(graph, backends)
+        chosen, refusals = partition.assign(graph, backends, hints or {})
         self._outputs = [value.type for value in graph.outputs.values()]
         self._stages: list[_Stage] = []
         self._buffers: list[Buffer] = []
         places = {value: place for place, value in enumerate([*graph.inputs.values(), *graph.outputs.values()])}
         segments = partition.split(graph, chosen)
+        ends = partition.device_ends(graph, segments)
+        self.placement = placement_of(graph, chosen, refusals, segments, ends)
         # Text is held by pointer, so it cannot lie in the arena. Each run makes it afresh, as it does the outputs.
         texts = [value for part in segments for value in part.outputs if value.dtype == TEXT and value not in places]
         places.update({value: len(places) + place for place, value in enumerate(texts)})
         self._texts = [value.type for value in texts]
         between: dict[Value, Buffer] = {}
         first = 0
-        for segment in segments:
-            program = segment.backend.compile(segment.graph)
+        for number, segment in enumerate(segments):
+            if isinstance(segment.backend, DeviceBackend):
+                program = segment.backend.compile_with_ends(segment.graph, *ends[number])
+            else:
+                program = segment.backend.compile(segment.graph)
             last = first + max(program.step_count, 1) - 1
             for buffer in program.buffers:
                 buffer.first, buffer.last = buffer.first + first, buffer.last + first
@@ -109,7 +144,7 @@ class Schedule:
         )
         return Plan(sizes, layout, memory)
 
-    def bind(self, plan: Plan, arena: Array) -> Callable[[list[Array]], list[Array]]:
+    def bind(self, plan: Plan, arena: Array) -> Run:
         """A function from inputs to outputs. `arena` holds the activations, and the scratch after them."""
         sizes = plan.sizes
         memory = {buffer: arena[offset : offset + sizes(buffer.size)] for buffer, offset in plan.layout.offsets.items()}
@@ -117,12 +152,4 @@ class Schedule:
         results = [(sizes.shape(type.shape), type.dtype) for type in self._outputs]
         texts = [sizes.shape(type.shape) for type in self._texts]
         stages = [(stage, stage.program.bind(sizes, memory, arena[plan.layout.size :])) for stage in self._stages]
-
-        def run(inputs: list[Array]) -> list[Array]:
-            outputs = [np.empty(*result) if at is None else inputs[at] for result, at in zip(results, self._updated)]
-            arrays = inputs + outputs + ([np.empty(shape, TEXT) for shape in texts] + between if texts else between)
-            for stage, execute in stages:
-                execute([arrays[place] for place in stage.inputs], [arrays[place] for place in stage.outputs])
-            return outputs
-
-        return run
+        return Run(stages, results, self._updated, texts, between)

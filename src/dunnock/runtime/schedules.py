@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dunnock.backends.protocol import Backend
 from dunnock.ir.graph import Graph, Value
 from dunnock.ops.sources import Constant, Input
+from dunnock.runtime.partition import Hints
 from dunnock.runtime.schedule import Schedule
 
 _MOST_SCHEDULES = 128
@@ -14,8 +15,8 @@ _MOST_COPIES, _SPARE_BYTES = 4, 256 * 10**6
 
 
 class Schedules:
-    def __init__(self, backends: Sequence[Backend]) -> None:
-        self._backends = backends
+    def __init__(self, backends: Sequence[Backend], hints: Hints) -> None:
+        self._backends, self._hints = backends, hints
         self.clear()
 
     def clear(self) -> None:
@@ -42,7 +43,7 @@ class Schedules:
             tuple(map(places.get, outputs)),
         )
         if key not in self._kept:
-            self._kept[key] = Schedule(_graph(inputs, nodes, outputs), self._backends)
+            self._kept[key] = Schedule(_graph(inputs, nodes, outputs), self._backends, self._hints)
             self._count_weights(self._kept[key], nodes)
         return self._kept[key]
 

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import copy
+import difflib
 import os
 import threading
 import warnings
 import weakref
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.formats.imported import Imported
 from dunnock.formats.staged import Staged
-from dunnock.ir.errors import error
+from dunnock.ir.errors import Problem, error, quoted, raise_any
+from dunnock.ir.types import Array
 from dunnock.runtime.binding import ShapesByName
-from dunnock.runtime.partition import Fallback
+from dunnock.runtime.partition import Hints
+from dunnock.runtime.pending import RunQueue
+from dunnock.runtime.placement import Fallback, Placement
 from dunnock.runtime.schedule import MemoryUse
 from dunnock.runtime.unfolding import UnfoldingEngine
 from dunnock.runtime.whole import WholeEngine
@@ -27,17 +33,24 @@ class Session:
     """Made by `Model.compile`. Any number of threads may call it; they take turns."""
 
     def __init__(
-        self, source: Imported | Staged, backends: Sequence[str], options: Options, shapes: ShapesByName | None
+        self,
+        source: Imported | Staged,
+        backends: Sequence[str],
+        options: Options,
+        shapes: ShapesByName | None,
+        hints: Hints | None = None,
     ) -> None:
         created = create_backends(backends, options)
+        hints = _checked_hints(hints, source, backends)
         self._engine = (
-            WholeEngine(source, created, shapes)
+            WholeEngine(source, created, shapes, hints)
             if isinstance(source, Imported)
-            else UnfoldingEngine(source, created, shapes)
+            else UnfoldingEngine(source, created, shapes, hints)
         )
-        self._threads = options.threads
+        self._threads, self._stop = options.threads, options.stop
         self._caution = source.caution if isinstance(source, Imported) else None
         self._turn = threading.Lock()
+        self._queue = RunQueue()
         _SESSIONS.add(self)
 
     @property
@@ -45,10 +58,19 @@ class Session:
         return self._threads
 
     @property
+    def placement(self) -> Placement:
+        """Where each node runs and why, and the tensors that are copied between devices."""
+        with self._turn:
+            return self._engine.placement
+
+    @property
     def fallbacks(self) -> tuple[Fallback, ...]:
         """The nodes that the first back end refused, with its reasons."""
-        with self._turn:
-            return self._engine.fallbacks
+        return tuple(
+            Fallback(node=each.node, operator=each.operator, backend=each.backend, reason="; ".join(each.refusals))
+            for each in self.placement.nodes
+            if each.refusals
+        )
 
     @property
     def memory(self) -> MemoryUse:
@@ -56,19 +78,38 @@ class Session:
         with self._turn:
             return self._engine.memory()
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The model's outputs by name, in its order. They are new arrays, and belong to the caller.
+    def run(self, inputs: Mapping[str, Any], *, out: Mapping[str, Array] | None = None) -> dict[str, Any]:
+        """The model's outputs by name, in its order. They are new arrays, but for those that `out` gives to fill.
 
         A sequence is a list of arrays, and an optional that holds nothing is None.
         """
         if self._caution is not None:
-            warnings.warn(self._caution, stacklevel=2)
-            self._caution = None
+            self._warn()
         with self._turn:
-            try:
-                return self._engine.run(inputs)
-            except MemoryError as failure:
-                raise error(f"memory ran out: {failure}", "use smaller inputs, or free memory") from None
+            return self._run(inputs, out)
+
+    def run_async(
+        self, inputs: Mapping[str, Any], *, out: Mapping[str, Array] | None = None, timeout: float | None = None
+    ) -> Future[dict[str, Any]]:
+        """Start `run` on a copy of the inputs. Such runs take place in the order of their calls.
+
+        `cancel` stops even a run that has begun. One that has not ended `timeout` seconds from now is stopped, and
+        fails with a `DunnockError` that is a `TimeoutError` too.
+        """
+        if self._caution is not None:
+            self._warn()
+        own = copy.deepcopy(dict(inputs)) if isinstance(inputs, Mapping) else inputs
+        return self._queue.submit(lambda: self._run(own, out), self._turn, self._stop, timeout)
+
+    def _warn(self) -> None:
+        caution, self._caution = self._caution, None
+        warnings.warn(str(caution), stacklevel=3)
+
+    def _run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Any]:
+        try:
+            return self._engine.run(inputs, out)
+        except MemoryError as failure:
+            raise error(f"memory ran out: {failure}", "use smaller inputs, or free memory") from None
 
     def reset(self) -> None:
         """Give the model's variable tensors, which keep their values from run to run, their first values again."""
@@ -76,10 +117,30 @@ class Session:
             self._engine.reset()
 
 
+def _checked_hints(hints: Hints | None, source: Imported | Staged, backends: Sequence[str]) -> Hints:
+    if hints is None:
+        return {}
+    if not isinstance(hints, Mapping):
+        raise error(f"hints must map names of nodes to back ends, but is {hints!r}", "write it as {'conv1': 'cpu'}")
+    problems = [
+        Problem(cause=f"the hint for {node!r} is {name!r}", remedy=f"add it to backends, or use {quoted(backends)}")
+        for node, name in hints.items()
+        if name not in backends
+    ]
+    if isinstance(source, Imported):
+        names = {origin.name for node in source.graph.nodes for origin in node.origins}
+        for node in (node for node in hints if node not in names):
+            near = quoted(difflib.get_close_matches(str(node), names, cutoff=0))
+            problems.append(Problem(cause=f"the model has no node {node!r}", remedy=f"the nearest names are {near}"))
+    raise_any(problems)
+    return dict(hints)
+
+
 def _release_turns() -> None:
     """A forked child has none of the threads that were in a run."""
     for session in _SESSIONS:
-        session._turn = threading.Lock()
+        session._turn, session._queue = threading.Lock(), RunQueue()
+        session._stop.word[0] = 0
 
 
 os.register_at_fork(after_in_child=_release_turns)

@@ -16,8 +16,10 @@ from dunnock.ir.graph import Value
 from dunnock.ir.types import Array, TensorType
 from dunnock.ops.sources import Input
 from dunnock.runtime.binding import ShapesByName, Signature, check_is_mapping, for_caller
-from dunnock.runtime.partition import Fallback
+from dunnock.runtime.buffers import check_buffers
+from dunnock.runtime.partition import Hints
 from dunnock.runtime.pieces import Piece
+from dunnock.runtime.placement import Placement, joined
 from dunnock.runtime.schedule import MemoryUse
 from dunnock.runtime.schedules import Schedules
 from dunnock.runtime.workspace import Workspace
@@ -54,8 +56,8 @@ def open_signature(staged: Staged, shapes: ShapesByName) -> Signature:
 
 
 class UnfoldingEngine:
-    def __init__(self, staged: Staged, backends: Sequence[Backend], shapes: ShapesByName | None) -> None:
-        self._staged, self._schedules, self._runs = staged, Schedules(backends), 0
+    def __init__(self, staged: Staged, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
+        self._staged, self._schedules, self._runs = staged, Schedules(backends, hints), 0
         self._has_run = False
         self._forget()
         if shapes is not None:
@@ -71,9 +73,8 @@ class UnfoldingEngine:
             self._forget()
 
     @property
-    def fallbacks(self) -> tuple[Fallback, ...]:
-        found = (fallback for schedule in self._schedules for fallback in schedule.fallbacks)
-        return tuple(dict.fromkeys(found))
+    def placement(self) -> Placement:
+        return joined(schedule.placement for schedule in self._schedules)
 
     def memory(self) -> MemoryUse:
         if not self._has_run:
@@ -87,7 +88,7 @@ class UnfoldingEngine:
     def reset(self) -> None:
         self._runs = 0
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Any]:
         piece, arrays, symbols = self._enter(inputs)
         while piece.stage.questions:
             piece.run(arrays, symbols, self._workspace)
@@ -97,7 +98,12 @@ class UnfoldingEngine:
             piece = following
         results = iter(piece.run(arrays, symbols, self._workspace))
         self._runs, self._has_run = self._runs + 1, True
-        return {name: _assemble(item, results) for name, item in piece.stage.outputs.items()}
+        outputs = {name: _assemble(item, results) for name, item in piece.stage.outputs.items()}
+        if out is not None:  # Only now are the shapes known.
+            check_buffers(out, {n: (a.shape, a.dtype) for n, a in outputs.items() if isinstance(a, np.ndarray)}, [])
+            for name, array in out.items():
+                array[...], outputs[name] = outputs[name], array
+        return outputs
 
     def _enter(self, inputs: Mapping[str, Any]) -> tuple[Piece, dict[Value, Array], dict[str, int]]:
         """The first piece, the arrays that it is given, and the sizes of their named dimensions."""

@@ -10,13 +10,18 @@ import numpy as np
 from dunnock.backends.protocol import Backend
 from dunnock.formats.imported import Imported
 from dunnock.ir.graph import Graph
+from dunnock.ir.types import Array
 from dunnock.runtime.binding import Requirements, ShapesByName, Signature, for_caller, signature_of
-from dunnock.runtime.schedule import MemoryUse, Plan, Schedule
-from dunnock.runtime.workspace import Run, Workspace
+from dunnock.runtime.buffers import check_buffers
+from dunnock.runtime.partition import Hints
+from dunnock.runtime.schedule import MemoryUse, Plan, Run, Schedule
+from dunnock.runtime.workspace import Workspace
 
 
 class WholeEngine:
-    def __init__(self, imported: Imported, backends: Sequence[Backend], shapes: ShapesByName | None) -> None:
+    def __init__(
+        self, imported: Imported, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints
+    ) -> None:
         held = imported.graph
         graph = Graph(
             imported.inputs | {name: held.inputs[name] for name in imported.states},
@@ -28,10 +33,10 @@ class WholeEngine:
         self._output_names = tuple(imported.outputs)
         self._has_text = any(value.dtype.kind == "T" for value in imported.outputs.values())
         sizes = None if shapes is None else self._requirements.check(self._signature.declared_sizes(shapes))
-        self._schedule = Schedule(graph, backends)
+        self._schedule = Schedule(graph, backends, hints)
         self._declared = None if sizes is None else self._schedule.plan(sizes)
         self._workspace = Workspace()
-        self.fallbacks = self._schedule.fallbacks
+        self.placement = self._schedule.placement
 
     def declared_plan(self) -> Plan:
         if self._declared is None:
@@ -44,10 +49,15 @@ class WholeEngine:
     def reset(self) -> None:
         self._states = self._first_states
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Any]:
         arrays = self._signature.arrays(inputs)
         shapes = tuple([array.shape for array in arrays])
-        results = (self._workspace.find(shapes) or self._bind(shapes))(arrays + self._states)
+        run = self._workspace.find(shapes) or self._bind(shapes)
+        if out is None:
+            results = run(arrays + self._states)
+        else:
+            check_buffers(out, dict(zip(self._output_names, run.results)), arrays)
+            results = run(arrays + self._states, {self._output_names.index(name): out[name] for name in out})
         self._states = results[len(self._output_names) :]
         return dict(zip(self._output_names, map(for_caller, results) if self._has_text else results))
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import TypeAlias
+from collections.abc import Hashable
 
 from dunnock.backends import pages
-from dunnock.ir.types import Array
-from dunnock.runtime.schedule import Plan, Schedule
+from dunnock.runtime.schedule import Plan, Run, Schedule
 
-Run: TypeAlias = Callable[[list[Array]], list[Array]]
 _MOST_BOUND_PLANS = 64
 
 

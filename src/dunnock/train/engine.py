@@ -13,8 +13,8 @@ from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
 from dunnock.runtime.binding import Requirements, Signature
-from dunnock.runtime.schedule import MemoryUse, Schedule
-from dunnock.runtime.workspace import Run, Workspace
+from dunnock.runtime.schedule import MemoryUse, Run, Schedule
+from dunnock.runtime.workspace import Workspace
 from dunnock.train import budget
 from dunnock.train.optimizers import Optimizer
 from dunnock.train.step import SETTINGS, Objective, StepGraphs, slot_name

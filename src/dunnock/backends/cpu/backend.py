@@ -39,7 +39,7 @@ class CpuBackend:
     name = "cpu"
 
     def __init__(self, options: Options) -> None:
-        self._threads, self._target = options.threads, host_target()
+        self._threads, self._stop, self._target = options.threads, options.stop, host_target()
 
     def refusal(self, node: Value) -> str | None:
         match node.op:
@@ -72,7 +72,7 @@ class CpuBackend:
         return f"it has no kernel for {node.op}"
 
     def compile(self, graph: Graph) -> CpuProgram:
-        return CpuProgram(lower(graph, self._target.unit, self._threads), self._target, self._threads)
+        return CpuProgram(lower(graph, self._target.unit, self._threads), self._target, self._threads, self._stop)
 
     def devices(self) -> list[dict[str, str | int]]:
         target = self._target

@@ -19,7 +19,7 @@ from dunnock.backends.cpu.native.compiler import Library
 from dunnock.backends.cpu.native.pool import walker_for
 from dunnock.backends.cpu.native.walker import Frame, Record
 from dunnock.backends.cpu.target import Target
-from dunnock.backends.protocol import ALIGNMENT, Buffer, Executable
+from dunnock.backends.protocol import ALIGNMENT, Buffer, Executable, Stop
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import DunnockError, Origin
 from dunnock.ir.types import Array
@@ -71,8 +71,8 @@ def _place_weights(weights: Sequence[Weight]) -> dict[Storage, Array]:
 class CpuProgram:
     """The table of addresses holds the inputs and outputs, the other storage, and then the functions."""
 
-    def __init__(self, lowered: Lowered, target: Target, threads: int) -> None:
-        self._threads, self._target = threads, target
+    def __init__(self, lowered: Lowered, target: Target, threads: int, stop: Stop) -> None:
+        self._threads, self._target, self._stop = threads, target, stop
         touched = (view.storage for step in lowered.steps for view in step.operands)
         places = {storage: place for place, storage in enumerate(dict.fromkeys([*lowered.ends, *touched]))}
         functions: dict[Kernel, int] = {}
@@ -125,12 +125,14 @@ class CpuProgram:
         frame[Frame.STEPS], frame[Frame.STEP_COUNT] = table.ctypes.data, len(self._calls)
         frame[Frame.ADDRESSES], frame[Frame.SCRATCH] = addresses.ctypes.data, scratch.ctypes.data
         frame[Frame.SCRATCH_STRIDE] = self.scratch_bytes(sizes) // self._threads
+        frame[Frame.STOP] = self._stop.word.ctypes.data
         walk = partial(self._walker.walk, frame.ctypes.data, self._threads)
 
         def run(inputs: Sequence[Array], outputs: Sequence[Array], _alive: object = (arrays, table, scratch)) -> None:
             for place, array in enumerate((*inputs, *outputs)):
                 addresses[place] = array.ctypes.data
             if (step := walk()) >= 0:
+                self._stop.check()
                 raise _explain_fault(self._calls[step], int(frame[Frame.FAULT_VALUE]), sizes)
 
         return run

@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from dunnock.compat.codes import as_path, failure, member
 from dunnock.compat.ml_train.enums import DatasetMode, Error
-from dunnock.compat.ml_train.errors import as_path, c_function, failure, member
+from dunnock.compat.ml_train.errors import c_function
 from dunnock.compat.ml_train.handles import DataPart, Dataset, alive, free
 from dunnock.compat.ml_train.parts import entries
 from dunnock.formats.nntrainer.description import DATA_KEYS, DATA_PARTS

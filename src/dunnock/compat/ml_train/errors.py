@@ -4,29 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import numbers
-import os
 from collections.abc import Callable, Iterator
-from enum import IntEnum
-from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
+from dunnock.compat.codes import Failure, failure
 from dunnock.compat.ml_train.enums import Error
-from dunnock.ir.errors import DunnockError, Problem, error, quoted
+from dunnock.ir.errors import DunnockError, Problem
 
 P = ParamSpec("P")
 R = TypeVar("R")
-E = TypeVar("E", bound=IntEnum)
-
-
-class Failure(DunnockError):
-    code = Error.INVALID_PARAMETER
-
-
-def failure(code: Error, *problems: Problem) -> Failure:
-    made = Failure(*problems)
-    made.code = code
-    return made
 
 
 @contextlib.contextmanager
@@ -52,15 +38,3 @@ def c_function(function: Callable[P, R]) -> Callable[P, R]:
             return function(*arguments, **options)
 
     return call
-
-
-def member(enumeration: type[E], value: Any) -> E:
-    if not isinstance(value, numbers.Integral) or int(value) not in list(enumeration):
-        raise error(f"{value!r} is no {enumeration.__name__}", f"give one of {quoted(m.name for m in enumeration)}")
-    return enumeration(int(value))
-
-
-def as_path(value: Any) -> Path:
-    if not isinstance(value, str | os.PathLike) or "\0" in os.fsdecode(value):
-        raise error(f"{value!r} is no path", "give a str or a Path")
-    return Path(os.fsdecode(value))

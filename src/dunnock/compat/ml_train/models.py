@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from dunnock.api.model import TensorInfo
+from dunnock.compat.codes import as_path, failure, member
 from dunnock.compat.ml_train.datasets import PathName, source_of
 from dunnock.compat.ml_train.enums import Error, ModelFormat, SummaryType
-from dunnock.compat.ml_train.errors import as_path, c_function, coded, failure, member
+from dunnock.compat.ml_train.errors import c_function, coded
 from dunnock.compat.ml_train.handles import DataPart, Dataset, Layer, Model, Optimizer, Scheduler, alive, free, taken
 from dunnock.compat.ml_train.parts import entries
 from dunnock.formats.detection import is_ini
@@ -23,6 +23,7 @@ from dunnock.formats.nntrainer.wiring import unused_name
 from dunnock.formats.nntrainer.writer import write_description
 from dunnock.ir.errors import Problem, error
 from dunnock.ir.graph import Value
+from dunnock.ir.info import TensorInfo
 from dunnock.ir.types import FLOAT32, Array
 from dunnock.train.nntrainer.data import check_is_file
 from dunnock.train.nntrainer.learner import Learner

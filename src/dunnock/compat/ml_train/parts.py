@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dunnock.compat.codes import member
 from dunnock.compat.ml_train.enums import LayerType, LrSchedulerType, OptimizerType
-from dunnock.compat.ml_train.errors import c_function, member
+from dunnock.compat.ml_train.errors import c_function
 from dunnock.compat.ml_train.handles import Layer, Optimizer, Scheduler, alive, free, taken
 from dunnock.formats.nntrainer.description import OPTIMIZERS, SCHEDULES, new_layer, new_part
 from dunnock.formats.nntrainer.properties import entries_of

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from dunnock.formats.imported import Imported
 from dunnock.formats.problems import unsupported
@@ -17,7 +16,7 @@ from dunnock.ir.dims import Shape
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
 from dunnock.ir.graph import Graph, Value, ancestry
 from dunnock.ir.types import TensorType
-from dunnock.ops.movement import Reshape
+from dunnock.ops.quantization import declared_as
 from dunnock.ops.sources import Input
 
 _MOST_NAMED_TENSORS = 3
@@ -97,7 +96,7 @@ def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: lis
     for (name, index), result in zip(entry.outputs.items(), results):
         if not isinstance(result, Value):
             raise error(f"nothing computes the output {name!r}", "convert the model again")
-        outputs[name] = _as_declared(result, tensors[index])
+        outputs[name] = declared_as(result, tensors[index].quantization)
     variables = walk.variables
     changed = [value for name, value in variables.current.items() if value is not variables.inputs.get(name)]
     used = set(ancestry([*outputs.values(), *changed]))
@@ -119,12 +118,3 @@ def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: lis
             if (symbol := dims.symbol_name(extent)) is not None
         },
     )
-
-
-def _as_declared(value: Value, tensor: Tensor) -> Value:
-    """An operator that copies stored values may give them another meaning, which the caller must be told."""
-    if value.type.quantization == tensor.quantization:
-        return value
-    declared = Value(Reshape(value.shape), (value,), replace(value.type, quantization=tensor.quantization), ())
-    declared.origins = value.origins
-    return declared

@@ -26,6 +26,7 @@ class Frame(IntEnum):
     SCRATCH_STRIDE = 4
     FAULT = 5
     FAULT_VALUE = 6
+    STOP = 7
 
 
 class Record(IntEnum):
@@ -65,7 +66,7 @@ def _field(name: str, base: str, word: int, load: str | None = None) -> str:
 
 
 def source(name: str, target: Target) -> str:
-    """Defines `i64 name(pool, frame)`, which gives the step that faulted or else -1, and `name.worker(slot)`."""
+    """Defines `i64 name(pool, frame)`, which gives the step that ended it early or -1, and `name.worker(slot)`."""
     pause = "@llvm.aarch64.hint(i32 1)" if is_aarch64(target.triple) else "@llvm.x86.sse2.pause()"
     return f"""
 declare void @llvm.aarch64.hint(i32)
@@ -236,6 +237,7 @@ start:
   {_field("records", "frame", Frame.STEPS, "ptr")}
   {_field("count", "frame", Frame.STEP_COUNT, "i64")}
   {_field("fault", "frame", Frame.FAULT)}
+  {_field("stop", "frame", Frame.STOP, "ptr")}
   store i64 0, ptr %fault
   br label %next
 next:
@@ -256,7 +258,9 @@ together:
 check:
   %following = add i64 %step, 1
   %status = load i64, ptr %fault
-  %is_sound = icmp eq i64 %status, 0
+  %must_stop = load atomic i64, ptr %stop monotonic, align 8
+  %either = or i64 %status, %must_stop
+  %is_sound = icmp eq i64 %either, 0
   br i1 %is_sound, label %next, label %faulted
 faulted:
   ret i64 %step

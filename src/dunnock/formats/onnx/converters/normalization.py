@@ -18,12 +18,10 @@ from dunnock.ops.base import invalid, normalize_axes
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.movement import along, broadcast_to, reshape
-from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
+from dunnock.ops.normalization import BatchNorm, Softmax, Standardize, sum_of_neighbours
 from dunnock.ops.numerics import widened
-from dunnock.ops.pooling import Pool
 from dunnock.ops.reduction import ArgExtreme, mean, reduce
 from dunnock.ops.sources import Iota
-from dunnock.ops.window import WindowAxis
 
 
 def _hardmax(x: Value, axis: int) -> Value:
@@ -145,8 +143,6 @@ def _lp_normalization(node: Node) -> Value:
 def _local_response_normalization(node: Node) -> Value:
     x, size = channels_last(node.floating(min_rank=2)), node.positive("size")
     wide = widened(x)
-    # The channels become the one spatial axis of a pool.
-    squares = reshape(wide * wide, [dims.product(x.shape[:-1]), x.shape[-1], 1])
-    nearby = reshape(Pool("add", (WindowAxis(size, before=(size - 1) // 2, after=size // 2),))(squares), x.shape)
+    nearby = sum_of_neighbours(wide * wide, size)
     level = nearby * (node.number("alpha", 1e-4) / size) + node.number("bias", 1)
     return channels_first(cast(wide / apply("power", level, node.number("beta", 0.75)), x.dtype))

@@ -13,9 +13,8 @@ from dunnock.ir.types import BOOL
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import as_value
 from dunnock.ops.expectations import expect_shape
-from dunnock.ops.gathering import checked, from_start
 from dunnock.ops.movement import broadcast_to, move_axis, reshape, transpose
-from dunnock.ops.patches import window_positions
+from dunnock.ops.patches import unpool, window_positions
 from dunnock.ops.scattering import Scatter
 
 
@@ -29,9 +28,7 @@ def _max_unpool(node: Node) -> Value:
     shape = [*x.shape[:2], *space] if node.optional(2) is None else node.extents(2, "output_shape")
     if len(shape) != x.rank:
         raise invalid(f"its output_shape must have {x.rank} numbers, but is {shape}")
-    size = dims.product(shape)
-    indices = checked(from_start(expect_shape(node.input(1), x.shape, "indices"), size), size)
-    return reshape(Scatter(None)(broadcast_to(as_value(0, x.dtype), [size]), indices, x), shape)
+    return unpool(x, node.input(1), shape)
 
 
 @converts("Col2Im")

@@ -7,13 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from dunnock.formats.onnx.writer.standard import standard, writes
-from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT8, INT32, UINT8, DType, Quantization, TensorType
 from dunnock.ops.elementwise import apply, cast, clip, where
 from dunnock.ops.integer import SIGN_SHIFT
 from dunnock.ops.movement import Reshape, Slice, Transpose
-from dunnock.ops.quantization import Dequantize, Quantize, Saturate
+from dunnock.ops.quantization import Dequantize, Quantize, Saturate, with_axis_moved
 from dunnock.ops.sources import constant
 
 
@@ -42,18 +41,6 @@ def _saturate(op: Saturate, node: Value, x: Value) -> Value:
     shifted = apply("rint", x) + op.zero_point if op.zero_point else apply("rint", x)
     kept = clip(where(apply("equal", x, x), shifted, op.low), op.low, op.high)
     return standard("Cast", node.type, kept, to=op.dtype)
-
-
-def with_axis_moved(quantization: Quantization, move: Value) -> Quantization | None:
-    """The parameters of a Transpose's or a Reshape's result, given those of its input."""
-    if quantization.axis is None:
-        return quantization
-    if isinstance(move.op, Transpose):
-        return replace(quantization, axis=move.op.order.index(quantization.axis))
-    old = move.inputs[0].shape
-    place = dims.product(old[: quantization.axis]), old[quantization.axis]
-    same = [axis for axis, extent in enumerate(move.shape) if (dims.product(move.shape[:axis]), extent) == place]
-    return replace(quantization, axis=same[0]) if same else None
 
 
 def move_stored_values(node: Value) -> Value | None:

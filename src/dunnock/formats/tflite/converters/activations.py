@@ -11,11 +11,8 @@ from dunnock.ir.graph import Value
 from dunnock.ops import activations
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import apply, clip
-from dunnock.ops.movement import reshape
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.pooling import Pool
+from dunnock.ops.normalization import Softmax, sum_of_neighbours
 from dunnock.ops.reduction import reduce
-from dunnock.ops.window import WindowAxis
 
 _FUSED: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda x: x,
@@ -92,7 +89,5 @@ def _local_response_normalization(node: Node) -> Value:
         raise invalid(f"its radius must not be negative, but is {radius}")
     if not isinstance(channels := x.shape[-1], int):
         raise unsupported("a number of channels that follows the input shapes")
-    radius = min(radius, channels)
-    squares = reshape(x * x, (x.shape[0] * x.shape[1] * x.shape[2], channels, 1))
-    total = reshape(Pool("add", (WindowAxis(2 * radius + 1, before=radius, after=radius),))(squares), x.shape)
+    total = sum_of_neighbours(x * x, 2 * min(radius, channels) + 1)
     return x * apply("power", total * node.option("alpha") + node.option("bias"), -node.option("beta"))

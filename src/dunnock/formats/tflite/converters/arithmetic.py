@@ -18,24 +18,10 @@ from dunnock.ops.bits import Bitcast, complex_from, complex_parts
 from dunnock.ops.elementwise import Elementwise, apply, cast, clip, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import along, broadcast_to, reshape, unsqueeze
-from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.numerics import floor_divide
+from dunnock.ops.quantization import Dequantize, Quantize, fake_quantize
 from dunnock.ops.reduction import reduce
 from dunnock.ops.sources import constant
-
-
-def round_half_away(x: Value) -> Value:
-    """As C's `round`. Adding a half first would be wrong just below one."""
-    magnitude = apply("abs", x)
-    below = apply("floor", magnitude)
-    rounded = where(magnitude - below < 0.5, below, below + 1)
-    return where(x < 0, -rounded, rounded)
-
-
-def _floor_divide(a: Value, b: Value) -> Value:
-    if a.dtype.kind == "f":
-        return apply("floor", a / b)
-    is_inexact_and_negative = apply("not", apply("equal", apply("remainder", a, b), apply("fmod", a, b)))
-    return a / b - cast(is_inexact_and_negative, a.dtype)
 
 
 def _square(x: Value) -> Value:
@@ -59,7 +45,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
 }
 _ON_STORED_VALUES: dict[str, Callable[[Value, Value], Value]] = {
     "BITWISE_XOR": Elementwise("xor"),
-    "FLOOR_DIV": _floor_divide,
+    "FLOOR_DIV": floor_divide,
     "FLOOR_MOD": Elementwise("remainder"),
 }
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -134,7 +120,7 @@ def _right_shift(node: Node) -> Value:
         raise invalid(f"it shifts at most 32 bits, but has {x.type}")
     bits = 8 * x.dtype.itemsize
     divisors = Take(0)(constant(2 ** np.arange(bits), INT64), clip(cast(shifts, INT64), 0, bits - 1))
-    return cast(_floor_divide(cast(x, INT64), divisors), x.dtype)
+    return cast(floor_divide(cast(x, INT64), divisors), x.dtype)
 
 
 @converts("BUCKETIZE")
@@ -188,13 +174,4 @@ def _dequantize(node: Node) -> Value:
 
 @converts("FAKE_QUANT")
 def _fake_quant(node: Node) -> Value:
-    x, bits = node.floating(), node.option("num_bits")
-    low, high = np.float32(node.option("min")), np.float32(node.option("max"))
-    if not (low <= 0 <= high and low < high < np.inf and 1 <= bits <= 24):
-        raise invalid(f"it cannot quantise from {low} to {high} in {bits} bits")
-    top = 2**bits - 1
-    scale = (high - low) / np.float32(top)
-    zero_point = min(np.floor(-low / scale + np.float32(0.5)), np.float32(top))
-    low, high = -zero_point * scale, (top - zero_point) * scale
-    steps = round_half_away((clip(x, float(low), float(high)) - float(low)) * float(1 / scale))
-    return steps * float(scale) + float(low)
+    return fake_quantize(node.floating(), node.option("min"), node.option("max"), node.option("num_bits"))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 from dunnock.formats.tflite.converters.activations import refuse_activation
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
@@ -13,7 +11,7 @@ from dunnock.ir.graph import Operand, Value
 from dunnock.ir.types import UINT8
 from dunnock.ops import rearranging
 from dunnock.ops.base import invalid, mismatch, normalize_axes, normalize_axis, with_extent
-from dunnock.ops.movement import Concat, narrow, pad, reshape, transpose, unsqueeze
+from dunnock.ops.movement import Concat, flip, pad, reshape, transpose, unsqueeze
 
 
 @converts("TRANSPOSE")
@@ -76,7 +74,7 @@ def _tile(node: Node) -> Value:
 def _reverse(node: Node) -> Value:
     x = node.copied()
     for axis in normalize_axes(tuple(node.fixed(1, "axes")), x.rank):
-        x = narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+        x = flip(x, axis)
     return x
 
 
@@ -126,23 +124,10 @@ def _blocks(node: Node) -> tuple[Value, list[int]]:
 @converts("SPACE_TO_BATCH_ND")
 def _space_to_batch(node: Node) -> Value:
     x, blocks = _blocks(node)
-    before, after = _amounts(node, 2, "paddings", len(blocks))
-    x = pad(x, [0, *before, 0], [0, *after, 0])
-    batch, *space, channels = x.shape
-    space = [extent // block for extent, block in zip(space, blocks)]
-    x = reshape(x, [batch, *itertools.chain(*zip(space, blocks)), channels])
-    x = transpose(x, [*range(2, x.rank - 1, 2), 0, *range(1, x.rank, 2)])
-    return reshape(x, [batch * dims.product(blocks), *space, channels])
+    return rearranging.space_to_batch(x, blocks, *_amounts(node, 2, "paddings", len(blocks)))
 
 
 @converts("BATCH_TO_SPACE_ND")
 def _batch_to_space(node: Node) -> Value:
     x, blocks = _blocks(node)
-    rank, (batch, *space, channels) = len(blocks), x.shape
-    batch = batch // dims.product(blocks)
-    x = reshape(x, [*blocks, batch, *space, channels])
-    x = transpose(x, [rank, *itertools.chain(*((rank + 1 + axis, axis) for axis in range(rank))), x.rank - 1])
-    x = reshape(x, [batch, *(extent * block for extent, block in zip(space, blocks)), channels])
-    for axis, (before, after) in enumerate(zip(*_amounts(node, 2, "crops", rank)), 1):
-        x = narrow(x, axis, before, x.shape[axis] - before - after)
-    return x
+    return rearranging.batch_to_space(x, blocks, *_amounts(node, 2, "crops", len(blocks)))

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from dunnock.formats.tflite.converters.activations import activated
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.converters.windows import window_of
 from dunnock.formats.tflite.node import Node
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, INT32, Quantization
+from dunnock.ir.types import INT32, Quantization
 from dunnock.ops.base import invalid, mismatch
 from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import cast
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import move_axis, reshape, transpose
-from dunnock.ops.quantization import Dequantize
+from dunnock.ops.quantization import Dequantize, of_sums
 from dunnock.ops.sources import constant
 from dunnock.ops.transposed_convolution import transposed_conv
 
@@ -30,10 +28,7 @@ def real_bias(node: Node, index: int, factor: Quantization | None, weights: Quan
         return cast(bias, node.output.dtype) if node.output.dtype.kind == "f" else bias
     if factor is None or weights is None or factor.axis is not None:
         raise invalid(f"its bias is {bias.dtype}, which needs quantised weights, and an input with one scale")
-    with np.errstate(all="ignore"):
-        scales = (np.asarray(factor.scale, FLOAT32) * np.asarray(weights.scale, FLOAT32)).tolist()
-    is_per_channel = isinstance(scales, list)
-    return Dequantize(Quantization(scale=tuple(scales), axis=0) if is_per_channel else Quantization(scale=scales))(bias)
+    return Dequantize(of_sums(factor, weights))(bias)
 
 
 def _finish(node: Node, sums: Value, x_index: int = 0, bias_index: int = 2) -> Value:

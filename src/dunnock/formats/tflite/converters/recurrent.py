@@ -16,7 +16,7 @@ from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import clip
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Concat, move_axis, narrow, reshape, transpose, unsqueeze
-from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.quantization import rounded_to
 from dunnock.ops.recurrent import Gate, LstmCell, unroll
 from dunnock.ops.reduction import reduce
 
@@ -33,10 +33,7 @@ def _matrix(node: Node, index: int) -> Value:
 
 def _rounding(tensor: Tensor) -> Callable[[Value], Value]:
     """What storing a value in `tensor` does to it."""
-    quantization = meaning_of(tensor)
-    if quantization is None:
-        return lambda x: x
-    return lambda x: Dequantize(quantization)(Quantize(tensor.dtype, quantization)(x))
+    return lambda x: rounded_to(x, tensor.dtype, meaning_of(tensor))
 
 
 def _limited(limit: float, then: Callable[[Value], Value]) -> Callable[[Value], Value]:

@@ -9,12 +9,12 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, INT64
-from dunnock.ops.base import check_kind, invalid, mismatch, with_extent
+from dunnock.ops.base import check_kind, invalid, mismatch
 from dunnock.ops.elementwise import apply, cast, clip, where
 from dunnock.ops.gathering import from_start
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Concat, along, narrow, reshape, unsqueeze
-from dunnock.ops.rearranging import slice_axis
+from dunnock.ops.rearranging import pick, slice_axis
 from dunnock.ops.sources import Iota, constant
 
 
@@ -56,10 +56,7 @@ def _slice(node: Node) -> Value:
 
 
 def _pick(x: Value, axis: int, position: Dim | Value) -> Value:
-    if isinstance(position, Value):
-        return Take(axis)(x, position)
-    position = dims.select(dims.at_least(position, 0), position, position + x.shape[axis])
-    return reshape(narrow(x, axis, position, 1), with_extent(x.shape, axis))
+    return Take(axis)(x, position) if isinstance(position, Value) else pick(x, axis, position)
 
 
 @converts("STRIDED_SLICE")

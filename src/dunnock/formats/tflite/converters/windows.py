@@ -6,18 +6,14 @@ from collections.abc import Sequence
 
 from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.converters.activations import activated
-from dunnock.formats.tflite.converters.arithmetic import round_half_away
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
-from dunnock.ir import dims
-from dunnock.ir.dims import Dim, Shape
+from dunnock.ir.dims import Shape
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32
 from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, as_value, cast
+from dunnock.ops.elementwise import apply
 from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.resampling import blend, take_clamped
-from dunnock.ops.sources import Iota
+from dunnock.ops.resampling import resize
 from dunnock.ops.window import Window, WindowAxis, padded_same
 
 
@@ -40,13 +36,6 @@ def _pool(node: Node) -> Value:
     return activated(node, average(x) if node.operator == "AVERAGE_POOL_2D" else apply("sqrt", average(x * x)))
 
 
-def _source_positions(old: Dim, new: Dim, *, aligns_corners: bool, offset: float) -> Value:
-    """In float32 and in LiteRT's order, because the nearest neighbour of a tie hangs on the rounding."""
-    ends = dims.at_least(new, 2) if aligns_corners else 0
-    step = as_value(old - ends, FLOAT32) / as_value(new - ends, FLOAT32)
-    return (cast(Iota(new)(), FLOAT32) + offset) * step
-
-
 @converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def _resize(node: Node) -> Value:
     x, sizes = node.copied(rank=4), node.extents(1, "size", 2)
@@ -56,15 +45,4 @@ def _resize(node: Node) -> Value:
         raise invalid("it has both align_corners and half_pixel_centers, which exclude each other")
     if is_bilinear and x.dtype.kind != "f":
         raise unsupported(f"interpolation of {x.dtype} that has no scale", "cast to float32 before resizing")
-    for axis in (2, 1):
-        old, new = x.shape[axis], sizes[axis - 1]
-        if old == new and not (aligns_corners and offset):
-            continue
-        positions = _source_positions(old, new, aligns_corners=aligns_corners, offset=offset)
-        if is_bilinear:
-            positions = positions - offset
-            below = apply("floor", positions)
-            x = blend(x, axis, [below, below + 1], [1 - (positions - below), positions - below])
-        else:
-            x = take_clamped(x, axis, round_half_away(positions) if aligns_corners else apply("floor", positions))
-    return x
+    return resize(x, sizes, is_linear=is_bilinear, aligns_corners=aligns_corners, offset=offset)

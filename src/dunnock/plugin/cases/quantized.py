@@ -1,11 +1,16 @@
 """The table's 8-bit and 16-bit cases. Every back end must give the reference's very bytes."""
 
+from __future__ import annotations
+
 import functools
 import itertools
+from typing import Any
 
 import numpy as np
 
-from dunnock.ir.types import INT8, INT16, UINT8, Quantization
+from dunnock.ir.dims import Sizes
+from dunnock.ir.graph import Value
+from dunnock.ir.types import INT8, INT16, UINT8, DType, Quantization
 from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import apply, clip
 from dunnock.ops.integer import IntegerProduct
@@ -15,24 +20,24 @@ from dunnock.ops.normalization import Softmax
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.quantization import Dequantize, Quantize, Saturate
 from dunnock.ops.reduction import mean
-from tests.backends.edges import GEOMETRIES, ROW_EDGES, SPECIALS, VECTOR_EDGES, conv, over, same, window
-from tests.backends.harness import case, fixed, given
+from dunnock.plugin.cases.edges import GEOMETRIES, ROW_EDGES, SPECIALS, VECTOR_EDGES, conv, over, same, window
+from dunnock.plugin.cases.harness import Cases, Tensor, case, fixed, given
 
 exact = functools.partial(case, tolerance=0)
-u8, s8, s16, s32 = ({"dtype": dtype} for dtype in (np.uint8, np.int8, np.int16, np.int32))
+u8, s8, s16, s32 = (dict[str, Any](dtype=dtype) for dtype in (np.uint8, np.int8, np.int16, np.int32))
 
 
-def real(x, scale=0.02, zero_point=3, axis=None):
+def real(x: Value, scale: float | tuple[float, ...] = 0.02, zero_point: int = 3, axis: int | None = None) -> Value:
     return Dequantize(Quantization(scale=scale, zero_point=zero_point, axis=axis))(x)
 
 
-def store(x, dtype=INT8, scale=0.05, zero_point=-5):
+def store(x: Value, dtype: DType = INT8, scale: float = 0.05, zero_point: int = -5) -> Value:
     return Quantize(dtype, Quantization(scale=scale, zero_point=zero_point))(x)
 
 
-def layer(x, weights, bias, weight_zero=0, **geometry):
+def layer(x: Value, weights: Value, bias: Value, weight_zero: int = 0, **geometry: Any) -> Value:
     """As a TFLite file has it: a scale for each filter, an integer bias, and a clamp."""
-    scales = np.linspace(0.001, 0.003, weights.shape[-1], dtype=np.float32)
+    scales = np.linspace(0.001, 0.003, Sizes({})(weights.shape[-1]), dtype=np.float32)
     sums = conv(
         real(x, zero_point=4 * (x.dtype != INT16)), real(weights, tuple(scales.tolist()), weight_zero, 3), **geometry
     )
@@ -40,11 +45,11 @@ def layer(x, weights, bias, weight_zero=0, **geometry):
     return store(clip(biased, -2, 6), x.dtype, 0.05, 101 if x.dtype == UINT8 else 0)
 
 
-def bias_of(size):
+def bias_of(size: int) -> Tensor:
     return fixed(size, values=range(-5000, 5000, 37), **s32)
 
 
-def product_cases():
+def product_cases() -> Cases:
     for columns in VECTOR_EDGES:
         operands = given("m", 22, **u8), fixed(22, columns, **s8)
         yield f"bytes-packed-{columns}-columns", exact(MatMul(131), *operands, sizes=over(m=ROW_EDGES))
@@ -72,7 +77,8 @@ def product_cases():
     )
 
 
-def layer_cases():
+def layer_cases() -> Cases:
+    operands: tuple[Tensor, ...]
     images = over(b=[1, 2], w=[5, 9, 23])
     for (name, geometry), (title, channels, depth, filters) in itertools.product(
         GEOMETRIES.items(), [("stem", 3, 3, 17), ("conv", 10, 10, 33), ("depthwise", 19, 1, 19)]
@@ -111,9 +117,9 @@ def layer_cases():
     )
 
 
-def other_cases():
+def other_cases() -> Cases:
     ties = (*SPECIALS, *(n / 2 for n in range(-9, 9)), 126.5, 127.5, 254.5, 255.5, 32766.5, -32768.5)
-    forms = [
+    forms: list[tuple[DType, int, int, int]] = [
         (UINT8, 0, 0, 255),
         (UINT8, 3, 3, 200),
         (INT8, -7, -128, 127),
@@ -127,7 +133,7 @@ def other_cases():
     for kind, scale in [(u8, 0.05), (s8, 0.05), (s16, 0.0002)]:
         dtype = np.dtype(kind["dtype"])
 
-        def several(x, dtype=dtype, scale=scale):
+        def several(x: Value, dtype: DType = dtype, scale: float = scale) -> list[Value]:
             x, fine = real(x, scale), 256.0**-dtype.itemsize
             return [
                 store(x * apply("sigmoid", x), dtype, scale, 0),

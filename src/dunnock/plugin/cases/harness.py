@@ -1,35 +1,41 @@
 """Describes a case as a function on graph values, and holds a back end's results to the reference's."""
 
+from __future__ import annotations
+
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dunnock.backends import pages
-from dunnock.backends.protocol import Options
+from dunnock.backends.protocol import Backend, Options
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.graph import Graph
-from dunnock.ir.types import TensorType
+from dunnock.ir.types import Array, TensorType
 from dunnock.ops.sources import Input, constant
 from dunnock.runtime.binding import signature_of
+from dunnock.runtime.placement import Placement
 from dunnock.runtime.schedule import Schedule
-from tests.backends.fences import POISON
+
+POISON = 0xFF
+"""A NaN as a float, so that reading what was never written shows."""
 
 
 @dataclass(frozen=True)
 class Tensor:
     """An operand. A str in its shape is a dynamic dimension; `values` are drawn from, in place of random numbers."""
 
-    shape: tuple
-    dtype: type = np.float32
+    shape: tuple[int | str, ...]
+    dtype: Any = np.float32
     is_constant: bool = False
-    values: tuple | None = None
+    values: Sequence[Any] | None = None
 
-    def sample(self, rng, symbols):
-        shape = tuple(symbols.get(extent, extent) for extent in self.shape)
+    def sample(self, rng: np.random.Generator, symbols: Mapping[str, int]) -> Array:
+        shape = tuple(symbols[extent] if isinstance(extent, str) else extent for extent in self.shape)
         dtype = np.dtype(self.dtype)
         if self.values is not None:
             return np.asarray(rng.choice(np.array(self.values, dtype), shape), dtype)
@@ -38,11 +44,11 @@ class Tensor:
         return np.asarray(rng.standard_normal(shape) > 0 if dtype.kind == "b" else rng.standard_normal(shape), dtype)
 
 
-def given(*shape, dtype=np.float32, values=None):
+def given(*shape: int | str, dtype: Any = np.float32, values: Sequence[Any] | None = None) -> Tensor:
     return Tensor(shape, dtype, False, values)
 
 
-def fixed(*shape, dtype=np.float32, values=None):
+def fixed(*shape: int | str, dtype: Any = np.float32, values: Sequence[Any] | None = None) -> Tensor:
     return Tensor(shape, dtype, True, values)
 
 
@@ -50,15 +56,15 @@ def fixed(*shape, dtype=np.float32, values=None):
 class Case:
     """`build` returns one value or a list. It is compiled once, and run at each of `sizes`."""
 
-    build: Callable
-    operands: tuple
-    sizes: list = field(default_factory=lambda: [{}])
+    build: Callable[..., Any]
+    operands: tuple[Tensor, ...]
+    sizes: list[dict[str, int]] = field(default_factory=lambda: [{}])
     tolerance: float = 2e-5
     """Of each element, relative to its own size plus the typical size of its tensor."""
     least_scale: float = 0
     """For results that may be no more than what is left when larger numbers cancel."""
 
-    def graph(self, rng):
+    def graph(self, rng: np.random.Generator) -> Graph:
         values = [
             constant(operand.sample(rng, {}))
             if operand.is_constant
@@ -72,15 +78,18 @@ class Case:
         )
 
 
-def case(build, *operands, **options):
+Cases: TypeAlias = Iterator[tuple[str, Case]]
+
+
+def case(build: Callable[..., Any], *operands: Tensor, **options: Any) -> Case:
     return Case(build, operands, **options)
 
 
-def _symbolic(shape):
+def _symbolic(shape: Sequence[int | str]) -> dims.Shape:
     return tuple(dims.symbol(extent) if isinstance(extent, str) else extent for extent in shape)
 
 
-def _run(graph, schedule, inputs):
+def _run(graph: Graph, schedule: Schedule, inputs: list[Array]) -> list[Array]:
     plan = schedule.plan(
         signature_of(Imported(graph, {}, {})).sizes({name: array.shape for name, array in zip(graph.inputs, inputs)})
     )
@@ -89,7 +98,7 @@ def _run(graph, schedule, inputs):
     return schedule.bind(plan, arena)(inputs)
 
 
-def assert_agrees(actual, expected, tolerance, least_scale):
+def assert_agrees(actual: Array, expected: Array, tolerance: float, least_scale: float) -> None:
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind != "f" or tolerance == 0:
         np.testing.assert_array_equal(actual, expected)
@@ -99,7 +108,7 @@ def assert_agrees(actual, expected, tolerance, least_scale):
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=max(tolerance * max(scale, least_scale), 2e-38))
 
 
-def check(name, case, backends):
+def check(name: str, case: Case, backends: Sequence[Backend]) -> Placement:
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     graph = case.graph(rng)
     tested, reference = Schedule(graph, backends), Schedule(graph, [ReferenceBackend(Options(threads=1))])
@@ -107,3 +116,4 @@ def check(name, case, backends):
         inputs = [operand.sample(rng, symbols) for operand in case.operands if not operand.is_constant]
         for actual, expected in zip(_run(graph, tested, inputs), _run(graph, reference, inputs), strict=True):
             assert_agrees(actual, expected, case.tolerance, case.least_scale)
+    return tested.placement

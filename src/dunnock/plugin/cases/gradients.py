@@ -1,6 +1,10 @@
 """Functions to differentiate: one for each rule, and each corner of it. Finite differences judge the rules."""
 
+from __future__ import annotations
+
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +19,16 @@ from dunnock.ops.pooling import Pool
 from dunnock.ops.reduction import reduce
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.sources import Iota, constant
+from dunnock.plugin.cases.edges import GEOMETRIES, conv, over, relu, window
+from dunnock.plugin.cases.harness import Case, Cases, case, given
 from dunnock.train.autodiff import differentiate
 from dunnock.train.gradients import SLOPES
-from tests.backends.edges import GEOMETRIES, conv, over, relu, window
-from tests.backends.harness import case, given
 
 POSITIVE = tuple(np.linspace(0.3, 1.3, 1009))
 
 
-def functions():
+def functions() -> Cases:
+    function: Any
     for name in SLOPES.keys() - {"where"}:
         values = POSITIVE if name in ("sqrt", "log", "power", "divide", "tan", "remainder", "fmod") else None
         operands = given(3, 1, 5, values=values), given(4, 1, values=values and tuple(np.add(values, 0.0123)))
@@ -73,19 +78,19 @@ def weighted_sum(y: Value) -> Value:
     return reshape(reduce("add", apply("sin", y * 0.7 + _places(y)), range(y.rank)), ())
 
 
-def _places(y):
+def _places(y: Value) -> Value:
     return reshape(cast(apply("remainder", Iota(y.type.size)(), 11), y.dtype), y.shape)
 
 
-def gradients_of(build):
-    def backward(*operands):
+def gradients_of(build: Callable[..., Value]) -> Callable[..., list[Value]]:
+    def backward(*operands: Value) -> list[Value]:
         found = differentiate(weighted_sum(build(*operands)), operands)
         return [found[operand] for operand in operands]
 
     return backward
 
 
-def _backward(each):
+def _backward(each: Case) -> Case:
     return case(gradients_of(each.build), *each.operands, sizes=each.sizes, tolerance=2e-4, least_scale=0.1)
 
 

@@ -1,0 +1,112 @@
+"""Matrix products, and the layers that are made of them."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT32
+from dunnock.ops.elementwise import apply
+from dunnock.ops.matmul import matmul
+from dunnock.ops.movement import reshape, transpose
+from dunnock.ops.nibbles import NibbleMatMul
+from dunnock.ops.normalization import Softmax
+from dunnock.ops.recurrence import Recurrence, trace_phase
+from dunnock.ops.reduction import mean, reduce
+from dunnock.plugin.cases.edges import (
+    ROW_EDGES,
+    VECTOR_EDGES,
+    over,
+    relu,
+)
+from dunnock.plugin.cases.harness import Cases, case, fixed, given
+
+
+def product_cases() -> Cases:
+    for columns in VECTOR_EDGES:
+        yield (
+            f"packed-{columns}-columns",
+            case(
+                lambda a, b, c: relu(matmul(a, b) + c),
+                given("m", 9),
+                fixed(9, columns),
+                fixed(columns),
+                sizes=over(m=ROW_EDGES),
+            ),
+        )
+    for rows, columns in [(1, 70), (2, 33), (5, 17), (6, 16), (7, 32), (8, 48), (9, 50), (13, 65), (49, 24)]:
+        yield f"fixed-{rows}x{columns}", case(matmul, given(rows, 21), fixed(21, columns))
+        yield f"fixed-{rows}x{columns}-at-run-time", case(matmul, given(rows, 6), given(6, columns))
+    for depth in (0, 1, 3, 4, 5, 8):
+        yield f"depth-{depth}", case(matmul, given(15, depth), fixed(depth, 20))
+    everything = over(m=[0, 1, 7, 13], k=[0, 1, 4, 7], n=VECTOR_EDGES)
+    yield "all-dynamic", case(matmul, given("m", "k"), given("k", "n"), sizes=everything)
+    yield (
+        "both-transposed",
+        case(
+            lambda a, b: matmul(transpose(a, (1, 0)), transpose(b, (1, 0))),
+            given("k", "m"),
+            given("n", "k"),
+            sizes=everything,
+        ),
+    )
+    yield "weights-beyond-the-cache", case(matmul, given("m", 700), fixed(700, 250), sizes=over(m=[1, 90, 400]))
+    yield "batches-broadcast", case(matmul, given(2, 1, 9, 5), given(3, 5, 18))
+    yield "batches-share-weights", case(matmul, given("b", 3, 5), given(1, 5, 18), sizes=over(b=[0, 1, 4]))
+    yield "constant-batches", case(matmul, given(3, 9, 5), fixed(3, 5, 18))
+    yield "constant-on-the-left", case(matmul, fixed(9, 5), given(2, 5, 18))
+    yield "vectors", case(matmul, given(33), given(33))
+    yield (
+        "a-costly-epilogue",
+        case(lambda a, b: apply("erf", matmul(a, b)), given("m", 8), fixed(8, 40), sizes=over(m=[1, 14, 15])),
+    )
+    yield "an-epilogue-that-changes-type", case(lambda a, b: matmul(a, b) > 0.25, given(15, 1), fixed(1, 40))
+    yield (
+        "a-residual-that-is-also-the-operand",
+        case(lambda x, w: matmul(y := relu(x), w) + y + mean(y, [0]), given(30, 80), fixed(80, 80)),
+    )
+    yield (
+        "shared-weights-scaled-once",
+        case(lambda x, w, g: [matmul(x, w) * g, matmul(-x, w)], given(4, 5), fixed(5, 6), fixed(6)),
+    )
+    yield (
+        "attention",
+        case(
+            _attention,
+            *[given("b", "s", 24)] * 3,
+            given("b", "s", values=(0, 0, -1e4)),
+            sizes=over(b=[1, 2], s=[1, 7, 33, 70]),
+        ),
+    )
+
+
+def nibble_cases() -> Cases:
+    for depth, block, columns in [(64, 32, 70), (21, 16, 17), (2, 2, 1)]:
+        blocks = -(-depth // block)
+        for zeros in (fixed(1, 1, dtype=np.uint8, values=[8]), fixed(blocks, columns, values=range(16))):
+            weights = fixed(blocks * block // 2, columns, dtype=np.uint8), fixed(blocks, columns), zeros
+            name = f"4-bit-{depth}x{columns}-with-{zeros.shape}-zero-points"
+            yield name, case(NibbleMatMul(block), given(2, "m", depth), *weights, sizes=over(m=[0, 1, 9]))
+
+
+def recurrence_cases() -> Cases:
+    first = {1: lambda x, r, s, p: apply("sigmoid", x[0] + r[0] / 4) * s[0] + r[1] * p[0] / 9}
+    second = {0: lambda x, r, s, p: apply("tanh", x[1] + r[0] / 9) - s[1] / 4}
+    op = Recurrence((trace_phase(0, first, (2, 2, 2, 1), FLOAT32), trace_phase(1, second, (2, 1, 2, 1), FLOAT32)))
+    for units, make in itertools.product((1, 7, 16, 67), (fixed, given)):
+        operands = given("t", "b", 2, units), make(units, 3 * units), given("b", 2, units), fixed(1, units)
+        yield f"recurrence-of-{units}-{make.__name__}", case(op, *operands, sizes=over(t=[0, 1, 4], b=[0, 1, 3]))
+
+
+def _attention(query: Value, key: Value, value: Value, mask: Value) -> Value:
+    batch, length, width = query.shape
+    query, key, value = (transpose(reshape(x, (batch, length, 3, 8)), (0, 2, 1, 3)) for x in (query, key, value))
+    scores = matmul(query, transpose(key, (0, 1, 3, 2))) / 4 + reshape(
+        mask - reduce("maximum", mask, [1]), (batch, 1, 1, length)
+    )
+    return reshape(transpose(matmul(Softmax(3)(scores), value), (0, 2, 1, 3)), (batch, length, width))
+
+
+FAMILIES = (product_cases, nibble_cases, recurrence_cases)
