@@ -3,9 +3,9 @@ import random
 
 import pytest
 
+from dunnock.backends.planner import plan_layout
 from dunnock.backends.protocol import ALIGNMENT, Buffer
 from dunnock.ir.dims import Sizes, symbol
-from dunnock.runtime.planner import plan_layout
 
 
 @pytest.mark.parametrize("seed", range(40))

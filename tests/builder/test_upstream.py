@@ -12,7 +12,7 @@ from dunnock import GraphBuilder, Quantization, TensorInfo
 UNIT = Quantization(scale=1.0)
 
 
-@pytest.fixture(params=["cpu", "reference"])
+@pytest.fixture(params=["cpu", "reference", "opencl"])
 def backend(request):
     return request.param
 

@@ -107,6 +107,12 @@ class End:
 
 
 @runtime_checkable
+class DeviceProgram(Protocol):
+    def device_bytes(self, sizes: Sizes) -> int:
+        """Of the arena on its device, which the programs of one back end share."""
+
+
+@runtime_checkable
 class DeviceBackend(Backend, Protocol):
     """A back end with memory of its own."""
 

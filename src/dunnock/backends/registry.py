@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from dunnock.backends.protocol import Backend, Options, Program
 from dunnock.backends.reference import ReferenceBackend
@@ -18,7 +19,17 @@ def _cpu(options: Options) -> Backend:
     return CpuBackend(options)
 
 
-_FACTORIES: dict[str, Callable[[Options], Backend]] = {"cpu": _cpu, "reference": ReferenceBackend}
+def _opencl(options: Options, name: str = "opencl") -> Backend:
+    try:
+        import pyopencl  # noqa: F401
+    except ImportError as failure:
+        raise error(f"pyopencl cannot be imported ({failure})", "pip install 'dunnock[opencl]'") from None
+    from dunnock.backends.opencl.backend import OpenclBackend
+
+    return OpenclBackend(name, options)
+
+
+_FACTORIES: dict[str, Callable[[Options], Backend]] = {"cpu": _cpu, "reference": ReferenceBackend, "opencl": _opencl}
 
 
 def usable_cores() -> int:
@@ -49,14 +60,11 @@ class _Unavailable:
         return [{"name": "none", "reason": self._reason}]
 
 
-def backend_names() -> list[str]:
-    return list(_factories(with_plugins=True))
-
-
 def create_backends(names: Sequence[str], options: Options) -> list[Backend]:
     """One that cannot start is passed over with a warning, unless it is the last."""
     is_list = isinstance(names, Sequence) and not isinstance(names, str) and all(isinstance(n, str) for n in names)
-    factories = _factories(with_plugins=not (is_list and names and set(names) <= _FACTORIES.keys()))
+    chosen = {name: partial(_opencl, name=name) for name in (names if is_list else ()) if name.startswith("opencl:")}
+    factories = _factories(with_plugins=not (is_list and names and set(names) <= {*_FACTORIES, *chosen})) | chosen
     remedy = f"give a list of one or more of {quoted(factories)}, such as backends=['cpu', 'reference']"
     if not is_list or not names:
         raise error(f"backends must be a list of names, but is {names!r}", remedy)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dunnock.backends.protocol import Backend, Buffer, DeviceBackend, Executable, Program
+from dunnock.backends.planner import Layout, plan_layout
+from dunnock.backends.protocol import Backend, Buffer, DeviceBackend, DeviceProgram, Executable, Program
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, Value
@@ -16,7 +17,6 @@ from dunnock.passes.ordering import order_updates
 from dunnock.passes.pipeline import decompose_all, optimize
 from dunnock.runtime import partition
 from dunnock.runtime.placement import placement_of
-from dunnock.runtime.planner import Layout, plan_layout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,9 +137,10 @@ class Schedule:
     def plan(self, sizes: Sizes) -> Plan:
         layout = plan_layout(self._buffers, sizes)
         programs = [stage.program for stage in self._stages]
+        on_device = (program.device_bytes(sizes) for program in programs if isinstance(program, DeviceProgram))
         memory = MemoryUse(
             weights=self.weight_bytes,
-            activations=layout.size,
+            activations=layout.size + max(on_device, default=0),
             scratch=max((program.scratch_bytes(sizes) for program in programs), default=0),
         )
         return Plan(sizes, layout, memory)

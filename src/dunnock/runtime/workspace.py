@@ -26,7 +26,7 @@ class Workspace:
         return run
 
     def bind(self, key: Hashable, schedule: Schedule, plan: Plan) -> Run:
-        needed = plan.memory.activations + plan.memory.scratch
+        needed = plan.layout.size + plan.memory.scratch
         if needed > self._arena.size:
             self._bound.clear()
             self._arena = pages.allocate(needed)

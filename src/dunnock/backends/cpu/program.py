@@ -13,12 +13,12 @@ from dunnock.backends.cpu.generic import generalize
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.indexing import IndexingKernel
 from dunnock.backends.cpu.lowering.graph import Lowered
-from dunnock.backends.cpu.lowering.views import Activation, Measured, Storage, Weight
 from dunnock.backends.cpu.native.cache import cached_objects
 from dunnock.backends.cpu.native.compiler import Library
 from dunnock.backends.cpu.native.pool import walker_for
 from dunnock.backends.cpu.native.walker import Frame, Record
 from dunnock.backends.cpu.target import Target
+from dunnock.backends.lowering.views import Activation, Measured, Storage, Weight
 from dunnock.backends.protocol import ALIGNMENT, Buffer, Executable, Stop
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import DunnockError, Origin
@@ -39,7 +39,7 @@ class _Call:
     function: int
     arguments: list[Dim]
     elements: Dim
-    origin: Origin | None
+    origins: tuple[Origin, ...]
 
     # A kernel derives these formulas whenever it is asked, which would be most of the cost of a new size.
     @cached_property
@@ -89,7 +89,7 @@ class CpuProgram:
                 word for view in step.operands for word in (places[view.storage], view.offset * view.dtype.itemsize)
             ]
             arguments = [*words, *generic.extents]
-            self._calls.append(_Call(step.kernel, functions[generic.kernel], arguments, step.elements, step.origin))
+            self._calls.append(_Call(step.kernel, functions[generic.kernel], arguments, step.elements, step.origins))
         self._storage_count = len(places)
         self._unplaced = {storage: place for storage, place in places.items() if isinstance(storage, Weight)}
         self._measured = {place: storage.op for storage, place in places.items() if isinstance(storage, Measured)}
@@ -158,4 +158,4 @@ class CpuProgram:
 def _explain_fault(call: _Call, value: int, sizes: Sizes) -> DunnockError:
     assert isinstance(call.kernel, IndexingKernel), "no other kernel can fault"
     (problem,) = index_error(value, sizes(call.kernel.extent)).problems
-    return DunnockError(problem.at(call.origin))
+    return DunnockError(problem.at(next(iter(call.origins), None)))

@@ -44,4 +44,4 @@ def get_name(device_id: int) -> str:
 
 
 def get_type(device_id: int) -> DeviceType:
-    return _TYPES.get(_name_of(device_id, ReturnCode.INVALID_PARAMETER), DeviceType.ACCELERATOR)
+    return _TYPES.get(_name_of(device_id, ReturnCode.INVALID_PARAMETER).partition(":")[0], DeviceType.ACCELERATOR)

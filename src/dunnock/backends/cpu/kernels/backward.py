@@ -10,10 +10,11 @@ from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import Pointer, operand, scratch
 from dunnock.backends.cpu.codegen.vectors import Variable, literal, splat
-from dunnock.backends.cpu.kernels.base import Access, Kernel, unflatten
+from dunnock.backends.cpu.kernels.base import Access, Kernel
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.cpu.kernels.tile import Sums, Tile
 from dunnock.backends.cpu.kernels.window import taps_inside
+from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import FLOAT32, INT32

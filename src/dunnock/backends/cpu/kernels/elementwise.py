@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.vectors import lane_numbers, splat
-from dunnock.backends.cpu.kernels.base import Kernel, unflatten
+from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.output import Output
+from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import INT64

@@ -9,8 +9,9 @@ from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import fault, operand
 from dunnock.backends.cpu.codegen.vectors import scalar_type
-from dunnock.backends.cpu.kernels.base import Access, Axes, Kernel, unflatten
+from dunnock.backends.cpu.kernels.base import Access, Kernel
 from dunnock.backends.cpu.kernels.output import Output
+from dunnock.backends.lowering.axes import Axes, unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import INT64, DType

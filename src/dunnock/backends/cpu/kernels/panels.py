@@ -12,8 +12,9 @@ from dunnock.backends.cpu.codegen import dot, functions
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer
 from dunnock.backends.cpu.codegen.vectors import Variable, literal
-from dunnock.backends.cpu.kernels.base import Access, Axes
+from dunnock.backends.cpu.kernels.base import Access
 from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, Tile
+from dunnock.backends.lowering.axes import Axes
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, INT32

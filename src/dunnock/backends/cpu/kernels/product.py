@@ -10,10 +10,11 @@ import numpy as np
 
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stack, operand, scratch
-from dunnock.backends.cpu.kernels.base import Axes, Kernel, unflatten
+from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.cpu.kernels.panels import Nibbles, Unpacked, pack_bytes, pack_floats, pack_nibbles
 from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, UNROLL, IntegerSums, Lookahead, Sums, Tile
+from dunnock.backends.lowering.axes import Axes, unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import FLOAT32, INT32, UINT8, DType

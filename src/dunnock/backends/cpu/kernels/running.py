@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.vectors import Variable, literal
-from dunnock.backends.cpu.kernels.base import Access, Kernel, unflatten
+from dunnock.backends.cpu.kernels.base import Access, Kernel
 from dunnock.backends.cpu.kernels.output import Output
+from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT64

@@ -12,8 +12,9 @@ from dunnock.backends.cpu.codegen import dot, functions
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer, operand
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal
-from dunnock.backends.cpu.kernels.base import Kernel, unflatten
+from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.output import Output
+from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import INT16, INT32, DType

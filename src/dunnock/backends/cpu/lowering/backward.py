@@ -7,8 +7,9 @@ import math
 from dunnock.backends.cpu.kernels.backward import Image, PoolChoiceKernel, UnpoolKernel, WeightGradientKernel
 from dunnock.backends.cpu.kernels.tile import Tile
 from dunnock.backends.cpu.lowering import tuning
-from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps
-from dunnock.backends.cpu.lowering.views import View
+from dunnock.backends.cpu.lowering.steps import Operands, Steps
+from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.views import View
 from dunnock.ops.backward import ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.window import Window
 

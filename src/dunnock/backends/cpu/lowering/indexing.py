@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dunnock.backends.cpu.kernels.indexing import ScatterKernel, TakeKernel
 from dunnock.backends.cpu.kernels.sort import SortKernel
-from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps, as_bits
-from dunnock.backends.cpu.lowering.views import View
+from dunnock.backends.cpu.lowering.steps import Operands, Steps
+from dunnock.backends.lowering.ledger import Sink, as_bits
+from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph, Value

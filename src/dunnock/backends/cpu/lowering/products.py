@@ -9,14 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from dunnock.backends.cpu.codegen.dot import left_shift
-from dunnock.backends.cpu.kernels.base import Axes
 from dunnock.backends.cpu.kernels.panels import Nibbles, Unpacked
 from dunnock.backends.cpu.kernels.product import Patches, ProductKernel
 from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, Tile
 from dunnock.backends.cpu.lowering import tuning
-from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps
-from dunnock.backends.cpu.lowering.views import View
+from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.target import Dot
+from dunnock.backends.lowering.axes import Axes
+from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import INT8, INT32, UINT8, Array

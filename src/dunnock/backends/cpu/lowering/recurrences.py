@@ -10,7 +10,7 @@ from dunnock.backends.cpu.kernels.recurrence import RecurrenceKernel
 from dunnock.backends.cpu.kernels.tile import Tile
 from dunnock.backends.cpu.lowering.products import as_panels, plain_packer
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
-from dunnock.backends.cpu.lowering.views import View
+from dunnock.backends.lowering.views import View
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ops.recurrence import Recurrence
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dunnock.backends.cpu.kernels.reduction import Reduced, ReduceKernel, SoftmaxKernel, StandardizeKernel
-from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps, matrix_shape
-from dunnock.backends.cpu.lowering.views import View
+from dunnock.backends.cpu.lowering.steps import Operands, Steps, matrix_shape
+from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import FLOAT32

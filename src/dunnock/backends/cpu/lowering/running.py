@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dunnock.backends.cpu.kernels.running import AccumulateKernel
-from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps
-from dunnock.backends.cpu.lowering.views import View
+from dunnock.backends.cpu.lowering.steps import Operands, Steps
+from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ops.cumulative import Accumulate
 

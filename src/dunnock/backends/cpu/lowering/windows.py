@@ -8,15 +8,16 @@ from typing import Literal
 
 import numpy as np
 
-from dunnock.backends.cpu.kernels.base import Axes
 from dunnock.backends.cpu.kernels.panels import Unpacked
 from dunnock.backends.cpu.kernels.product import Border, Patches
 from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.kernels.winograd import WinogradKernel, filter_transform
 from dunnock.backends.cpu.lowering import tuning
 from dunnock.backends.cpu.lowering.products import add_product, as_panels, lower_matmul
-from dunnock.backends.cpu.lowering.steps import Operands, Sink, Steps
-from dunnock.backends.cpu.lowering.views import View
+from dunnock.backends.cpu.lowering.steps import Operands, Steps
+from dunnock.backends.lowering.axes import Axes
+from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, INT8, UINT8, Array, TensorType

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dunnock.backends.cpu.lowering.steps import Steps
-from dunnock.backends.cpu.lowering.views import View
+from dunnock.backends.lowering.ledger import Ledger
+from dunnock.backends.lowering.views import View
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph, Value
 from dunnock.ops.movement import Concat, Reshape, Transpose
@@ -25,7 +25,7 @@ def _is_dense_in_rows(view: View) -> bool:
     return view.axes().strides[-1:] in ((), (1,))
 
 
-def find_homes(steps: Steps, graph: Graph, outputs: dict[Value, View]) -> dict[Value, View]:
+def find_homes(steps: Ledger, graph: Graph, outputs: dict[Value, View]) -> dict[Value, View]:
     homes = dict(outputs)
     for node in reversed(graph.nodes):
         wishes: list[tuple[Value, View | None]] = []

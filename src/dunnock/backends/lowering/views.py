@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from dunnock.backends.cpu.kernels.base import Axes
+from dunnock.backends.lowering.axes import Axes
 from dunnock.backends.protocol import Buffer
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
@@ -33,6 +33,11 @@ class Weight(Storage):
     size: int
     fill: Callable[[Array], None]
     shared: Array | None = None
+
+    def release(self) -> None:
+        """Let go of the model's array, once it has been copied."""
+        del self.fill
+        self.shared = None
 
 
 @dataclass(eq=False)

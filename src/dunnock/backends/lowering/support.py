@@ -1,0 +1,65 @@
+"""The nodes that every generating back end has kernels for."""
+
+from __future__ import annotations
+
+from dunnock.ir.graph import Value
+from dunnock.ir.types import FLOAT32, INT8, UINT8, DType, kind_of
+from dunnock.ops.backward import Again, ConvWeightGradient, PoolChoice, Unpool
+from dunnock.ops.convolution import Conv
+from dunnock.ops.cumulative import Accumulate
+from dunnock.ops.elementwise import Elementwise, Pointwise
+from dunnock.ops.indexing import Take
+from dunnock.ops.matmul import MatMul
+from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.nibbles import NibbleMatMul
+from dunnock.ops.normalization import Softmax, Standardize
+from dunnock.ops.pooling import Pool
+from dunnock.ops.recurrence import Recurrence
+from dunnock.ops.reduction import Reduce
+from dunnock.ops.scattering import Scatter
+from dunnock.ops.sorting import ArgSort
+from dunnock.ops.sources import Iota
+
+
+def _has_arithmetic(dtype: DType) -> bool:
+    """Of float16 and bfloat16 it has only casts, which is all that the passes leave."""
+    return kind_of(dtype) in "biuf"
+
+
+def _are_last_axes(axes: tuple[int, ...], rank: int) -> bool:
+    return bool(axes) and axes == tuple(range(rank - len(axes), rank))
+
+
+def refusal_of(node: Value) -> str | None:
+    match node.op:
+        case Again() | Reshape() | Transpose() | BroadcastTo() | Slice() | Concat() | Pad() | Take() | Scatter(None):
+            return None if node.dtype.itemsize in (1, 2, 4, 8) else f"it cannot move {node.dtype}"
+        case Elementwise("power") if node.dtype.kind != "f":
+            return "it has no power of integers"
+        case Pointwise() | Reduce() | Pool() | Iota() | Scatter() | ArgSort() | Accumulate():
+            lacking = [value.dtype for value in (node, *node.inputs) if not _has_arithmetic(value.dtype)]
+            return f"it has no arithmetic in {lacking[0]}" if lacking else None
+        case Conv() | MatMul() if (node.inputs[0].dtype, node.inputs[1].dtype) == (UINT8, INT8):
+            return None
+        case Conv() if node.inputs[0].dtype == UINT8 and node.op.is_depthwise(node.inputs[1].shape):
+            return None
+        case Conv() | MatMul() | NibbleMatMul() | Recurrence() | Softmax() | Standardize() if node.dtype != FLOAT32:
+            return f"its {type(node.op).__name__} is for float32, not {node.dtype}"
+        case ConvWeightGradient() | PoolChoice() | Unpool():
+            dtype = node.inputs[0].dtype
+            return None if dtype == FLOAT32 else f"its gradients are for float32, not {dtype}"
+        case NibbleMatMul() if _has_arithmetic(node.inputs[3].dtype):
+            return None
+        case Conv() | MatMul() | Recurrence():
+            return None
+        case Softmax(axis) if _are_last_axes((axis,), node.rank):
+            return None
+        case Standardize(axes) if _are_last_axes(axes, node.rank):
+            return None
+    return f"it has no kernel for {node.op}"
+
+
+def takes_epilogue(node: Value) -> bool:
+    return isinstance(
+        node.op, Conv | ConvWeightGradient | MatMul | NibbleMatMul | Pool | Reduce | Softmax | Standardize | Iota
+    )

@@ -1,0 +1,111 @@
+"""What the OpenCL back end accepts, and its road from a graph to a program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.support import refusal_of, takes_epilogue
+from dunnock.backends.lowering.views import View
+from dunnock.backends.lowering.walk import walk
+from dunnock.backends.opencl.device import all_devices, choose_device, driver_failures
+from dunnock.backends.opencl.kernels import indexing, products, reductions, windows
+from dunnock.backends.opencl.kernels.recurrence import add_recurrence
+from dunnock.backends.opencl.memory import Memory
+from dunnock.backends.opencl.program import OpenclProgram, Port
+from dunnock.backends.opencl.steps import Steps
+from dunnock.backends.protocol import End, Options
+from dunnock.ir.graph import Graph, Op, Value
+from dunnock.ir.types import FLOAT64
+from dunnock.ops.backward import ConvWeightGradient, PoolChoice, Unpool
+from dunnock.ops.convolution import Conv
+from dunnock.ops.cumulative import Accumulate
+from dunnock.ops.fused import COPY, ReduceOf
+from dunnock.ops.indexing import Take
+from dunnock.ops.matmul import MatMul
+from dunnock.ops.movement import Movement
+from dunnock.ops.nibbles import NibbleMatMul
+from dunnock.ops.normalization import Softmax, Standardize
+from dunnock.ops.pooling import Pool
+from dunnock.ops.recurrence import Recurrence
+from dunnock.ops.reduction import Reduce
+from dunnock.ops.scattering import Scatter
+from dunnock.ops.sorting import ArgSort
+from dunnock.ops.sources import Iota
+from dunnock.passes.fusion import fuse, fuse_into_reductions
+
+
+class OpenclBackend:
+    """Its name is "opencl", or that and a colon and the number or a part of the name of a device."""
+
+    def __init__(self, name: str, options: Options) -> None:
+        self.name, self._options, self._device = name, options, choose_device(name.partition(":")[2].strip())
+        with driver_failures(f"to open {self._device.name!r}"):
+            self._memory = Memory(self._device)
+
+    def refusal(self, node: Value) -> str | None:
+        computes_doubles = not isinstance(node.op, Movement) and FLOAT64 in (x.dtype for x in (node, *node.inputs))
+        if computes_doubles and not self._device.limits.has_doubles:
+            return f"{self._device.name!r} has no float64"
+        return refusal_of(node)
+
+    def compile(self, graph: Graph) -> OpenclProgram:
+        return self.compile_with_ends(graph, [End()] * len(graph.inputs), [End()] * len(graph.outputs))
+
+    def compile_with_ends(self, graph: Graph, inputs: Sequence[End], outputs: Sequence[End]) -> OpenclProgram:
+        # On the device an updated input and its new value lie apart.
+        graph = fuse_into_reductions(fuse(Graph(graph.inputs, graph.outputs), takes_epilogue))
+        steps = Steps(self._device.limits, stores_halves=self._options.precision == "float16")
+        types = (value.type for value in (*graph.inputs.values(), *graph.outputs.values()))
+        ports = list(map(Port, walk(graph, steps, partial(_lower, steps)), types, [*inputs, *outputs]))
+        steps.release()
+        return OpenclProgram(steps.steps, ports[: len(inputs)], ports[len(inputs) :], self._memory, self._options.stop)
+
+    def devices(self) -> list[dict[str, str | int]]:
+        return [
+            {
+                "backend": "opencl" if device is self._device else f"opencl:{number}",
+                "number": number,
+                **device.description(),
+            }
+            for number, device in enumerate(all_devices())
+        ]
+
+
+def _lower(steps: Steps, op: Op, inputs: list[View], sink: Sink, _: Value) -> None:
+    match op:
+        case Conv():
+            products.add_conv(steps, op, inputs[0], inputs[1], sink)
+        case MatMul():
+            products.add_matmul(steps, op, inputs[0], inputs[1], sink)
+        case NibbleMatMul():
+            products.add_nibble_matmul(steps, op, inputs, sink)
+        case ConvWeightGradient():
+            products.add_weight_gradient(steps, op, inputs[0], inputs[1], sink)
+        case Pool(function, window):
+            windows.add_window(steps, function, windows.Image(inputs[0], window, sink.result.shape[:-1]), sink)
+        case PoolChoice(window):
+            windows.add_pool_choice(steps, window, inputs[0], sink)
+        case Unpool():
+            windows.add_unpool(steps, op, inputs, sink)
+        case Reduce():
+            reductions.add_reduce(steps, op, COPY, inputs, inputs[0].shape, sink)
+        case ReduceOf(reduction, elements):
+            reductions.add_reduce(steps, reduction, elements.formula, inputs, elements.result.shape, sink)
+        case Softmax() | Standardize():
+            reductions.add_rows(steps, op, inputs[0], sink)
+        case Accumulate():
+            reductions.add_accumulate(steps, op, inputs[0], sink)
+        case Iota():
+            indexing.add_iota(steps, sink)
+        case Take(axis):
+            indexing.add_take(steps, axis, inputs[0], inputs[1], sink.result)
+        case Scatter():
+            indexing.add_scatter(steps, op, inputs[0], inputs[1], inputs[2], sink.result)
+        case ArgSort():
+            indexing.add_sort(steps, op, inputs[0], sink.result)
+        case Recurrence():
+            add_recurrence(steps, op, inputs, sink.result)
+        case _:
+            raise AssertionError(f"{op} was accepted, but has no lowering")

@@ -1,0 +1,55 @@
+"""A recurrent layer in one launch. A work-group takes one sample through every step."""
+
+from __future__ import annotations
+
+from dunnock.backends.lowering.views import View
+from dunnock.backends.opencl.expressions import Term, literal
+from dunnock.backends.opencl.source import Source
+from dunnock.backends.opencl.steps import Steps
+from dunnock.ir.dims import Dim
+from dunnock.ir.types import FLOAT32, TensorType
+from dunnock.ops.recurrence import Recurrence
+
+_BARRIER = "barrier(CLK_GLOBAL_MEM_FENCE);"
+
+
+def add_recurrence(steps: Steps, op: Recurrence, inputs: list[View], history: View) -> None:
+    gates, weights, initial, parameters = inputs
+    length, samples, _, units = history.shape
+    states = steps.duplicate(initial)
+    products = steps.allocate(TensorType(FLOAT32, (samples, max(phase.gates for phase in op.phases) * units)))
+
+    def write(k: Source, _: object) -> None:
+        def at(view: View, *coordinates: str | int) -> Term:
+            return k.element(view, k.dot([f"({each})" for each in coordinates], view.strides))
+
+        def fixed(count: Dim) -> range:
+            assert isinstance(count, int)
+            return range(count)
+
+        k.writes(history)
+        k.groups, sample, item = samples, k.index("get_group_id(0)"), k.index("get_local_id(0)")
+        with k.loop(length) as time:
+            first = 0
+            for phase in op.phases:
+                with k.loop(phase.gates * units, item, k.group) as column:
+                    total = k.hold(literal(0, FLOAT32))
+                    with k.loop(units) as depth:
+                        weight = at(weights, depth, f"{column} + {k.n(first * units)}")
+                        k.do(f"{total} = fma({at(states, sample, phase.source, depth)}, {weight}, {total});")
+                    k.do(f"{at(products, sample, column)} = {total};")
+                k.do(_BARRIER)
+                with k.loop(units, item, k.group) as unit:
+                    operands = [
+                        *(at(gates, time, sample, gate, unit) for gate in fixed(gates.shape[2])),
+                        *(at(products, sample, f"{unit} + {k.n(gate * units)}") for gate in range(phase.gates)),
+                        *(at(states, sample, state, unit) for state in fixed(states.shape[1])),
+                        *(at(parameters, row, unit) for row in fixed(parameters.shape[0])),
+                    ]
+                    for update in phase.updates:
+                        new, kept = k.formula(update.formula, operands), at(history, time, sample, update.state, unit)
+                        k.do(f"{kept} = {at(states, sample, update.state, unit)} = {new};")
+                k.do(_BARRIER)
+                first += phase.gates
+
+    steps.add("recurrence", write)

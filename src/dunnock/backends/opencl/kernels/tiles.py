@@ -1,0 +1,167 @@
+"""The tiled matrix product, over operands that say for themselves where each element lies."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dunnock.backends.opencl.device import Limits
+from dunnock.backends.opencl.expressions import Term, c_type, literal
+from dunnock.backends.opencl.source import BARRIER, Source
+from dunnock.backends.opencl.steps import Group, Steps
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.types import FLOAT32, DType
+
+_UNKNOWN_EXTENT = 256
+
+
+@dataclass(frozen=True)
+class Tile(Group):
+    """Each work-item sums `rows` by `columns` results. With a `side`, its group of `side` by `side` items passes the
+    operands through local memory, `depth` at a time."""
+
+    rows: int
+    columns: int
+    side: int = 0
+    depth: int = 16
+
+    @property
+    def local_bytes(self) -> int:
+        return 4 * self.depth * (self.side * (self.rows + self.columns) + 2) if self.side else 0
+
+
+STAGED = [Tile(256, 8, 8, 16, 8), Tile(256, 8, 4, 16), Tile(256, 4, 4, 16), Tile(64, 4, 4, 8), Tile(64, 2, 2, 8)]
+DIRECT = [Tile(64, 4, 8), Tile(64, 4, 4), Tile(64, 1, 4), Tile(16, 4, 4), Tile(1, 4, 4)]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """`read(k, group, line, outer, inner)` gives an element. A line is a row on the left and a column on the right."""
+
+    read: Callable[[Source, str, str, str, str], Term]
+    is_adjacent_in_depth: bool
+
+
+@dataclass(frozen=True)
+class Product:
+    """The depth is `outer` runs of `inner` elements. `write(k, sum, group, row, column)` stores a result."""
+
+    dtype: DType
+    groups: Dim
+    rows: Dim
+    columns: Dim
+    outer: Dim
+    inner: Dim
+    left: Factor
+    right: Factor
+    write: Callable[[Source, Term, str, str, str], None]
+
+
+def _ranked(product: Product, limits: Limits) -> list[Tile]:
+    """By the work of the busiest compute unit, with the cost of loading set against a tile's size."""
+    groups, rows, columns = (
+        n if isinstance(n, int) else max(n.terms.values()) if max(n.terms.values()) >= 32 else _UNKNOWN_EXTENT
+        for n in (product.groups, product.rows, product.columns)
+    )
+
+    def cost(tile: Tile) -> tuple[bool, bool, float]:
+        height, width = (max(tile.side, 1) * n for n in (tile.rows, tile.columns))
+        count = groups * math.ceil(rows / height) * math.ceil(columns / width) / (1 if tile.side else tile.size)
+        each = tile.size * (tile.rows * tile.columns + 2 * (tile.rows + tile.columns))
+        return bool(tile.side) != limits.has_local_memory, tile.size < 64, math.ceil(count / limits.units) * each
+
+    fitting = (t for t in STAGED + DIRECT if t.size <= limits.group and t.local_bytes <= limits.local_bytes)
+    return sorted(fitting, key=cost)
+
+
+def add_product(steps: Steps, product: Product) -> None:
+    def write(k: Source, tile: Tile) -> None:
+        (_staged if tile.side else _direct)(k, tile, product)
+
+    steps.add("product", write, _ranked(product, steps.limits))
+
+
+class _Sums:
+    def __init__(self, k: Source, tile: Tile, product: Product) -> None:
+        self._k, self._tile, self._product = k, tile, product
+        k.do(f"{c_type(product.dtype)} sums[{tile.rows}][{tile.columns}] = {{{{0}}}};")
+
+    def add(self, left: list[Term], right: list[Term]) -> None:
+        function = "fma" if self._product.dtype == FLOAT32 else "mad24"
+        for (i, a), (j, b) in itertools.product(enumerate(left), enumerate(right)):
+            self._k.do(f"sums[{i}][{j}] = {function}({a}, {b}, sums[{i}][{j}]);")
+
+    def write(self, group: str, first_row: str, first_column: str, spacing: int) -> None:
+        k, product = self._k, self._product
+        k.do("#pragma unroll")
+        with k.loop(self._tile.rows) as i:
+            k.do("#pragma unroll")
+            with k.loop(self._tile.columns) as j:
+                row, column = k.index(f"{first_row} + {i} * {spacing}"), k.index(f"{first_column} + {j} * {spacing}")
+                with k.block(f"if ({row} < {k.n(product.rows)} && {column} < {k.n(product.columns)})"):
+                    product.write(k, Term(f"sums[{i}][{j}]", product.dtype), group, row, column)
+
+
+def _within(k: Source, line: str, count: Dim, multiple: int) -> str:
+    """Past the end the last line is read again, and its results are dropped."""
+    return k.index(line if count == count // multiple * multiple else f"min({line}, {k.n(count)} - 1)")
+
+
+def _direct(k: Source, tile: Tile, product: Product) -> None:
+    grid = product.groups, dims.ceil_div(product.rows, tile.rows), dims.ceil_div(product.columns, tile.columns)
+    group, down, across = k.unflatten(k.each(dims.product(grid)), grid)
+    top, start = k.index(f"{down} * {tile.rows}"), k.index(f"{across} * {tile.columns}")
+    rows = [_within(k, f"{top} + {i}", product.rows, tile.rows) for i in range(tile.rows)]
+    columns = [_within(k, f"{start} + {j}", product.columns, tile.columns) for j in range(tile.columns)]
+    sums = _Sums(k, tile, product)
+    with k.loop(product.outer) as outer, k.loop(product.inner) as inner:
+        left, right = (
+            [k.hold(factor.read(k, group, line, outer, inner)) for line in lines]
+            for factor, lines in ((product.left, rows), (product.right, columns))
+        )
+        sums.add(left, right)
+    sums.write(group, top, start, 1)
+
+
+def _staged(k: Source, tile: Tile, product: Product) -> None:
+    height, width, depth = tile.side * tile.rows, tile.side * tile.columns, product.outer * product.inner
+    grid = product.groups, dims.ceil_div(product.rows, height), dims.ceil_div(product.columns, width)
+    k.groups, item = dims.product(grid), k.index("get_local_id(0)")
+    group, down, across = k.unflatten(k.index("get_group_id(0)"), grid)
+    top, start = k.index(f"{down} * {height}"), k.index(f"{across} * {width}")
+    y, x = k.unflatten(item, (tile.side, tile.side))
+    # A row of one more than its lines keeps neighbouring items in different banks.
+    left, right = (k.local(c_type(product.dtype), tile.depth * (lines + 1)) for lines in (height, width))
+    sums = _Sums(k, tile, product)
+
+    def stage(factor: Factor, held: str, lines: int, first: str, count: Dim, done: str) -> None:
+        for part in range(lines * tile.depth // tile.size):
+            number = k.index(f"{item} + {part * tile.size}")
+            if factor.is_adjacent_in_depth:
+                line, step = k.unflatten(number, (lines, tile.depth))
+            else:
+                step, line = k.unflatten(number, (tile.depth, lines))
+            place = _within(k, f"{done} + {step}", depth, tile.depth)
+            runs = ["0", place] if product.outer == 1 else k.unflatten(place, (product.outer, product.inner))
+            value = factor.read(k, group, _within(k, f"{first} + {line}", count, lines), runs[0], runs[1])
+            zero = literal(0, product.dtype)
+            k.do(f"{held}[{step} * {lines + 1} + {line}] = {done} + {step} < {k.n(depth)} ? {value} : {zero};")
+
+    with k.loop(depth, step=tile.depth) as done:
+        stage(product.left, left, height, top, product.rows, done)
+        stage(product.right, right, width, start, product.columns, done)
+        k.do(BARRIER)
+        with k.loop(tile.depth) as step:
+            a, b = (
+                [
+                    k.hold(Term(f"{held}[{step} * {lines + 1} + {at} + {n}]", product.dtype))
+                    for n in range(0, lines, tile.side)
+                ]
+                for held, lines, at in ((left, height, y), (right, width, x))
+            )
+            sums.add(a, b)
+        k.do(BARRIER)
+    sums.write(group, f"{top} + {y}", f"{start} + {x}", tile.side)

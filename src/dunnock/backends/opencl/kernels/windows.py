@@ -1,0 +1,116 @@
+"""Pooling, depthwise convolution and their gradients. A work-item has one channel of one pixel."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.views import View
+from dunnock.backends.opencl.expressions import Term, call, cast, literal
+from dunnock.backends.opencl.source import Source
+from dunnock.backends.opencl.steps import Steps
+from dunnock.ir import dims
+from dunnock.ir.dims import Shape
+from dunnock.ir.types import FLOAT32, INT32, kind_of
+from dunnock.ops.backward import Unpool
+from dunnock.ops.reduction import Combiner, identity_of
+from dunnock.ops.window import Window
+
+
+def centered(x: Term, zero_point: int) -> Term:
+    """As a product's operand: float32, or int32 less its zero point."""
+    return cast(x, FLOAT32) if kind_of(x.dtype) == "f" else Term(f"((int){x} - {zero_point})", INT32)
+
+
+@dataclass(frozen=True)
+class Image:
+    """`positions` are the batch and spatial extents of the result."""
+
+    view: View
+    window: Window
+    positions: Shape
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.size for axis in self.window)
+
+    def locate(self, k: Source, pixel: str, tap: str, channel: str) -> tuple[Term, str]:
+        """The element under a tap, and the condition that it is no padding."""
+        image, *places = k.unflatten(pixel, self.positions)
+        coordinates, conditions = [image], ["1"]
+        for axis, extent, place, offset in zip(
+            self.window, self.view.shape[1:], places, k.unflatten(tap, [axis.size for axis in self.window])
+        ):
+            coordinates.append(k.index(f"{k.dot([place, offset], [axis.stride, axis.dilation])} - {k.n(axis.before)}"))
+            conditions += [f"(uint){coordinates[-1]} < (uint){k.n(extent)}"] * axis.is_padded
+        return k.element(self.view, k.dot([*coordinates, channel], self.view.strides)), " && ".join(conditions)
+
+    def read(self, k: Source, pixel: str, tap: str, channel: str, zero_point: int = 0) -> Term:
+        element, is_inside = self.locate(k, pixel, tap, channel)
+        value = centered(element, zero_point)
+        return Term(f"({is_inside} ? {value} : 0)", value.dtype)
+
+
+def _own(k: Source, result: View) -> list[str]:
+    return k.unflatten(k.each(result.type.size), (dims.product(result.shape[:-1]), result.shape[-1]))
+
+
+def add_window(
+    steps: Steps, function: Combiner, image: Image, sink: Sink, weights: View | None = None, zero_point: int = 0
+) -> None:
+    x, last = image.view, len(image.positions)
+    dtype = x.dtype if weights is None or x.dtype == FLOAT32 else INT32
+
+    def write(k: Source, _: object) -> None:
+        pixel, channel = _own(k, sink.result)
+        total = k.hold(literal(identity_of(function, dtype), dtype))
+        with k.loop(image.taps) as tap:
+            if weights is None:
+                element, is_inside = image.locate(k, pixel, tap, channel)
+                k.do(f"if ({is_inside}) {total} = {call(function, total, element)};")
+            else:
+                seen = image.read(k, pixel, tap, f"{channel} / {k.n(weights.shape[-1] // x.shape[-1])}", zero_point)
+                weight = centered(k.at(weights, tap, channel, last), 0)
+                k.do(f"{total} = {'fma' if dtype == FLOAT32 else 'mad24'}({seen}, {weight}, {total});")
+        k.write(sink, [total], pixel, channel, last)
+
+    steps.add("window", write)
+
+
+def add_pool_choice(steps: Steps, window: Window, x: View, sink: Sink) -> None:
+    image = Image(x, window, sink.result.shape[:-1])
+
+    def write(k: Source, _: object) -> None:
+        pixel, channel = _own(k, sink.result)
+        best, choice = k.hold(literal(-math.inf, x.dtype)), k.hold(literal(0, sink.result.dtype))
+        with k.loop(image.taps) as tap:
+            element, is_inside = image.locate(k, pixel, tap, channel)
+            with k.block(f"if ({is_inside} && !isnan({best}) && !({element} <= {best}))"):
+                k.do(f"{best} = {element};", f"{choice} = {tap};")
+        k.write(sink, [choice], pixel, channel, len(image.positions))
+
+    steps.add("pool choice", write)
+
+
+def add_unpool(steps: Steps, op: Unpool, inputs: list[View], sink: Sink) -> None:
+    """Each element gathers from the windows that cover it, so no two work-items write one place."""
+    gradient, sizes = inputs[0], [axis.size for axis in op.window]
+
+    def write(k: Source, _: object) -> None:
+        number = k.each(sink.result.type.size)
+        image, *places, channel = k.unflatten(number, sink.result.shape)
+        total = k.hold(literal(0, gradient.dtype))
+        with k.loop(math.prod(sizes)) as tap:
+            coordinates, conditions = [image], []
+            for axis, extent, place, offset in zip(op.window, gradient.shape[1:], places, k.unflatten(tap, sizes)):
+                start = k.index(f"{place} + {k.n(axis.before)} - {offset} * {axis.dilation}")
+                coordinates.append(k.index(f"{start} / {axis.stride}"))
+                conditions.append(f"{start} >= 0 && {start} % {axis.stride} == 0 && {coordinates[-1]} < {k.n(extent)}")
+            share, *choices = (k.element(view, k.dot([*coordinates, channel], view.strides)) for view in inputs)
+            k.do(
+                f"if ({' && '.join([*conditions, *(f'{choice} == {tap}' for choice in choices)])}) {total} += {share};"
+            )
+        k.write(sink, [total], number)
+
+    steps.add("unpool", write)

@@ -1,0 +1,197 @@
+"""A lowered graph on its device. A run is one upload, launches whose arguments are set already, and one download."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from dunnock.backends.lowering.views import Measured, Storage, Weight
+from dunnock.backends.opencl import tuner
+from dunnock.backends.opencl.building import Built
+from dunnock.backends.opencl.device import driver_failures
+from dunnock.backends.opencl.memory import FAULT_BYTES, Memory, Offsets, lay_out
+from dunnock.backends.opencl.source import Source
+from dunnock.backends.opencl.steps import Step
+from dunnock.backends.protocol import ALIGNMENT, Buffer, End, Executable, Stop
+from dunnock.ir.dims import Sizes
+from dunnock.ir.errors import DunnockError, error
+from dunnock.ir.types import Array, TensorType
+from dunnock.ops.indexing import index_error
+
+_MOST_INDEX = 2**31 - 2**16
+"""Kernels count in 32 bits, which GPUs are much faster at."""
+
+
+@dataclass(frozen=True)
+class Port:
+    storage: Storage
+    type: TensorType
+    end: End
+
+
+@dataclass(frozen=True)
+class _Launch:
+    kernel: Any
+    items: tuple[int]
+    group: tuple[int]
+
+
+class OpenclProgram:
+    buffers: Sequence[Buffer] = ()
+
+    def __init__(self, steps: list[Step], inputs: list[Port], outputs: list[Port], memory: Memory, stop: Stop) -> None:
+        self._steps = [step for step in steps if step.elements != 0]
+        self._inputs, self._outputs, self._memory, self._stop = inputs, outputs, memory, stop
+        views = (view for step in self._steps for view in step.sources(step.choices[0]).slots.views)
+        self._storage = list(dict.fromkeys(view.storage for view in views))
+        self._weight_offsets: dict[Storage, int] = {}
+        self.step_count, self.weight_bytes, self._must_tune = len(self._steps), 0, tuner.is_wanted()
+        for weight in (each for each in self._storage if isinstance(each, Weight)):
+            self._weight_offsets[weight] = self.weight_bytes
+            self.weight_bytes += -(-weight.size // ALIGNMENT) * ALIGNMENT
+
+    def finish(self) -> None:
+        with driver_failures("to upload the weights"):
+            self._weights = self._memory.weights(self.weight_bytes)
+            for weight, offset in self._weight_offsets.items():
+                assert isinstance(weight, Weight)
+                if weight.size:
+                    weight.fill(block := np.zeros(weight.size, np.uint8))
+                    cl.enqueue_copy(self._memory.queue, self._weights, block, dst_offset=offset)
+                weight.release()
+        self._build()
+
+    def _build(self) -> None:
+        device = self._memory.device
+        queues = [[tuner.recorded(device, step) or step.choices[0], *step.choices] for step in self._steps]
+        while True:
+            self._sources = [step.sources(queue[0]) for step, queue in zip(self._steps, queues)]
+            self._built = Built(device, self._sources)
+            if not (unfit := [queue for queue, source in zip(queues, self._sources) if not self._built.fits(source)]):
+                return
+            for queue in unfit:
+                queue[:] = [choice for choice in queue if choice.size < queue[0].size]
+
+    def scratch_bytes(self, sizes: Sizes) -> int:
+        return 0
+
+    def _offsets(self, sizes: Sizes) -> Offsets:
+        uploaded, downloaded, resident = (
+            [(port.storage, port.type.nbytes) for port in ports if port.end.is_copied == is_copied]
+            for ports, is_copied in ((self._inputs, True), (self._outputs, True), (self._inputs + self._outputs, False))
+        )
+        return lay_out(uploaded, downloaded, resident, self._storage, sizes)
+
+    def device_bytes(self, sizes: Sizes) -> int:
+        return self._offsets(sizes).size
+
+    def _launch(self, built: Built, source: Source, number: int, sizes: Sizes, offsets: Offsets) -> _Launch:
+        views, items = source.slots.views, sizes(source.groups) * source.group
+        reaches = (sum(abs((n - 1) * by) for n, by in zip(*map(sizes.shape, (v.shape, v.strides)))) for v in views)
+        if max(items, source.largest, *reaches, *map(abs, sizes.shape(source.extents))) > _MOST_INDEX:
+            raise error("a tensor has more than 2^31 elements, which 'opencl' cannot count", "run it on 'cpu'")
+        starts = offsets.of | self._weight_offsets
+        arguments = [self._memory.arena, self._weights, np.uint64(offsets.fault), np.int32(number)]
+        arguments += [np.int64(starts[view.storage] + sizes(view.offset) * view.dtype.itemsize) for view in views]
+        kernel = built.kernel(source)
+        for place, argument in enumerate([*arguments, *map(np.int32, sizes.shape(source.extents))]):
+            kernel.set_arg(place, argument)
+        return _Launch(kernel, (items,), (source.group,))
+
+    def _tune(self, sizes: Sizes, offsets: Offsets) -> None:
+        queue = self._memory.queue
+
+        def launcher(built: Built, source: Source) -> Callable[[], None]:
+            launch = self._launch(built, source, 0, sizes, offsets)
+            return lambda: cl.enqueue_nd_range_kernel(queue, launch.kernel, launch.items, launch.group).wait()
+
+        cl.enqueue_fill_buffer(queue, self._memory.arena, np.uint8(0), 0, offsets.size)
+        tuner.tune(self._memory.device, [step for step in self._steps if sizes(step.elements)], launcher)
+        self._must_tune = False
+        self._build()
+
+    def bind(self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array) -> Executable:
+        offsets = self._offsets(sizes)
+        with driver_failures("to prepare a run"):
+            self._memory.reserve(offsets.size)
+            if self._must_tune:
+                self._tune(sizes, offsets)
+            launches = [
+                self._launch(self._built, source, number, sizes, offsets)
+                for number, (step, source) in enumerate(zip(self._steps, self._sources))
+                if sizes(step.elements)
+            ]
+        return _Bound(self, sizes, offsets, launches)
+
+
+class _Bound:
+    def __init__(self, program: OpenclProgram, sizes: Sizes, offsets: Offsets, launches: list[_Launch]) -> None:
+        self._program, self._sizes, self._offsets, self._launches = program, sizes, offsets, launches
+        self._arena, self._staging = program._memory.arena, np.zeros(offsets.downloaded_end, np.uint8)
+        self._fault = self._staging[offsets.fault : offsets.fault + FAULT_BYTES].view(np.int64)
+        self._staged = {
+            port.storage: self._staged_as(port.storage, port.type)
+            for port in (*program._inputs, *program._outputs)
+            if port.end.is_copied
+        }
+        for each in (each for each in program._storage if isinstance(each, Measured)):
+            self._staged_as(each, TensorType(each.op.dtype, each.op.shape))[...] = sizes.bind(each.op).evaluate()
+
+    def _staged_as(self, storage: Storage, type: TensorType) -> Array:
+        block = self._staging[self._offsets.of[storage] :][: self._sizes(type.nbytes)]
+        return block.view(type.dtype).reshape(self._sizes.shape(type.shape))
+
+    def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        program, staged = self._program, self._staged
+        for port, array in zip(program._inputs, inputs):
+            if port.end.is_copied:
+                staged[port.storage][...] = array
+        self._fault[:] = 0
+        with driver_failures("in a run"):
+            try:
+                self._run()
+            finally:
+                program._memory.queue.finish()
+        if self._fault[0]:
+            step = program._steps[self._fault[0] - 1]
+            assert step.index_extent is not None
+            (problem,) = index_error(int(self._fault[1]), self._sizes(step.index_extent)).problems
+            raise DunnockError(problem.at(next(iter(step.origins), None)))
+        for port, array in zip(program._outputs, outputs):
+            if port.end.is_copied:
+                array[...] = staged[port.storage]
+
+    def _run(self) -> None:
+        program, memory, fault = self._program, self._program._memory, self._offsets.fault
+        queue, arena = memory.queue, memory.arena
+        if arena is not self._arena:  # It has grown since.
+            for launch in self._launches:
+                launch.kernel.set_arg(0, arena)
+            self._arena = arena
+        # Its event must be kept: pyopencl waits for the copy when that is dropped.
+        events = [cl.enqueue_copy(queue, arena, self._staging[: fault + FAULT_BYTES], is_blocking=False)]
+        for port in program._inputs:
+            self._use_shelf(port, is_filled=port.end.is_copied)
+        for launch in self._launches:
+            program._stop.check()
+            events.append(cl.enqueue_nd_range_kernel(queue, launch.kernel, launch.items, launch.group))
+        for port in program._outputs:
+            self._use_shelf(port, is_filled=True)
+        cl.enqueue_copy(queue, self._staging[fault:], arena, src_offset=fault)
+        cl.wait_for_events(events)  # It fails if any of them did.
+
+    def _use_shelf(self, port: Port, *, is_filled: bool) -> None:
+        memory, shelf = self._program._memory, port.end.shelf
+        if shelf is None or not (size := self._sizes(port.type.nbytes)):
+            return
+        offset = self._offsets.of[port.storage]
+        if not is_filled:
+            cl.enqueue_copy(memory.queue, memory.arena, shelf.held, byte_count=size, dst_offset=offset)
+            return
+        if shelf.held is None or shelf.held.size < size:
+            shelf.held = memory.tensor(size)
+        cl.enqueue_copy(memory.queue, shelf.held, memory.arena, byte_count=size, src_offset=offset)

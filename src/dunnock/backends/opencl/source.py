@@ -1,0 +1,158 @@
+"""Writes one kernel. Fixed extents are compiled in, and the others are arguments.
+
+Python's `for` unrolls, and `with k.loop(n) as i` emits a loop. Work-items are numbered along one axis.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from dunnock.backends.lowering.axes import Axes
+from dunnock.backends.lowering.ledger import Sink, Slots
+from dunnock.backends.lowering.views import View, Weight
+from dunnock.backends.opencl import expressions
+from dunnock.backends.opencl.expressions import Term, c_type
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim, Expr
+from dunnock.ir.graph import Op
+from dunnock.ops.elementwise import Cast, Elementwise
+from dunnock.ops.fused import Formula, compute_formula
+from dunnock.ops.lookup import Lookup
+from dunnock.ops.quantization import Saturate
+
+NAME = "KERNEL_NAME"
+BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+
+
+class Source:
+    """It runs as `groups` work-groups of `group` items. `table_of` gives the constant that a `Lookup` reads."""
+
+    def __init__(self, group: int, table_of: Callable[[Lookup], View]) -> None:
+        self.group, self.slots, self._table_of = group, Slots(), table_of
+        self.groups: Dim = 1
+        self.extents: list[Expr] = []
+        self.largest = 0
+        """Of the fixed numbers in its index arithmetic."""
+        self._declarations: list[str] = []
+        self._lines: list[str] = []
+        self._names = itertools.count()
+
+    def text(self) -> str:
+        """Its arguments are the arena, the weights, the place of the fault, its own number, offsets and extents."""
+        parameters = ["global uchar *arena", "global uchar *weights", "ulong fault", "int launch"]
+        parameters += [f"ulong o{slot}" for slot in range(len(self.slots.views))]
+        parameters += [f"int e{place}" for place in range(len(self.extents))]
+        head = (
+            f"kernel __attribute__((reqd_work_group_size({self.group}, 1, 1))) void {NAME}({', '.join(parameters)}) {{"
+        )
+        return "\n".join([head, *self._declarations, *self._lines, "}", ""])
+
+    def do(self, *statements: str) -> None:
+        self._lines.extend(statements)
+
+    def _name(self) -> str:
+        return f"v{next(self._names)}"
+
+    def index(self, expression: str) -> str:
+        self.do(f"const int {(name := self._name())} = {expression};")
+        return name
+
+    def hold(self, term: Term) -> Term:
+        """A variable, which starts as `term`."""
+        self.do(f"{c_type(term.dtype)} {(name := self._name())} = {term};")
+        return Term(name, term.dtype)
+
+    def local(self, type: str, count: int) -> str:
+        self._declarations.append(f"local {type} {(name := self._name())}[{count}];")
+        return name
+
+    @contextlib.contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.do(f"{head} {{")
+        yield
+        self.do("}")
+
+    @contextlib.contextmanager
+    def loop(self, stop: Dim | str, start: int | str = 0, step: int = 1) -> Iterator[str]:
+        name, end = self._name(), stop if isinstance(stop, str) else self.n(stop)
+        with self.block(f"for (int {name} = {start}; {name} < {end}; {name} += {step})"):
+            yield name
+
+    def n(self, extent: Dim) -> str:
+        if isinstance(extent, int):
+            self.largest = max(self.largest, abs(extent))
+            return str(extent) if extent >= 0 else f"({extent})"
+        if extent not in self.extents:
+            self.extents.append(extent)
+        return f"e{self.extents.index(extent)}"
+
+    def each(self, count: Dim) -> str:
+        """One work-item for each of `count`. Gives its number."""
+        self.groups, number = dims.ceil_div(count, self.group), self.index("get_global_id(0)")
+        self.do(f"if ({number} >= {self.n(count)}) return;")
+        return number
+
+    def unflatten(self, flat: str, extents: Sequence[Dim]) -> list[str]:
+        coordinates = []
+        for extent in reversed(extents[1:]):
+            divisor = self.n(extent if extent != 0 else 1)
+            coordinates.append(self.index(f"(uint){flat} % {divisor}"))
+            flat = self.index(f"(uint){flat} / {divisor}")
+        return [flat, *reversed(coordinates)][: len(extents)]
+
+    def dot(self, coordinates: Sequence[str], strides: Sequence[Dim]) -> str:
+        return " + ".join(f"{at} * {self.n(by)}" for at, by in zip(coordinates, strides) if by != 0) or "0"
+
+    def offset(self, axes: Axes, flat: str) -> str:
+        return self.dot(self.unflatten(flat, axes.extents), axes.strides)
+
+    def element(self, view: View, offset: str) -> Term:
+        """It can be assigned to."""
+        if view not in self.slots.views:
+            slot, type = self.slots.slot(view), c_type(view.dtype)
+            base = "weights" if isinstance(view.storage, Weight) else "arena"
+            self._declarations.append(f"global {type} *p{slot} = (global {type} *)({base} + o{slot});")
+        return Term(f"p{self.slots.views.index(view)}[{offset}]", view.dtype)
+
+    def at(self, view: View, row: str, column: str = "0", split: int | None = None) -> Term:
+        """The axes from `split` on are the columns. Without it, `row` counts all elements."""
+        split = len(view.shape) if split is None else split
+        return self.element(view, f"{self.offset(view.axes(0, split), row)} + {self.offset(view.axes(split), column)}")
+
+    def writes(self, result: View, *read_in_lockstep: View) -> None:
+        for view in (result, *read_in_lockstep):
+            self.element(view, "")
+        self.slots.in_lockstep = [self.slots.views.index(view) for view in (result, *read_in_lockstep)]
+
+    def write(
+        self, sink: Sink, computed: Sequence[Term], row: str, column: str = "0", split: int | None = None
+    ) -> None:
+        """Store through the sink's formula. An operand that the kernel also reads elsewhere is never overwritten."""
+        if not self.slots.in_lockstep:
+            self.writes(sink.result, *(view for view in sink.operands if view not in self.slots.views))
+        operands = [*computed, *(self.at(view, row, column, split) for view in sink.operands)]
+        value = self.formula(sink.formula, operands)
+        self.do(f"{self.at(sink.result, row, column, split)} = {value};")
+
+    def formula(self, formula: Formula, operands: Sequence[Term]) -> Term:
+        return compute_formula(
+            formula, list(map(self.hold, operands)), lambda array: expressions.literal(array, array.dtype), self._render
+        )
+
+    def _render(self, op: Op, *operands: Term) -> Term:
+        x = operands[0]
+        if isinstance(op, Cast):
+            return self.hold(expressions.cast(x, op.dtype))
+        if isinstance(op, Saturate):
+            return self.hold(expressions.saturate(x, op))
+        if isinstance(op, Lookup):
+            return self.hold(self.element(self._table_of(op), f"({'uchar' if x.dtype.itemsize == 1 else 'ushort'}){x}"))
+        assert isinstance(op, Elementwise)
+        return self.hold(expressions.call(op.function, *operands))
+
+    def fail(self, index: Term) -> None:
+        """Report an index that is out of range, unless an earlier step has."""
+        self.do("global long *report = (global long *)(arena + fault);")
+        self.do(f"if (!report[0] || report[0] == launch + 1) {{ report[0] = launch + 1; report[1] = {index}; }}", "return;")

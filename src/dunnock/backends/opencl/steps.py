@@ -1,0 +1,90 @@
+"""The list of launches under construction."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dunnock.backends.lowering.ledger import Ledger, Sink
+from dunnock.backends.lowering.views import View
+from dunnock.backends.opencl.device import Limits
+from dunnock.backends.opencl.source import Source
+from dunnock.ir.dims import Dim
+from dunnock.ir.errors import Origin
+from dunnock.ir.types import FLOAT16, FLOAT32
+from dunnock.ops.lookup import Lookup
+
+_LARGEST_HALF = 65504
+
+
+@dataclass(frozen=True)
+class Group:
+    """A choice of the tuner. Kernels with more to choose extend it."""
+
+    size: int
+
+
+@dataclass(eq=False)
+class Step:
+    """`sources` writes its kernel for one of `choices`, of which the first is the default."""
+
+    kind: str
+    choices: list[Any]
+    sources: Callable[[Any], Source]
+    elements: Dim
+    origins: tuple[Origin, ...]
+    index_extent: Dim | None = None
+    """Set where it follows indices, which makes it unfit to be timed on stale data."""
+
+
+class Steps(Ledger):
+    def __init__(self, limits: Limits, stores_halves: bool) -> None:
+        super().__init__()
+        self.limits, self._stores_halves = limits, stores_halves
+        self.steps: list[Step] = []
+        self._tables: dict[Lookup, View] = {}
+        self._halves: dict[View, View] = {}
+
+    def groups(self) -> list[Group]:
+        """The last is for a kernel that the device can run in no larger group."""
+        return [Group(size) for size in (128, 256, 64, 16, 1) if size <= self.limits.group]
+
+    def add(
+        self,
+        kind: str,
+        write: Callable[[Source, Any], None],
+        choices: Sequence[Group] | None = None,
+        *,
+        elements: Dim | None = None,
+        index_extent: Dim | None = None,
+    ) -> None:
+        @functools.cache
+        def sources(choice: Group) -> Source:
+            write(k := Source(choice.size, self._table_of), choice)
+            return k
+
+        listed = list(choices or self.groups())
+        result = self.touch(sources(listed[0]).slots, len(self.steps))
+        count = result.type.size if elements is None else elements
+        self.steps.append(Step(kind, listed, sources, count, self.origins, index_extent))
+
+    def _table_of(self, op: Lookup) -> View:
+        if op not in self._tables:
+            self._tables[op] = self.constant(np.frombuffer(op.table, op.dtype))
+        return self._tables[op]
+
+    def narrowed(self, weights: View) -> View:
+        """In float16, where that is allowed and can hold them."""
+        data = self.data_of(weights)
+        if not self._stores_halves or data is None or data.dtype != FLOAT32 or not (abs(data) <= _LARGEST_HALF).all():
+            return weights
+        if weights not in self._halves:
+            self._halves[weights] = self.constant(data.astype(FLOAT16))
+        return self._halves[weights]
+
+    def map(self, sink: Sink) -> None:
+        self.add("map", lambda k, _: k.write(sink, [], k.each(sink.result.type.size)))

@@ -1,0 +1,30 @@
+"""The table of cases on the OpenCL device. Without one these fail: install Debian's pocl-opencl-icd."""
+
+import pytest
+
+from dunnock.backends.opencl.kernels import tiles
+from dunnock.backends.protocol import Options
+from dunnock.backends.registry import create_backends
+from dunnock.plugin.cases import ALL_CASES
+from dunnock.plugin.cases.harness import check
+
+FOR_EACH_TILE = [
+    "both-transposed",
+    "bytes-all-dynamic",
+    "batches-broadcast",
+    "conv-strided-and-dilated-dynamic",
+    "conv-grouped-given",
+    "gradient-of-conv-of-17-by-64-stride-2",
+]
+
+
+@pytest.mark.parametrize("name", ALL_CASES)
+def test_agrees_with_the_reference(name):
+    check(name, ALL_CASES[name], create_backends(["opencl"], Options(threads=1)))
+
+
+@pytest.mark.parametrize("tile", tiles.STAGED + tiles.DIRECT, ids=str)
+@pytest.mark.parametrize("name", FOR_EACH_TILE)
+def test_every_tile_that_the_tuner_may_choose_agrees(name, tile, monkeypatch):
+    monkeypatch.setattr(tiles, "_ranked", lambda *_: [tile])
+    check(name, ALL_CASES[name], create_backends(["opencl"], Options(threads=1)))
