@@ -9,7 +9,6 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from PIL import Image, ImageDraw, ImageFont
 
 import dunnock
 from benchmarks import changing
@@ -17,6 +16,7 @@ from benchmarks.agreement import TOLERANCE, output_error
 from benchmarks.inputs import tokenized_passages
 from benchmarks.models import STORED_MODELS, model_path
 from benchmarks.oracles import judge, open_oracle
+from benchmarks.published import LINES, page
 from benchmarks.runtimes import open_dunnock
 from dunnock.backends.cpu.backend import CpuBackend
 
@@ -24,7 +24,6 @@ NEEDS_SHARED = pytest.mark.skipif(not STORED_MODELS.is_dir(), reason="../shared/
 NEEDS_RAPIDOCR = pytest.mark.skipif(
     changing.ocr_path("det") is None, reason="rapidocr-onnxruntime is absent; .ci/run shows how to install it"
 )
-LINES = ["A small brown bird", "feeds under hedges", "Platform 42, at 18:05"]
 
 
 def on_cpu(path):
@@ -33,12 +32,6 @@ def on_cpu(path):
 
 def forbid_compiling(monkeypatch):
     monkeypatch.setattr(CpuBackend, "compile", lambda *_: pytest.fail("it compiled again"))
-
-
-def page():
-    picture = Image.new("RGB", (480, 200), "white")
-    ImageDraw.Draw(picture).multiline_text((20, 20), "\n".join(LINES), "black", ImageFont.load_default(36), spacing=22)
-    return picture
 
 
 @NEEDS_SHARED

@@ -5,9 +5,9 @@ import pytest
 
 import dunnock
 from benchmarks.agreement import QUANTIZED_TOLERANCE, TOLERANCE
-from benchmarks.digits import DIGITS, read_digits
+from benchmarks.digits import DIGITS
 from benchmarks.models import STORED_MODELS
-from benchmarks.recordings import keyword_features, machine_features, photo
+from benchmarks.published import DETECTOR, REAL_INPUTS, stored
 from tests.tflite_import.peers import DEFAULT, REFERENCE, Arrays, distance, litert_results
 
 pytestmark = pytest.mark.skipif(
@@ -15,39 +15,6 @@ pytestmark = pytest.mark.skipif(
 )
 
 RUNS = 6
-DETECTOR = "ssd_mobilenet_v1_uint8"
-
-
-def noisy_frame(seed: int) -> list[np.ndarray]:
-    """A spectrum's magnitudes, and the state that earlier frames might have left."""
-    random = np.random.default_rng(seed)
-    sound = np.convolve(random.normal(0, 0.02, 512), np.ones(6), "same")
-    return [np.abs(np.fft.rfft(sound)).reshape(1, 1, -1), random.uniform(-0.3, 0.3, (1, 2, 128, 2))]
-
-
-def digit(seed: int) -> np.ndarray:
-    return read_digits()[0][seed]["Input3"][0]
-
-
-REAL_INPUTS = {
-    "blazeface_short_fp16": lambda seed: [photo(seed, 128) / 127.5 - 1],
-    "deeplabv3_float": lambda seed: [photo(seed, 257) / 127.5 - 1],
-    "dtln_1_hybrid": noisy_frame,
-    **{f"mlperf_ad_{form}": lambda seed: [machine_features(seed)] for form in ("float", "int8")},
-    **{f"mlperf_ic_{form}": lambda seed: [photo(seed, 32) / 1] for form in ("float", "int8")},
-    **{f"mlperf_kws_{form}": lambda seed: [keyword_features(seed)] for form in ("float", "int8")},
-    **{f"mlperf_vww_{form}": lambda seed: [photo(seed, 96) / 255] for form in ("float", "int8")},
-    **{f"mnist_lstm_{form}": lambda seed: [digit(seed)] for form in ("float", "int8")},
-    **{f"mobilenet_v2_224_{form}": lambda seed: [photo(seed, 224)] for form in ("int8", "uint8")},
-    DETECTOR: lambda seed: [photo(seed, 300)],
-}
-
-
-def stored(info: dunnock.TensorInfo, x: np.ndarray) -> np.ndarray:
-    if info.quantization is not None and x.dtype != info.dtype:
-        limits = np.iinfo(info.dtype)
-        x = (np.rint(x / info.quantization.scale) + info.quantization.zero_point).clip(limits.min, limits.max)
-    return x.astype(info.dtype)
 
 
 def real(info: dunnock.TensorInfo, x: np.ndarray) -> np.ndarray:

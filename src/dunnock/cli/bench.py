@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
 from time import perf_counter
 from typing import Annotated, Any
@@ -40,6 +41,7 @@ def bench(
     files: InputsArgument = None,
     seconds: Annotated[float, typer.Option(metavar="S", help="How long to keep running.")] = 2.0,
     runs: Annotated[int | None, typer.Option(metavar="N", help="Time exactly this many runs instead.")] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="First find the fastest OpenCL kernels, and keep them.")] = False,
     shapes: ShapeOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
@@ -50,6 +52,8 @@ def bench(
     """Time loading, compiling and running a model. Inputs that are left out are made up."""
     with errors_reported(as_json):
         _check_duration(seconds, runs)
+        if tune:
+            os.environ["DUNNOCK_OPENCL_TUNE"] = "1"
         start = perf_counter()
         model = dunnock.load(source, signature=signature, weights=weights)
         load_seconds = perf_counter() - start

@@ -130,3 +130,8 @@ def cast(x: Term, dtype: DType) -> Term:
 def saturate(x: Term, op: Saturate) -> Term:
     shift, low, high = (literal(number, FLOAT32) for number in (op.zero_point, op.low, op.high))
     return Term(f"({c_type(op.dtype)})(int)fmin(fmax(rint({x}) + {shift}, {low}), {high})", op.dtype)
+
+
+def multiply_add(a: Term, b: Term, total: object) -> str:
+    """Of float32, or of small integers into an int32."""
+    return f"fma({a}, {b}, {total})" if a.dtype == FLOAT32 else f"(int)((uint){total} + (uint)({a} * {b}))"

@@ -155,4 +155,6 @@ class Source:
     def fail(self, index: Term) -> None:
         """Report an index that is out of range, unless an earlier step has."""
         self.do("global long *report = (global long *)(arena + fault);")
-        self.do(f"if (!report[0] || report[0] == launch + 1) {{ report[0] = launch + 1; report[1] = {index}; }}", "return;")
+        self.do(
+            f"if (!report[0] || report[0] == launch + 1) {{ report[0] = launch + 1; report[1] = {index}; }}", "return;"
+        )

@@ -43,6 +43,8 @@ def tune(device: Device, steps: Sequence[Step], launcher: Callable[[Built, Sourc
             for entry, step in waiting.items()
             if place < min(len(step.choices), _MOST_TRIED.get(step.kind, _USUALLY_TRIED))
         }
+        if not tried:
+            break
         sources = {entry: waiting[entry].sources(choice) for entry, choice in tried.items()}
         try:
             built = Built(device, list(sources.values()), is_kept=False)

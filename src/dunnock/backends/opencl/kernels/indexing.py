@@ -73,9 +73,8 @@ def add_sort(steps: Steps, op: ArgSort, x: View, result: View) -> None:
         def comes_after(first: str, second: str) -> str:
             i, j = k.index(str(slot(first))), k.index(str(slot(second)))
             a, b = (k.hold(k.at(x, row, place, split)) for place in ((j, i) if op.descending else (i, j)))
-            return k.index(
-                f"{a} != {a} || {b} != {b} ? {a} != {a} && ({b} == {b} || {i} > {j}) : {a} == {b} ? {i} > {j} : {a} > {b}"
-            )
+            by_nan = f"{a} != {a} && ({b} == {b} || {i} > {j})"
+            return k.index(f"{a} != {a} || {b} != {b} ? {by_nan} : {a} == {b} ? {i} > {j} : {a} > {b}")
 
         def swap(first: str, second: str) -> None:
             a, b = slot(first), slot(second)

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dunnock.backends.opencl.device import Limits
-from dunnock.backends.opencl.expressions import Term, c_type, literal
+from dunnock.backends.opencl.expressions import Term, c_type, literal, multiply_add
 from dunnock.backends.opencl.source import BARRIER, Source
 from dunnock.backends.opencl.steps import Group, Steps
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import FLOAT32, DType
+from dunnock.ir.types import DType
 
 _UNKNOWN_EXTENT = 256
 
@@ -90,19 +90,21 @@ class _Sums:
         k.do(f"{c_type(product.dtype)} sums[{tile.rows}][{tile.columns}] = {{{{0}}}};")
 
     def add(self, left: list[Term], right: list[Term]) -> None:
-        function = "fma" if self._product.dtype == FLOAT32 else "mad24"
         for (i, a), (j, b) in itertools.product(enumerate(left), enumerate(right)):
-            self._k.do(f"sums[{i}][{j}] = {function}({a}, {b}, sums[{i}][{j}]);")
+            self._k.do(f"sums[{i}][{j}] = {multiply_add(a, b, f'sums[{i}][{j}]')};")
 
     def write(self, group: str, first_row: str, first_column: str, spacing: int) -> None:
-        k, product = self._k, self._product
-        k.do("#pragma unroll")
-        with k.loop(self._tile.rows) as i:
-            k.do("#pragma unroll")
-            with k.loop(self._tile.columns) as j:
-                row, column = k.index(f"{first_row} + {i} * {spacing}"), k.index(f"{first_column} + {j} * {spacing}")
-                with k.block(f"if ({row} < {k.n(product.rows)} && {column} < {k.n(product.columns)})"):
-                    product.write(k, Term(f"sums[{i}][{j}]", product.dtype), group, row, column)
+        k, product, (rows, columns) = self._k, self._product, (self._tile.rows, self._tile.columns)
+        # A copy, so that the sums stay in registers even where the epilogue stays a loop, which compiles far sooner.
+        listed = ", ".join(f"sums[{i}][{j}]" for i in range(rows) for j in range(columns))
+        k.do(
+            f"const {c_type(product.dtype)} results[] = {{{listed}}};", "#pragma unroll" + " 1" * (not self._tile.side)
+        )
+        with k.loop(rows * columns) as place:
+            i, j = k.unflatten(place, (rows, columns))
+            row, column = k.index(f"{first_row} + {i} * {spacing}"), k.index(f"{first_column} + {j} * {spacing}")
+            with k.block(f"if ({row} < {k.n(product.rows)} && {column} < {k.n(product.columns)})"):
+                product.write(k, Term(f"results[{place}]", product.dtype), group, row, column)
 
 
 def _within(k: Source, line: str, count: Dim, multiple: int) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dunnock.backends.lowering.ledger import Sink
 from dunnock.backends.lowering.views import View
-from dunnock.backends.opencl.expressions import Term, call, cast, literal
+from dunnock.backends.opencl.expressions import Term, call, cast, literal, multiply_add
 from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
 from dunnock.ir import dims
@@ -72,7 +72,7 @@ def add_window(
             else:
                 seen = image.read(k, pixel, tap, f"{channel} / {k.n(weights.shape[-1] // x.shape[-1])}", zero_point)
                 weight = centered(k.at(weights, tap, channel, last), 0)
-                k.do(f"{total} = {'fma' if dtype == FLOAT32 else 'mad24'}({seen}, {weight}, {total});")
+                k.do(f"{total} = {multiply_add(seen, weight, total)};")
         k.write(sink, [total], pixel, channel, last)
 
     steps.add("window", write)
