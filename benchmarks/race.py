@@ -6,9 +6,10 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.models import model_path, sample_inputs
+from benchmarks.models import NAMES
 from benchmarks.options import chosen_models, common_parser, positive
 from benchmarks.oracles import Agreement, judge
+from benchmarks.published import OTHER_NAMES, inputs_of, path_of
 from benchmarks.report import milliseconds, print_header, print_row, print_setting
 from benchmarks.runtimes import Arrays, Runner, open_dunnock, open_litert, open_onnxruntime, open_openvino
 from benchmarks.turns import affinity_restored, median_seconds
@@ -31,24 +32,24 @@ def open_peers(path: Path, peers: list[str], threads: int, inputs: Arrays) -> di
     return runners
 
 
-def race(name: str, peers: list[str], *, backend: str, threads: int, batch: int, seconds: float) -> Agreement:
+def race(name: str, peers: list[str], *, backend: str, threads: int, batch: int, seconds: float) -> Agreement | None:
     """Prints one row of the table."""
-    path, inputs = model_path(name), sample_inputs(name, batch)
+    path, inputs = path_of(name), inputs_of(name, batch)
     ours = open_dunnock(path, threads, backend)
-    agreement = judge(name, ours, batch)
+    agreement = judge(name, ours, batch) if name in NAMES else None
     medians = median_seconds({"dunnock": ours} | open_peers(path, peers, threads, inputs), inputs, seconds)
     print_row(
         name,
         threads,
         *(milliseconds(medians[runtime]) if runtime in medians else "-" for runtime in ("dunnock", *peers)),
-        *(f"{medians[peer] / medians['dunnock']:.2f}x" if peer in medians else "-" for peer in peers),
-        f"{agreement.error:.1e} ({agreement.limit:.1e})",
+        f"{min(medians[peer] for peer in peers if peer in medians) / medians['dunnock']:.2f}x",
+        f"{agreement.error:.1e} ({agreement.limit:.1e})" if agreement else "-",
     )
     return agreement
 
 
 def main() -> None:
-    parser = common_parser(__doc__)
+    parser = common_parser(__doc__, (*NAMES, *OTHER_NAMES))
     parser.add_argument("--threads", type=positive, nargs="+", default=[1, 2])
     parser.add_argument("--seconds", type=float, default=10, help="time to spend on each row (default: 10)")
     options = parser.parse_args()
@@ -61,20 +62,21 @@ def main() -> None:
     models = chosen_models(options)
 
     print_setting(
-        f"Back end {options.backend}, batch {options.batch}, each model in its own types, median times. A ratio is the "
-        "peer's time over Dunnock's: above 1, Dunnock is faster. A dash is a peer that does not open the file. The "
+        f"Back end {options.backend}, batch {options.batch}, each model in its own types, median times. The ratio is the "
+        "fastest peer's time over Dunnock's: above 1, Dunnock is faster. A dash is a peer that does not open the file. The "
         "error is against LiteRT for TFLite files and ONNX Runtime for others, but minilm_int8's is against minilm.",
         *peers,
     )
-    columns = (pattern.format(PEER_TITLES[peer]) for pattern in ("{} ms", "Ratio to {}") for peer in peers)
-    print_header("Model", "Threads", "Dunnock ms", *columns, "Error (limit)")
+    print_header(
+        "Model", "Threads", "Dunnock ms", *(f"{PEER_TITLES[peer]} ms" for peer in peers), "Ratio", "Error (limit)"
+    )
     disagreements = []
     for name in models:
         for threads in options.threads:
             agreement = race(
                 name, peers, backend=options.backend, threads=threads, batch=options.batch, seconds=options.seconds
             )
-            if not agreement.holds:
+            if agreement and not agreement.holds:
                 disagreements.append(f"{name} (threads={threads})")
     if disagreements:
         sys.exit(f"The error is above its limit for {', '.join(disagreements)}.")

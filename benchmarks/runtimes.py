@@ -17,7 +17,7 @@ _ERRORS_ONLY = 3
 def open_dunnock(path: Path, threads: int, backend: str) -> Runner:
     import dunnock
 
-    return dunnock.load(path).compile(backends=[backend], threads=threads).run
+    return dunnock.load(path).compile(backends=backend.split(","), threads=threads).run
 
 
 def open_onnxruntime(path: Path, threads: int, *, optimized: bool = True) -> Runner:

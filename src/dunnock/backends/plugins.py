@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -11,7 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dunnock.backends.protocol import Backend, Buffer, End, Executable, Options, Stop
+from dunnock.backends.protocol import Backend, Buffer, End, Executable, Options, StepInfo, Stop, Watch
 from dunnock.ir.dims import Sizes, map_dims
 from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.graph import Graph, Value
@@ -19,6 +20,7 @@ from dunnock.ir.info import TensorInfo, shown
 from dunnock.ir.types import Array
 from dunnock.ops.base import Primitive
 from dunnock.ops.elementwise import Elementwise
+from dunnock.ops.fused import flop_counter
 from dunnock.ops.sources import Extents, data_of
 
 GROUP = "dunnock.backends"
@@ -107,7 +109,6 @@ class PluginBackend:
 class _PluginProgram:
     """The plug-in allocates for itself, so only its constants are counted."""
 
-    step_count = 1
     buffers: Sequence[Buffer] = ()
 
     def __init__(
@@ -115,6 +116,9 @@ class _PluginProgram:
     ) -> None:
         self._name, self._plugin, self._graph, self._ends, self._stop = name, plugin, graph, ends, stop
         self._data = {node: data for node in graph.nodes if (data := data_of(node)) is not None}
+        origins = tuple(dict.fromkeys(origin for node in graph.nodes for origin in node.origins))
+        counters = [flop_counter(node) for node in graph.nodes if node.inputs]
+        self.steps = [StepInfo("plug-in", origins, lambda: sum(count() for count in counters))]
         self.weight_bytes = sum(data.nbytes for data in self._data.values())
 
     def finish(self) -> None:
@@ -124,7 +128,9 @@ class _PluginProgram:
     def scratch_bytes(self, sizes: Sizes) -> int:
         return 0
 
-    def bind(self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array) -> Executable:
+    def bind(
+        self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
+    ) -> Executable:
         graph, plugin, (entries, exits) = self._graph, self._plugin, self._ends
         names = {node: f"t{number}" for number, node in enumerate(graph.nodes)}
         with _blaming(self._name, "to prepare"):
@@ -139,6 +145,7 @@ class _PluginProgram:
 
         def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
             self._stop.check()
+            start = time.perf_counter()
             with _blaming(self._name, "in a run"):
                 tensors = []
                 for array, end in zip(inputs, entries):
@@ -150,6 +157,11 @@ class _PluginProgram:
                         end.shelf.held = tensor
                     if end.is_copied:
                         _fill(array, np.asarray(plugin.download(tensor)))
+            if watch and watch.on_times:
+                watch.on_times([time.perf_counter() - start])
+            for node, array, end in zip(graph.outputs.values(), outputs, exits):
+                if watch and watch.on_tensor and node.labels and end.is_copied:
+                    watch.on_tensor(node.labels, array)
 
         return run
 

@@ -9,7 +9,8 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from dunnock.ir.dims import Dim, Sizes
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.errors import Origin
+from dunnock.ir.graph import Graph, Label, Value
 from dunnock.ir.types import Array
 
 ALIGNMENT = 64
@@ -52,11 +53,29 @@ Executable: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], None]
 """Reads the inputs and fills the outputs: aligned C-contiguous arrays, in the order of the graph's."""
 
 
+@dataclass(frozen=True)
+class StepInfo:
+    kernel: str
+    origins: tuple[Origin, ...]
+    flops: Callable[[], Dim] = int
+    """Counts those of the plain form of what it computes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch:
+    """What a run reports. Neither changes the kernels or the plan."""
+
+    on_times: Callable[[Sequence[float]], None] | None = None
+    """Is given the seconds of each of a program's steps."""
+    on_tensor: Callable[[tuple[Label, ...], Array], None] | None = None
+    """Is lent each labelled tensor that reaches memory, as soon as it is whole."""
+
+
 class Program(Protocol):
     """A compiled graph, good for all input sizes. It allocates no working memory, but asks for it."""
 
     @property
-    def step_count(self) -> int: ...
+    def steps(self) -> Sequence[StepInfo]: ...
 
     @property
     def buffers(self) -> Sequence[Buffer]: ...
@@ -70,7 +89,9 @@ class Program(Protocol):
     def scratch_bytes(self, sizes: Sizes) -> int:
         """Memory that holds nothing from one step to the next."""
 
-    def bind(self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array) -> Executable:
+    def bind(
+        self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
+    ) -> Executable:
         """Fix the sizes, and the bytes that each buffer gets."""
 
 

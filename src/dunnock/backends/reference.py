@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dunnock.backends.protocol import Buffer, Executable, Options, Stop
+from dunnock.backends.protocol import Buffer, Executable, Options, StepInfo, Stop, Watch
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import TEXT, Array
 from dunnock.ops.base import Primitive
+from dunnock.ops.elementwise import Elementwise
+from dunnock.ops.fused import flop_counter
 from dunnock.ops.sources import data_of
 from dunnock.passes.ordering import order_updates
 
@@ -33,6 +36,10 @@ class ReferenceBackend:
         return [{"name": f"NumPy {np.__version__}"}]
 
 
+def _title(node: Value) -> str:
+    return node.op.function if isinstance(node.op, Elementwise) else type(node.op).__name__.lower()
+
+
 class ReferenceProgram:
     """Results live in planned buffers. NumPy's temporaries within a step are beyond the plan, and so is text."""
 
@@ -49,7 +56,7 @@ class ReferenceProgram:
                     self._buffers[source].last = step
             if node not in outputs and node.dtype != TEXT:
                 self._buffers[node] = Buffer(node.type.nbytes, step, step)
-        self.step_count = len(self._steps)
+        self.steps = [StepInfo(_title(node), node.origins, flop_counter(node)) for node in self._steps]
         self.buffers = list(self._buffers.values())
         self.weight_bytes = sum(data.nbytes for data in self._constants.values())
 
@@ -59,7 +66,9 @@ class ReferenceProgram:
     def scratch_bytes(self, sizes: Sizes) -> int:
         return 0
 
-    def bind(self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array) -> Executable:
+    def bind(
+        self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
+    ) -> Executable:
         ops = [sizes.bind(node.op) for node in self._steps]
         held = self._constants | {
             node: memory[buffer].view(node.dtype).reshape(sizes.shape(node.shape))
@@ -69,6 +78,7 @@ class ReferenceProgram:
         def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
             ends = [*self._graph.inputs.values(), *self._graph.outputs.values()]
             arrays = held | dict(zip(ends, [*inputs, *outputs]))
+            clocks = [time.perf_counter()]
             for node, op in zip(self._steps, ops):
                 assert isinstance(op, Primitive)
                 self._stop.check()
@@ -80,5 +90,10 @@ class ReferenceProgram:
                     arrays[node] = np.empty(sizes.shape(node.shape), TEXT)
                 assert (result.shape, result.dtype) == (arrays[node].shape, node.dtype), node
                 arrays[node][...] = result
+                clocks.append(time.perf_counter())
+                if watch and watch.on_tensor and node.labels:
+                    watch.on_tensor(node.labels, arrays[node])
+            if watch and watch.on_times:
+                watch.on_times(np.diff(clocks).tolist())
 
         return run

@@ -44,10 +44,21 @@ class Op:
         return Value(self, inputs, result, tuple(check.undecided))
 
 
-class Value:
-    """A node, and the one tensor that it produces. Only `origins` changes after it is made."""
+@dataclass(frozen=True)
+class Label:
+    """Says that a value, after `moves` (reshapes and transposes), equals the tensor `name` of the user's file."""
 
-    __slots__ = ("depth", "inputs", "op", "origins", "requirements", "type")
+    name: str
+    moves: tuple[Op, ...] = ()
+
+
+class Value:
+    """A node, and the one tensor that it produces. Only `origins` and `labels` change after it is made.
+
+    Only a private copy of a graph is given labels. Passes carry them along, and decide nothing by them.
+    """
+
+    __slots__ = ("depth", "inputs", "labels", "op", "origins", "requirements", "type")
 
     apply: ClassVar[Callable[..., Value]]
     """Gives Python's operators their meaning. Set by `dunnock.ops`, the layer above."""
@@ -58,6 +69,7 @@ class Value:
         self.type = type
         self.requirements = requirements
         self.origins: tuple[Origin, ...] = ()
+        self.labels: tuple[Label, ...] = ()
         self.depth: int = 1 + max((value.depth for value in inputs), default=0)
 
     @property
@@ -81,7 +93,7 @@ class Value:
         if inputs == self.inputs:
             return self
         copy = Value(self.op, inputs, self.type, self.requirements)
-        copy.origins = self.origins
+        copy.origins, copy.labels = self.origins, self.labels
         return copy
 
     def __add__(self, other: Operand) -> Value:

@@ -8,13 +8,14 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Checker, Op, Value, ancestry
 from dunnock.ir.types import Array, DType, TensorType
 from dunnock.ops.base import Composite
 from dunnock.ops.elementwise import Pointwise
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import constant, data_of
+from dunnock.ops.sources import Input, constant, data_of
 
 T = TypeVar("T")
 
@@ -125,3 +126,16 @@ class ReduceOf(Composite):
 
     def decompose(self, *inputs: Value) -> Value:
         return self.reduction(self.elements.decompose(*inputs))
+
+
+def _flops_of(node: Value) -> Dim:
+    """Of a composite, those of its parts."""
+    if not isinstance(node.op, Composite):
+        return node.op.flops(node.type, *(source.type for source in node.inputs))
+    return sum(map(_flops_of, ancestry([node.op.decompose(*node.inputs)], stop=node.inputs)))
+
+
+def flop_counter(node: Value) -> Callable[[], Dim]:
+    """Only a profile calls it. It holds types, and no weights."""
+    op, types = node.op, [source.type for source in node.inputs]
+    return lambda: _flops_of(op(*(Input(str(place), type)() for place, type in enumerate(types))))

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dunnock.backends.planner import Layout, plan_layout
-from dunnock.backends.protocol import Backend, Buffer, DeviceBackend, DeviceProgram, Executable, Program
+from dunnock.backends.protocol import (
+    Backend,
+    Buffer,
+    DeviceBackend,
+    DeviceProgram,
+    Executable,
+    Program,
+    StepInfo,
+    Watch,
+)
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, Value
@@ -45,6 +55,7 @@ class Plan:
 class _Stage:
     """`inputs` and `outputs` are places in the list of a run's arrays: inputs, outputs, then those between stages."""
 
+    backend: str
     program: Program
     inputs: list[int]
     outputs: list[int]
@@ -71,9 +82,18 @@ class Run:
         between: list[Array],
     ) -> None:
         self._stages, self.results, self._updated, self._texts, self._between = stages, results, updated, texts, between
+        self._direct: Executable | None = None
+        """The one program, where it takes the run's inputs and outputs as they are."""
+        if len(stages) == 1 and not texts and updated.count(None) == len(updated):
+            places = [*stages[0][0].inputs, *stages[0][0].outputs]
+            self._direct = stages[0][1] if places == list(range(len(places))) and places else None
 
     def __call__(self, inputs: list[Array], given: Mapping[int, Array] | None = None) -> list[Array]:
         """`given` holds the caller's own arrays for some outputs, by their places."""
+        if self._direct is not None and not given:
+            outputs = list(itertools.starmap(np.empty, self.results))
+            self._direct(inputs, outputs)
+            return outputs
         outputs = [np.empty(*result) if at is None else inputs[at] for result, at in zip(self.results, self._updated)]
         for place, array in given.items() if given else ():
             outputs[place] = array
@@ -110,7 +130,7 @@ class Schedule:
                 program = segment.backend.compile_with_ends(segment.graph, *ends[number])
             else:
                 program = segment.backend.compile(segment.graph)
-            last = first + max(program.step_count, 1) - 1
+            last = first + max(len(program.steps), 1) - 1
             for buffer in program.buffers:
                 buffer.first, buffer.last = buffer.first + first, buffer.last + first
             for value in segment.outputs:
@@ -121,7 +141,11 @@ class Schedule:
                     between[value].last = last
             self._buffers.extend(program.buffers)
             self._stages.append(
-                _Stage(program, *([places[v] for v in end] for end in (segment.inputs, segment.outputs)))
+                _Stage(
+                    segment.backend.name,
+                    program,
+                    *([places[v] for v in end] for end in (segment.inputs, segment.outputs)),
+                )
             )
             first = last + 1
         self._between = [(value.type, buffer) for value, buffer in between.items()]
@@ -129,6 +153,11 @@ class Schedule:
         self.weight_bytes = sum(stage.program.weight_bytes for stage in self._stages)
         if not is_draft:
             self.finish()
+
+    @property
+    def steps(self) -> list[tuple[str, StepInfo]]:
+        """Each with the name of its back end."""
+        return [(stage.backend, step) for stage in self._stages for step in stage.program.steps]
 
     def finish(self) -> None:
         for stage in self._stages:
@@ -145,12 +174,14 @@ class Schedule:
         )
         return Plan(sizes, layout, memory)
 
-    def bind(self, plan: Plan, arena: Array) -> Run:
+    def bind(self, plan: Plan, arena: Array, watch: Watch | None = None) -> Run:
         """A function from inputs to outputs. `arena` holds the activations, and the scratch after them."""
         sizes = plan.sizes
         memory = {buffer: arena[offset : offset + sizes(buffer.size)] for buffer, offset in plan.layout.offsets.items()}
         between = [memory[buffer].view(type.dtype).reshape(sizes.shape(type.shape)) for type, buffer in self._between]
         results = [(sizes.shape(type.shape), type.dtype) for type in self._outputs]
         texts = [sizes.shape(type.shape) for type in self._texts]
-        stages = [(stage, stage.program.bind(sizes, memory, arena[plan.layout.size :])) for stage in self._stages]
+        stages = [
+            (stage, stage.program.bind(sizes, memory, arena[plan.layout.size :], watch)) for stage in self._stages
+        ]
         return Run(stages, results, self._updated, texts, between)

@@ -16,10 +16,11 @@ from dunnock.backends.cpu.lowering.graph import Lowered
 from dunnock.backends.cpu.native.cache import cached_objects
 from dunnock.backends.cpu.native.compiler import Library
 from dunnock.backends.cpu.native.pool import walker_for
-from dunnock.backends.cpu.native.walker import Frame, Record
+from dunnock.backends.cpu.native.walker import Record
+from dunnock.backends.cpu.native.walks import Walks
 from dunnock.backends.cpu.target import Target
 from dunnock.backends.lowering.views import Activation, Measured, Storage, Weight
-from dunnock.backends.protocol import ALIGNMENT, Buffer, Executable, Stop
+from dunnock.backends.protocol import ALIGNMENT, Buffer, Executable, Stop, Watch
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import DunnockError, Origin
 from dunnock.ir.types import Array
@@ -29,6 +30,10 @@ _LEAST_CHUNK_WORK = 4000
 """Handing out less than this costs more than it saves."""
 _MOST_CHUNKS_PER_THREAD = 8
 """More chunks even out the threads' finishing times; fewer cost less to hand out."""
+
+
+_WORK_BETWEEN_PAUSES = 200_000_000
+"""About a twentieth of a second."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class CpuProgram:
         self._calls: list[_Call] = []
         for step in lowered.steps:
             if step.elements == 0:
+                self._calls.append(_Call(step.kernel, 0, [], 0, step.origins))
                 continue
             generic = generalize(step.kernel, len(step.operands))
             if generic.kernel not in functions:
@@ -98,8 +104,12 @@ class CpuProgram:
             for storage, place in places.items()
             if isinstance(storage, Activation) and storage.buffer
         }
-        self._scratch_sizes = {call.kernel.scratch_bytes for call in self._calls}
-        self.step_count = len(lowered.steps)
+        self._scratch_sizes = {call.kernel.scratch_bytes for call in self._calls if call.elements != 0}
+        self._sightings = [
+            (each, places[each.view.storage]) for each in lowered.sightings if each.view.storage in places
+        ]
+        self._updates_inputs = lowered.updates_inputs
+        self.steps = lowered.infos
         self.buffers = list(self._buffers.values())
         self.weight_bytes = sum(weight.size for weight in self._unplaced)
 
@@ -113,29 +123,50 @@ class CpuProgram:
     def scratch_bytes(self, sizes: Sizes) -> int:
         return self._threads * _aligned(max(map(sizes, self._scratch_sizes), default=0))
 
-    def bind(self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array) -> Executable:
+    def bind(
+        self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
+    ) -> Executable:
         arrays = {
             **self._weights,
             **{place: sizes.bind(op).evaluate() for place, op in self._measured.items()},
             **{place: memory[buffer] for place, buffer in self._buffers.items()},
         }
         stored = (arrays[place].ctypes.data if place in arrays else 0 for place in range(self._storage_count))
-        addresses = np.array([*stored, *self._library.addresses.values()], np.int64)
-        table, frame = self._table(sizes), np.zeros(len(Frame), np.int64)
-        frame[Frame.STEPS], frame[Frame.STEP_COUNT] = table.ctypes.data, len(self._calls)
-        frame[Frame.ADDRESSES], frame[Frame.SCRATCH] = addresses.ctypes.data, scratch.ctypes.data
-        frame[Frame.SCRATCH_STRIDE] = self.scratch_bytes(sizes) // self._threads
-        frame[Frame.STOP] = self._stop.word.ctypes.data
-        walk = partial(self._walker.walk, frame.ctypes.data, self._threads)
+        table = self._table(sizes)
+        walks = Walks(
+            self._walker,
+            table,
+            len(self._calls),
+            np.array([*stored, *self._library.addresses.values()], np.int64),
+            scratch[: self.scratch_bytes(sizes)],
+            self._threads,
+            self._stop,
+            lambda step, value: _explain_fault(self._calls[step], value, sizes),
+            alive=arrays,
+        )
+        if watch is None:
+            return walks.whole([] if self._updates_inputs else self._pauses(sizes))
+        if watch.on_times is not None:
+            return walks.timed(watch.on_times)
 
-        def run(inputs: Sequence[Array], outputs: Sequence[Array], _alive: object = (arrays, table, scratch)) -> None:
-            for place, array in enumerate((*inputs, *outputs)):
-                addresses[place] = array.ctypes.data
-            if (step := walk()) >= 0:
-                self._stop.check()
-                raise _explain_fault(self._calls[step], int(frame[Frame.FAULT_VALUE]), sizes)
+        def show(steps: int, ends: Sequence[Array]) -> None:
+            for each, place in self._sightings:
+                if watch.on_tensor and each.steps == steps:
+                    watch.on_tensor(
+                        each.labels, each.view.within(arrays[place] if place in arrays else ends[place], sizes)
+                    )
 
-        return run
+        return walks.stepwise(show)
+
+    def _pauses(self, sizes: Sizes) -> list[int]:
+        """The steps before which Python gets a turn to notice Ctrl-C."""
+        pauses, work = [], 0
+        for step, call in enumerate(self._calls):
+            if work > _WORK_BETWEEN_PAUSES:
+                pauses.append(step)
+                work = 0
+            work += sizes(call.work) if call.elements != 0 else 0
+        return pauses
 
     def _table(self, sizes: Sizes) -> Array:
         """The records of all steps, and then their arguments."""
@@ -149,7 +180,7 @@ class CpuProgram:
         return np.array(records + arguments, np.int64)
 
     def _chunks(self, call: _Call, tasks: int, sizes: Sizes) -> int:
-        if self._threads == 1:
+        if self._threads == 1 or not tasks:
             return min(tasks, 1)
         chunks = min(sizes(call.work) // _LEAST_CHUNK_WORK, self._threads * _MOST_CHUNKS_PER_THREAD)
         return min(tasks, max(chunks - chunks % self._threads if chunks > self._threads else chunks, 1))

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dunnock.backends.lowering.views import Activation, View, Weight
-from dunnock.backends.protocol import Buffer
+from dunnock.backends.lowering.views import Activation, Measured, View, Weight
+from dunnock.backends.protocol import Buffer, StepInfo
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Origin
+from dunnock.ir.graph import Label, Value
 from dunnock.ir.types import FLOAT32, Array, TensorType
-from dunnock.ops.fused import COPY, Formula
+from dunnock.ops.fused import COPY, Formula, flop_counter
 
 _LEAST_SHARED_BYTES = 1 << 20
 
@@ -43,12 +44,23 @@ class Slots:
         return len(self.views) - 1
 
 
+@dataclass(frozen=True)
+class Sighting:
+    """A labelled tensor, which is whole once `steps` steps have run."""
+
+    steps: int
+    labels: tuple[Label, ...]
+    view: View
+
+
 class Ledger:
     """A back end adds its own list of steps, and `map`."""
 
     def __init__(self) -> None:
         self.origins: tuple[Origin, ...] = ()
         """Of the node that is being lowered."""
+        self.infos: list[StepInfo] = []
+        self.sightings: list[Sighting] = []
         self._data: dict[View, Array] = {}
         self._packed: dict[object, View] = {}
 
@@ -84,8 +96,17 @@ class Ledger:
             self._packed[source, layout] = View.whole(storage, TensorType(FLOAT32, shape))
         return self._packed[source, layout]
 
-    def touch(self, operands: Slots, now: int) -> View:
-        """Note that step `now` uses these. Gives its result."""
+    def note(self, node: Value, view: View, first_step: int) -> None:
+        """The steps from `first_step` on have put `node` in `view`. The last of them does its arithmetic."""
+        if len(self.infos) > first_step:
+            self.infos[-1] = replace(self.infos[-1], flops=flop_counter(node))
+        if node.labels and not isinstance(view.storage, Weight | Measured):
+            self.sightings.append(Sighting(len(self.infos), node.labels, view))
+
+    def touch(self, kernel: str, operands: Slots) -> View:
+        """Note that a new step uses these. Gives its result."""
+        now = len(self.infos)
+        self.infos.append(StepInfo(kernel, self.origins))
         result = operands.views[operands.in_lockstep[0]]
         for storage in (view.storage for view in operands.views):
             if isinstance(storage, Activation):

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from dunnock.backends.lowering.axes import Axes
 from dunnock.backends.protocol import Buffer
 from dunnock.ir import dims
-from dunnock.ir.dims import Dim, Shape
+from dunnock.ir.dims import Dim, Shape, Sizes
 from dunnock.ir.types import Array, DType, TensorType
 from dunnock.ops.base import left_pad, with_extent
 from dunnock.ops.sources import Extents
@@ -82,6 +84,14 @@ class View:
 
     def coincides(self, other: View) -> bool:
         return (self.storage, self.offset, self.axes()) == (other.storage, other.offset, other.axes())
+
+    def within(self, storage: Array, sizes: Sizes) -> Array:
+        """The elements, given the memory of its storage."""
+        if 0 in (shape := sizes.shape(self.shape)):
+            return np.empty(shape, self.dtype)
+        strides = [stride * self.dtype.itemsize for stride in sizes.shape(self.strides)]
+        offset = sizes(self.offset) * self.dtype.itemsize
+        return np.ndarray(shape, self.dtype, storage.reshape(-1).view(np.uint8), offset, strides)
 
     def transpose(self, order: Sequence[int]) -> View:
         shape, strides = (tuple(values[axis] for axis in order) for values in (self.shape, self.strides))

@@ -26,7 +26,7 @@ def walk(graph: Graph, steps: Ledger, lower: Lowering) -> list[Storage]:
     homes = find_homes(steps, graph, {value: view for value, view in outputs.items() if value not in updated})
     for node in graph.nodes:
         if node not in views:
-            steps.origins = node.origins
+            steps.origins, first_step = node.origins, len(steps.infos)
             inputs = [views[source] for source in node.inputs]
             if (view := _as_view(steps, node, inputs)) is None:
                 view = homes.get(node) or steps.allocate(node.type)
@@ -34,6 +34,7 @@ def walk(graph: Graph, steps: Ledger, lower: Lowering) -> list[Storage]:
                     view = outputs[node]
                 _compute(steps, node, inputs, view, lower)
             views[node] = view
+            steps.note(node, view, first_step)
         if node in updated and views[node].storage is updated[node].storage:
             views[node] = steps.duplicate(views[node])
         if node in outputs:

@@ -60,7 +60,7 @@ class OpenclBackend:
         types = (value.type for value in (*graph.inputs.values(), *graph.outputs.values()))
         ports = list(map(Port, walk(graph, steps, partial(_lower, steps)), types, [*inputs, *outputs]))
         steps.release()
-        return OpenclProgram(steps.steps, ports[: len(inputs)], ports[len(inputs) :], self._memory, self._options.stop)
+        return OpenclProgram(steps, ports[: len(inputs)], ports[len(inputs) :], self._memory, self._options.stop)
 
     def devices(self) -> list[dict[str, str | int]]:
         return [

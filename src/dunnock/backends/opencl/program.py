@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from dunnock.backends.lowering.views import Measured, Storage, Weight
+from dunnock.backends.lowering.views import Measured, Storage, View, Weight
 from dunnock.backends.opencl import tuner
 from dunnock.backends.opencl.building import Built
 from dunnock.backends.opencl.device import driver_failures
 from dunnock.backends.opencl.memory import FAULT_BYTES, Memory, Offsets, lay_out
 from dunnock.backends.opencl.source import Source
-from dunnock.backends.opencl.steps import Step
-from dunnock.backends.protocol import ALIGNMENT, Buffer, End, Executable, Stop
+from dunnock.backends.opencl.steps import Steps
+from dunnock.backends.protocol import ALIGNMENT, Buffer, End, Executable, Stop, Watch
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.types import Array, TensorType
@@ -43,13 +44,15 @@ class _Launch:
 class OpenclProgram:
     buffers: Sequence[Buffer] = ()
 
-    def __init__(self, steps: list[Step], inputs: list[Port], outputs: list[Port], memory: Memory, stop: Stop) -> None:
-        self._steps = [step for step in steps if step.elements != 0]
+    def __init__(self, steps: Steps, inputs: list[Port], outputs: list[Port], memory: Memory, stop: Stop) -> None:
+        self._numbers = [number for number, step in enumerate(steps.steps) if step.elements != 0]
+        self._steps = [steps.steps[number] for number in self._numbers]
+        self.steps, self._sightings = steps.infos, steps.sightings
         self._inputs, self._outputs, self._memory, self._stop = inputs, outputs, memory, stop
         views = (view for step in self._steps for view in step.sources(step.choices[0]).slots.views)
         self._storage = list(dict.fromkeys(view.storage for view in views))
         self._weight_offsets: dict[Storage, int] = {}
-        self.step_count, self.weight_bytes, self._must_tune = len(self._steps), 0, tuner.is_wanted()
+        self.weight_bytes, self._must_tune = 0, tuner.is_wanted()
         for weight in (each for each in self._storage if isinstance(each, Weight)):
             self._weight_offsets[weight] = self.weight_bytes
             self.weight_bytes += -(-weight.size // ALIGNMENT) * ALIGNMENT
@@ -114,22 +117,27 @@ class OpenclProgram:
         self._must_tune = False
         self._build()
 
-    def bind(self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array) -> Executable:
+    def bind(
+        self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
+    ) -> Executable:
         offsets = self._offsets(sizes)
         with driver_failures("to prepare a run"):
             self._memory.reserve(offsets.size)
             if self._must_tune:
                 self._tune(sizes, offsets)
-            launches = [
-                self._launch(self._built, source, number, sizes, offsets)
+            launches = {
+                self._numbers[number]: self._launch(self._built, source, number, sizes, offsets)
                 for number, (step, source) in enumerate(zip(self._steps, self._sources))
                 if sizes(step.elements)
-            ]
-        return _Bound(self, sizes, offsets, launches)
+            }
+        return _Bound(self, sizes, offsets, launches, watch)
 
 
 class _Bound:
-    def __init__(self, program: OpenclProgram, sizes: Sizes, offsets: Offsets, launches: list[_Launch]) -> None:
+    def __init__(
+        self, program: OpenclProgram, sizes: Sizes, offsets: Offsets, launches: dict[int, _Launch], watch: Watch | None
+    ) -> None:
+        self._watch = watch
         self._program, self._sizes, self._offsets, self._launches = program, sizes, offsets, launches
         self._arena, self._staging = program._memory.arena, np.zeros(offsets.downloaded_end, np.uint8)
         self._fault = self._staging[offsets.fault : offsets.fault + FAULT_BYTES].view(np.int64)
@@ -169,20 +177,43 @@ class _Bound:
         program, memory, fault = self._program, self._program._memory, self._offsets.fault
         queue, arena = memory.queue, memory.arena
         if arena is not self._arena:  # It has grown since.
-            for launch in self._launches:
+            for launch in self._launches.values():
                 launch.kernel.set_arg(0, arena)
             self._arena = arena
         # Its event must be kept: pyopencl waits for the copy when that is dropped.
         events = [cl.enqueue_copy(queue, arena, self._staging[: fault + FAULT_BYTES], is_blocking=False)]
         for port in program._inputs:
             self._use_shelf(port, is_filled=port.end.is_copied)
-        for launch in self._launches:
+        for launch in self._launches.values() if self._watch is None else self._watched(self._watch):
             program._stop.check()
             events.append(cl.enqueue_nd_range_kernel(queue, launch.kernel, launch.items, launch.group))
         for port in program._outputs:
             self._use_shelf(port, is_filled=True)
         cl.enqueue_copy(queue, self._staging[fault:], arena, src_offset=fault)
         cl.wait_for_events(events)  # It fails if any of them did.
+
+    def _watched(self, watch: Watch) -> Iterator[_Launch]:
+        """Waits for each launch, so its time includes a round trip to the device."""
+        queue, seconds = self._program._memory.queue, []
+        queue.finish()
+        for number in range(len(self._program.steps)):
+            start = time.perf_counter()
+            if number in self._launches:
+                yield self._launches[number]
+                queue.finish()
+            seconds.append(time.perf_counter() - start)
+            for each in self._program._sightings:
+                if watch.on_tensor and each.steps == number + 1 and each.view.storage in self._offsets.of:
+                    watch.on_tensor(each.labels, self._read(each.view))
+        if watch.on_times:
+            watch.on_times(seconds)
+
+    def _read(self, view: View) -> Array:
+        axes = zip(self._sizes.shape(view.shape), self._sizes.shape(view.strides))
+        block = np.empty(self._sizes(view.offset) + sum(max((n - 1) * by, 0) for n, by in axes) + 1, view.dtype)
+        if self._sizes(view.type.size):
+            cl.enqueue_copy(self._program._memory.queue, block, self._arena, src_offset=self._offsets.of[view.storage])
+        return view.within(block, self._sizes)
 
     def _use_shelf(self, port: Port, *, is_filled: bool) -> None:
         memory, shelf = self._program._memory, port.end.shelf

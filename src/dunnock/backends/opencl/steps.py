@@ -68,7 +68,7 @@ class Steps(Ledger):
             return k
 
         listed = list(choices or self.groups())
-        result = self.touch(sources(listed[0]).slots, len(self.steps))
+        result = self.touch(kind, sources(listed[0]).slots)
         count = result.type.size if elements is None else elements
         self.steps.append(Step(kind, listed, sources, count, self.origins, index_extent))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from dunnock.backends.cpu.codegen.builder import Builder
@@ -14,6 +15,11 @@ from dunnock.ir.types import DType
 @dataclass(frozen=True)
 class Kernel:
     """Its fields say all that its code depends on. Numbers are compiled in; symbolic extents arrive at run time."""
+
+    @property
+    def title(self) -> str:
+        """For a profile."""
+        return re.sub("(?<=.)(?=[A-Z])", " ", type(self).__name__.removesuffix("Kernel")).lower()
 
     @property
     def tasks(self) -> Dim:

@@ -14,10 +14,11 @@ from dunnock.backends.cpu.lowering.running import lower_accumulate
 from dunnock.backends.cpu.lowering.steps import Operands, Step, Steps
 from dunnock.backends.cpu.lowering.windows import lower_conv, lower_window
 from dunnock.backends.cpu.target import VectorUnit
-from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.ledger import Sighting, Sink
 from dunnock.backends.lowering.support import takes_epilogue
 from dunnock.backends.lowering.views import Storage, View
 from dunnock.backends.lowering.walk import walk
+from dunnock.backends.protocol import StepInfo
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph, Op
 from dunnock.ops.backward import ConvWeightGradient, PoolChoice, Unpool
@@ -43,13 +44,16 @@ class Lowered:
     steps: list[Step]
     ends: list[Storage]
     """Of the inputs, and then the outputs."""
+    infos: list[StepInfo]
+    sightings: list[Sighting]
+    updates_inputs: bool
 
 
 def lower(graph: Graph, unit: VectorUnit, threads: int) -> Lowered:
     graph, steps = order_updates(fuse_into_reductions(fuse(graph, takes_epilogue))), Steps(unit, threads)
     prefixes = wanted_prefixes(graph)
     ends = walk(graph, steps, lambda op, inputs, sink, node: _lower(steps, op, inputs, sink, prefixes.get(node)))
-    return Lowered(steps.steps, ends)
+    return Lowered(steps.steps, ends, steps.infos, steps.sightings, bool(graph.updates))
 
 
 def _lower(steps: Steps, op: Op, inputs: list[View], sink: Sink, wanted: Dim | None) -> None:

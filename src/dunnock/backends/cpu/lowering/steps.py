@@ -46,7 +46,7 @@ class Steps(Ledger):
         self.steps: list[Step] = []
 
     def add(self, kernel: Kernel, operands: Operands, elements: Dim | None = None) -> None:
-        result = self.touch(operands, len(self.steps))
+        result = self.touch(kernel.title, operands)
         self.steps.append(
             Step(kernel, operands.views, result.type.size if elements is None else elements, self.origins)
         )

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from dunnock.backends.cpu.native.cache import cached_objects
 from dunnock.backends.cpu.native.compiler import Library
 from dunnock.backends.cpu.native.walker import Shared, Slot
 from dunnock.backends.cpu.target import Target
+from dunnock.ir.types import Array
 
 _POINTER = ctypes.c_void_p
 _IDLE_POOLS: defaultdict[tuple[Walker, int], list[int]] = defaultdict(list)
@@ -27,26 +29,37 @@ def _keep_forever(subject: object) -> None:
 
 class Walker:
     def __init__(self, target: Target) -> None:
-        objects = cached_objects({"walker": lambda name: walker.source(name, target)}, target)
-        (name,) = objects
-        library = Library(objects, target, (f"{name}.worker",))
-        _keep_forever(library)
-        self._walk = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER)(library.addresses[name])
-        self._worker = library.addresses[f"{name}.worker"]
+        def source(name: str) -> str:
+            return walker.source(name, target) + walker.python_entry(name)
 
-    def walk(self, frame: int, threads: int) -> int:
-        """Run the steps that the frame at this address names, without the GIL. Gives the one that faulted, or -1."""
+        objects = cached_objects({source("walker"): source}, target)
+        (name,) = objects
+        library = Library(objects, target, (f"{name}.worker", f"{name}.arrays"))
+        _keep_forever(library)
+        entry = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER, ctypes.py_object)
+        self._walk, self._worker = entry(library.addresses[f"{name}.arrays"]), library.addresses[f"{name}.worker"]
+
+    def bound(self, frame: int, threads: int) -> Callable[[tuple[Array, ...]], int]:
+        """Runs the steps that the frame at this address names, without the GIL, on a tuple of inputs and outputs.
+
+        It gives the step that faulted, or -1.
+        """
+        native, address = self._walk, _POINTER(frame)
         if threads == 1:
-            return int(self._walk(None, frame))
+            return functools.partial(native, None, address)
         idle = _IDLE_POOLS[self, threads]
-        try:
-            pool = idle.pop()
-        except IndexError:
-            pool = self._start_pool(threads)
-        try:
-            return int(self._walk(pool, frame))
-        finally:
-            idle.append(pool)
+
+        def walk(arrays: tuple[Array, ...]) -> int:
+            try:
+                pool = idle.pop()
+            except IndexError:
+                pool = self._start_pool(threads)
+            try:
+                return native(pool, address, arrays)  # type: ignore[no-any-return]
+            finally:
+                idle.append(pool)
+
+        return walk
 
     def _start_pool(self, threads: int) -> int:
         libc = ctypes.CDLL(None)
@@ -64,5 +77,11 @@ class Walker:
 
 walker_for = functools.cache(Walker)
 
-# A forked child has none of the workers, and their lock may be held.
-os.register_at_fork(after_in_child=_IDLE_POOLS.clear)
+
+def _forget_pools() -> None:
+    """A forked child has none of the workers, and their lock may be held."""
+    for idle in _IDLE_POOLS.values():
+        idle.clear()
+
+
+os.register_at_fork(after_in_child=_forget_pools)

@@ -27,6 +27,8 @@ class Frame(IntEnum):
     FAULT = 5
     FAULT_VALUE = 6
     STOP = 7
+    CLOCKS = 8
+    """Null, or where to note the time in nanoseconds before each step, and after the last."""
 
 
 class Record(IntEnum):
@@ -238,10 +240,19 @@ start:
   {_field("count", "frame", Frame.STEP_COUNT, "i64")}
   {_field("fault", "frame", Frame.FAULT)}
   {_field("stop", "frame", Frame.STOP, "ptr")}
+  {_field("clocks", "frame", Frame.CLOCKS, "ptr")}
+  %is_timed = icmp ne ptr %clocks, null
   store i64 0, ptr %fault
+  br label %begin
+begin:
+  %step = phi i64 [0, %start], [%following, %check]
+  br i1 %is_timed, label %note, label %next
+note:
+  %time = call i64 @now()
+  %clock = getelementptr i64, ptr %clocks, i64 %step
+  store i64 %time, ptr %clock
   br label %next
 next:
-  %step = phi i64 [0, %start], [%following, %check]
   %has_more = icmp ult i64 %step, %count
   br i1 %has_more, label %choose, label %finished
 choose:
@@ -261,7 +272,7 @@ check:
   %must_stop = load atomic i64, ptr %stop monotonic, align 8
   %either = or i64 %status, %must_stop
   %is_sound = icmp eq i64 %either, 0
-  br i1 %is_sound, label %next, label %faulted
+  br i1 %is_sound, label %begin, label %faulted
 faulted:
   ret i64 %step
 finished:
@@ -306,5 +317,38 @@ sleep:
   call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
   call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %idle
+}}
+"""
+
+
+def python_entry(name: str) -> str:
+    """Defines `name.arrays(pool, frame, tuple)`, which first takes the ends' addresses from a tuple of NumPy arrays.
+
+    Asking an array for its address in Python costs as much as a small layer. A tuple's length and an array's address
+    each stand right after the header of every object.
+    """
+    header, items = object.__basicsize__ // 8, tuple.__basicsize__ // 8
+    return f"""
+define i64 @{name}.arrays(ptr %pool, ptr %frame, ptr %tuple) nounwind {{
+start:
+  {_field("addresses", "frame", Frame.ADDRESSES, "ptr")}
+  {_field("count", "tuple", header, "i64")}
+  {_field("items", "tuple", items)}
+  br label %next
+next:
+  %place = phi i64 [0, %start], [%following, %take]
+  %has_more = icmp ult i64 %place, %count
+  br i1 %has_more, label %take, label %walk
+take:
+  %item = getelementptr ptr, ptr %items, i64 %place
+  %array = load ptr, ptr %item
+  {_field("data", "array", header, "ptr")}
+  %address = getelementptr ptr, ptr %addresses, i64 %place
+  store ptr %data, ptr %address
+  %following = add i64 %place, 1
+  br label %next
+walk:
+  %step = call i64 @{name}(ptr %pool, ptr %frame)
+  ret i64 %step
 }}
 """
