@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.models import NAMES
 from benchmarks.options import chosen_models, common_parser, positive
 from benchmarks.oracles import Agreement, judge
-from benchmarks.published import OTHER_NAMES, inputs_of, path_of
+from benchmarks.published import DETECTOR, OTHER_NAMES, inputs_of, path_of
 from benchmarks.report import milliseconds, print_header, print_row, print_setting
 from benchmarks.runtimes import Arrays, Runner, open_dunnock, open_litert, open_onnxruntime, open_openvino
 from benchmarks.turns import affinity_restored, median_seconds
@@ -35,7 +35,7 @@ def open_peers(path: Path, peers: list[str], threads: int, inputs: Arrays) -> di
 def race(name: str, peers: list[str], *, backend: str, threads: int, batch: int, seconds: float) -> Agreement | None:
     """Prints one row of the table."""
     path, inputs = path_of(name), inputs_of(name, batch)
-    ours = open_dunnock(path, threads, backend)
+    ours = open_dunnock(path, threads, f"{backend},reference" if name == DETECTOR else backend)
     agreement = judge(name, ours, batch) if name in NAMES else None
     medians = median_seconds({"dunnock": ours} | open_peers(path, peers, threads, inputs), inputs, seconds)
     print_row(
@@ -62,9 +62,9 @@ def main() -> None:
     models = chosen_models(options)
 
     print_setting(
-        f"Back end {options.backend}, batch {options.batch}, each model in its own types, median times. The ratio is the "
-        "fastest peer's time over Dunnock's: above 1, Dunnock is faster. A dash is a peer that does not open the file. The "
-        "error is against LiteRT for TFLite files and ONNX Runtime for others, but minilm_int8's is against minilm.",
+        f"Back ends {options.backend}, batch {options.batch}, each model in its own types, median times. The ratio is "
+        "the fastest peer's time over Dunnock's. A dash is a peer that does not open the file. The error is against "
+        "LiteRT for TFLite files and ONNX Runtime for others, but minilm_int8's is against minilm.",
         *peers,
     )
     print_header(

@@ -14,10 +14,10 @@ Runner: TypeAlias = Callable[[Arrays], Arrays]
 _ERRORS_ONLY = 3
 
 
-def open_dunnock(path: Path, threads: int, backend: str) -> Runner:
+def open_dunnock(path: Path, threads: int, backend: str, precision: str = "float32") -> Runner:
     import dunnock
 
-    return dunnock.load(path).compile(backends=backend.split(","), threads=threads).run
+    return dunnock.load(path).compile(backends=backend.split(","), threads=threads, precision=precision).run
 
 
 def open_onnxruntime(path: Path, threads: int, *, optimized: bool = True) -> Runner:
@@ -33,7 +33,7 @@ def open_onnxruntime(path: Path, threads: int, *, optimized: bool = True) -> Run
     return lambda inputs: dict(zip(names, session.run(names, inputs)))
 
 
-def open_openvino(path: Path, threads: int, inputs: Arrays) -> Runner:
+def open_openvino(path: Path, threads: int, inputs: Arrays, precision: str = "f32") -> Runner:
     import openvino
 
     core = openvino.Core()
@@ -41,7 +41,7 @@ def open_openvino(path: Path, threads: int, inputs: Arrays) -> Runner:
     # OpenVINO picks its fastest kernels only for static shapes.
     model.reshape({name: list(array.shape) for name, array in inputs.items()})
     # Left to itself it drops to bfloat16 where the CPU has it.
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
     compiled = core.compile_model(model, "CPU", settings)
     request = compiled.create_infer_request()
     names = [output.any_name for output in compiled.outputs]

@@ -49,7 +49,7 @@ class _FencedProgram:
     def __getattr__(self, name):
         return getattr(self._program, name)
 
-    def bind(self, sizes, memory, scratch):
+    def bind(self, sizes, memory, scratch, watch=None):
         def run(inputs, outputs):
             # First as planned, where buffers share memory; then fenced, against each edge in turn.
             self._program.bind(sizes, memory, scratch)(inputs, outputs)

@@ -10,12 +10,13 @@ from dunnock.backends.cpu.generic import generalize
 from dunnock.backends.cpu.kernels.winograd import WinogradKernel
 from dunnock.backends.cpu.lowering.graph import lower
 from dunnock.backends.cpu.native import cache, compiler
-from dunnock.backends.cpu.target import NEON, Target
+from dunnock.backends.cpu.target import AVX512, NEON, Target
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.ops.elementwise import FUNCTIONS
 from dunnock.passes.pipeline import optimize
 from dunnock.plugin.cases import CASES
+from dunnock.runtime.schedule import Schedule
 from tests.backends.conftest import UNITS
 from tests.onnx_import.models import fed, load, one_node, weights
 
@@ -48,7 +49,7 @@ def test_the_table_reaches_both_winograd_forms(unit):
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("packed-33-columns", 1), ("batch-norm-folds", 6), ("pad-joins-conv", 1), ("layer-norm", 1), ("attention", 5)],
+    [("packed-33-columns", 1), ("batch-norm-folds", 6), ("pad-joins-conv", 1), ("layer-norm", 1), ("attention", 3)],
 )
 def test_fusion_and_views_leave_few_steps(name, count):
     assert len(steps_of(name, NEON)) == count
@@ -116,3 +117,32 @@ def test_an_unknown_cpu_is_refused_with_the_known_ones(monkeypatch):
     monkeypatch.setenv("DUNNOCK_CPU", "pentium-9000")
     with pytest.raises(dunnock.DunnockError, match=r"(?s)DUNNOCK_CPU is 'pentium-9000'.*choose one of '"):
         load(one_node("Relu", fed(3))).compile()
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [
+        *((name, "banded depthwise") for name in CASES if name.startswith(("inverted-block", "depthwise-then"))),
+        ("stem-then-pool", "banded pool"),
+        ("attention-in-blocks-with-shared-values", "attention"),
+    ],
+)
+def test_the_cases_of_chains_reach_their_kernels(name, kernel):
+    schedule = Schedule(
+        CASES[name].graph(np.random.default_rng(0)), create_backends(["cpu"], Options(threads=2)), is_draft=True
+    )
+    assert [step.kernel for _, step in schedule.steps if step.kernel != "map"] == [kernel]
+
+
+@pytest.mark.parametrize(
+    ("name", "holds"),
+    [
+        ("deep-product-of-23-rows", lambda kernel: kernel.passes > 1),
+        ("deep-convolution", lambda kernel: kernel.passes > 1),
+        ("row-by-scaled-bytes", lambda kernel: kernel.has_byte_weights),
+    ],
+)
+def test_the_cases_of_long_products_reach_their_forms(name, holds):
+    graph = optimize(CASES[name].graph(np.random.default_rng(0)), lambda node: True)
+    (step,) = lower(graph, AVX512, 1).steps
+    assert holds(step.kernel)

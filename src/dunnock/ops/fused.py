@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
@@ -13,6 +14,7 @@ from dunnock.ir.graph import Checker, Op, Value, ancestry
 from dunnock.ir.types import Array, DType, TensorType
 from dunnock.ops.base import Composite
 from dunnock.ops.elementwise import Pointwise
+from dunnock.ops.indexing import Take
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.reduction import Reduce
 from dunnock.ops.sources import Input, constant, data_of
@@ -126,6 +128,55 @@ class ReduceOf(Composite):
 
     def decompose(self, *inputs: Value) -> Value:
         return self.reduction(self.elements.decompose(*inputs))
+
+
+@dataclass(frozen=True)
+class OfTakes(Composite):
+    """A formula whose first `count` operands are gathered along `axis`. Each is two inputs: a tensor and indices."""
+
+    axis: int
+    count: int
+    elements: Fused
+
+    def infer(self, check: Checker, *inputs: TensorType) -> TensorType:
+        return self.elements.result
+
+    def decompose(self, *inputs: Value) -> Value:
+        taken = (Take(self.axis)(*inputs[at : at + 2]) for at in range(0, 2 * self.count, 2))
+        return self.elements.decompose(*taken, *inputs[2 * self.count :])
+
+
+@dataclass(frozen=True)
+class Link:
+    """One operator of a chain, with how many of the chain's inputs it takes."""
+
+    op: Op
+    arity: int
+    result: TensorType
+
+    @property
+    def anchor(self) -> Op | None:
+        return self.op.anchor if isinstance(self.op, Fused) else self.op
+
+
+@dataclass(frozen=True)
+class Chain(Composite):
+    """Operators of which each takes the result of the one before as its first input, and is its only reader."""
+
+    links: tuple[Link, ...]
+
+    def infer(self, check: Checker, *inputs: TensorType) -> TensorType:
+        return self.links[-1].result
+
+    def shared_out(self, inputs: Sequence[T]) -> list[list[T]]:
+        rest = iter(inputs)
+        return [list(itertools.islice(rest, link.arity)) for link in self.links]
+
+    def decompose(self, *inputs: Value) -> Value:
+        previous: list[Value] = []
+        for link, own in zip(self.links, self.shared_out(inputs)):
+            previous = [link.op(*previous, *own)]
+        return previous[0]
 
 
 def _flops_of(node: Value) -> Dim:

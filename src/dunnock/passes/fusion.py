@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from dunnock.ir.graph import Graph, Op, Value
-from dunnock.ops.elementwise import Pointwise
-from dunnock.ops.fused import Call, Fused, Literal, Read, ReduceOf
+from dunnock.ir.types import FLOAT32
+from dunnock.ops.convolution import Conv
+from dunnock.ops.elementwise import Elementwise, Pointwise
+from dunnock.ops.fused import Call, Chain, Formula, Fused, Link, Literal, OfTakes, Read, ReduceOf
+from dunnock.ops.indexing import Take
+from dunnock.ops.matmul import MatMul
 from dunnock.ops.reduction import Reduce
 from dunnock.ops.sources import data_of
 
 _MOST_MEMBERS = 32
 """Beyond this, a formula runs out of registers and compiles slowly."""
+_SMOOTH = {"add", "subtract", "multiply", "divide", "maximum", "minimum", "exp", "erf", "tanh", "sigmoid"}
 
 
 @dataclass(eq=False)
@@ -41,6 +46,22 @@ def _find_groups(graph: Graph, takes_epilogue: Callable[[Value], bool]) -> dict[
     return groups
 
 
+def _with_reciprocals(formula: Formula) -> Formula:
+    """A division costs a dozen products. After a float sum, whose last bit is a matter of order, a product will do."""
+    calls = [term for term in formula if isinstance(term, Call)]
+    if not all(isinstance(call.op, Elementwise) and call.op.function in _SMOOTH for call in calls):
+        return formula
+    terms = list(formula)
+    for place, term in enumerate(formula):
+        if isinstance(term, Call) and term.op == Elementwise("divide"):
+            at, divisor = term.arguments[1], formula[term.arguments[1]]
+            readers = sum(call.arguments.count(at) for call in calls)
+            if isinstance(divisor, Literal) and readers == 1 and 2.0**-64 < abs(divisor.array) < 2.0**64:
+                terms[at] = Literal((1 / divisor.array).tobytes(), divisor.dtype)
+                terms[place] = Call(Elementwise("multiply"), term.arguments)
+    return tuple(terms)
+
+
 def _fused_node(group: _Group, rebuilt: dict[Value, Value]) -> Value:
     anchor, root = group.anchor, group.members[0]
     operands = [] if anchor is None else [anchor]
@@ -55,6 +76,8 @@ def _fused_node(group: _Group, rebuilt: dict[Value, Value]) -> Value:
         assert isinstance(member.op, Pointwise)
         terms[member] = Call(member.op, tuple(map(list(terms).index, member.inputs)))
     formula = tuple(terms.values())
+    if anchor is not None and isinstance(anchor.op, Conv | MatMul) and anchor.dtype == FLOAT32:
+        formula = _with_reciprocals(formula)
     if anchor is None:
         op, inputs = Fused(formula, root.type), operands
     else:
@@ -62,6 +85,7 @@ def _fused_node(group: _Group, rebuilt: dict[Value, Value]) -> Value:
     fused = op(*(rebuilt[source] for source in inputs))
     parts = [*([] if anchor is None else [anchor]), *reversed(group.members)]
     fused.origins = tuple(dict.fromkeys(origin for part in parts for origin in part.origins))
+    fused.labels = root.labels
     return fused
 
 
@@ -80,7 +104,72 @@ def fuse_into_reductions(graph: Graph) -> Graph:
             if isinstance(node.op, Fused):
                 op = replace(node.op, anchor=op, anchor_arity=len(first.inputs))
             rebuilt[old] = op(*first.inputs, *others)
-            rebuilt[old].origins = node.origins + first.origins
+            rebuilt[old].origins, rebuilt[old].labels = node.origins + first.origins, node.labels
+    return graph.with_outputs({name: rebuilt[value] for name, value in graph.outputs.items()})
+
+
+def fuse_takes(graph: Graph) -> Graph:
+    """Where only a formula reads a gather, as in a resize, it reads through the indices itself."""
+    uses = graph.use_counts()
+    rebuilt: dict[Value, Value] = {}
+    for old in graph.nodes:
+        rebuilt[old] = node = old.with_inputs(tuple(rebuilt[source] for source in old.inputs))
+        if not isinstance(node.op, Fused) or node.op.anchor is not None:
+            continue
+        takes = [
+            new
+            for source, new in zip(old.inputs, node.inputs)
+            if isinstance(new.op, Take) and uses[source] == 1 and new.shape == node.shape
+        ]
+        # A fault is reported under one node's name, with one extent.
+        takes = [take for take in takes if _is_like(take, takes[0])]
+        if takes and len(set(node.inputs)) == len(node.inputs):
+            order = [*takes, *(source for source in node.inputs if source not in takes)]
+            formula = tuple(
+                Read(order.index(node.inputs[term.index])) if isinstance(term, Read) else term
+                for term in node.op.formula
+            )
+            assert isinstance(takes[0].op, Take)
+            op = OfTakes(takes[0].op.axis, len(takes), replace(node.op, formula=formula))
+            rebuilt[old] = fused = op(*(part for take in takes for part in take.inputs), *order[len(takes) :])
+            fused.origins, fused.labels = tuple(dict.fromkeys(takes[0].origins + node.origins)), node.labels
+    return graph.with_outputs({name: rebuilt[value] for name, value in graph.outputs.items()})
+
+
+def _is_like(take: Value, other: Value) -> bool:
+    shapes = [[source.shape for source in each.inputs] for each in (take, other)]
+    return (take.op, take.origins, shapes[0]) == (other.op, other.origins, shapes[1])
+
+
+def fuse_chains(graph: Graph, choose: Callable[[Sequence[Value]], bool]) -> Graph:
+    """Join runs of three or two nodes, where each is the first input of the next, that `choose` accepts."""
+    uses = graph.use_counts()
+
+    def run_to(node: Value, length: int) -> list[Value]:
+        run = [node]
+        while (
+            len(run) < length and run[0].inputs and uses[first := run[0].inputs[0]] == 1 == run[0].inputs.count(first)
+        ):
+            run.insert(0, first)
+        return run
+
+    runs: dict[Value, list[Value]] = {}
+    taken: set[Value] = set()
+    for length in (3, 2):
+        for node in graph.nodes:
+            if len(run := run_to(node, length)) == length and taken.isdisjoint(run) and choose(run):
+                runs[node] = run
+                taken.update(run)
+    rebuilt: dict[Value, Value] = {}
+    for node in graph.nodes:
+        if node in runs:
+            inputs = [member.inputs[min(place, 1) :] for place, member in enumerate(runs[node])]
+            links = (Link(member.op, len(own), member.type) for member, own in zip(runs[node], inputs))
+            rebuilt[node] = chain = Chain(tuple(links))(*(rebuilt[source] for own in inputs for source in own))
+            chain.origins = tuple(dict.fromkeys(origin for member in runs[node] for origin in member.origins))
+            chain.labels = node.labels
+        elif node not in taken:
+            rebuilt[node] = node.with_inputs(tuple(rebuilt[source] for source in node.inputs))
     return graph.with_outputs({name: rebuilt[value] for name, value in graph.outputs.items()})
 
 

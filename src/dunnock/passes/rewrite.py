@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from dunnock.ir.errors import DunnockError, Problem, raise_any
-from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.graph import Graph, Label, Value, ancestry
 from dunnock.ir.types import fingerprint
+from dunnock.ops.movement import Reshape, Transpose
 from dunnock.ops.sources import Constant
 
 Rule: TypeAlias = Callable[[Value], Value | None]
@@ -20,6 +21,15 @@ def _identity(node: Value) -> object:
     if isinstance(node.op, Constant) and node.op.data.nbytes <= _MOST_COMPARED_BYTES:
         return node.type, fingerprint(node.op.data)
     return node.op, node.inputs
+
+
+def attach_labels(value: Value, labels: Sequence[Label]) -> None:
+    """Also to what it only rearranges, since a later rule may leave nothing else."""
+    while True:
+        value.labels = tuple(dict.fromkeys([*value.labels, *labels]))
+        if not isinstance(value.op, Reshape | Transpose):
+            return
+        value, labels = value.inputs[0], [Label(label.name, (value.op, *label.moves)) for label in labels]
 
 
 class Rewriter:
@@ -53,6 +63,8 @@ class Rewriter:
             self._distinct[identity] = self._improve(node, rules)
         result = self._distinct[identity]
         self._settled[old] = self._settled[result] = result
+        if old.labels:
+            attach_labels(result, old.labels)
 
     def _improve(self, node: Value, rules: Sequence[Rule]) -> Value:
         try:

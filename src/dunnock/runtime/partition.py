@@ -105,21 +105,19 @@ def split(graph: Graph, chosen: dict[Value, Backend]) -> list[Segment]:
     exported = {source for node in place for source in node.inputs if place.get(source) != place[node]}
     exported.update(graph.outputs.values())
     updated = {graph.outputs[output]: graph.inputs[name] for output, name in graph.updates.items()}
-    rank = {value: number for number, value in enumerate(graph.outputs.values())}
+    rank = {value: number for number, value in enumerate([*graph.inputs.values(), *graph.outputs.values()])}
     return [_cut(backend, nodes, exported, updated, rank) for backend, nodes in zip(owners, members)]
 
 
 def _cut(
     backend: Backend, nodes: list[Value], exported: set[Value], updated: dict[Value, Value], rank: dict[Value, int]
 ) -> Segment:
-    """The outputs keep their `rank` in the whole graph, since their order steers the order of the nodes."""
-    copies: dict[Value, Value] = {}
-    inputs: list[Value] = []
+    """The ends keep their `rank` in the whole graph: the order of the outputs steers the order of the nodes."""
+    own, read = set(nodes), dict.fromkeys(source for node in nodes for source in node.inputs)
+    inputs = [value for value in read if value not in own and not isinstance(value.op, Constant | Extents)]
+    inputs.sort(key=lambda value: rank.get(value, -1))
+    copies = {value: Input(str(place), value.type)() for place, value in enumerate(inputs)}
     for node in nodes:
-        for source in node.inputs:
-            if source not in copies and not isinstance(source.op, Constant | Extents):
-                copies[source] = Input(str(len(inputs)), source.type)()
-                inputs.append(source)
         copies[node] = node.with_inputs(tuple(copies.get(source, source) for source in node.inputs))
     outputs = sorted((node for node in nodes if node in exported), key=lambda node: rank.get(node, -1))
     updates = {str(at): str(inputs.index(updated[v])) for at, v in enumerate(outputs) if updated.get(v) in copies}

@@ -82,17 +82,17 @@ class Run:
         between: list[Array],
     ) -> None:
         self._stages, self.results, self._updated, self._texts, self._between = stages, results, updated, texts, between
-        self._direct: Executable | None = None
+        self.direct: Executable | None = None
         """The one program, where it takes the run's inputs and outputs as they are."""
         if len(stages) == 1 and not texts and updated.count(None) == len(updated):
             places = [*stages[0][0].inputs, *stages[0][0].outputs]
-            self._direct = stages[0][1] if places == list(range(len(places))) and places else None
+            self.direct = stages[0][1] if places == list(range(len(places))) and places else None
 
     def __call__(self, inputs: list[Array], given: Mapping[int, Array] | None = None) -> list[Array]:
         """`given` holds the caller's own arrays for some outputs, by their places."""
-        if self._direct is not None and not given:
+        if self.direct is not None and not given:
             outputs = list(itertools.starmap(np.empty, self.results))
-            self._direct(inputs, outputs)
+            self.direct(inputs, outputs)
             return outputs
         outputs = [np.empty(*result) if at is None else inputs[at] for result, at in zip(self.results, self._updated)]
         for place, array in given.items() if given else ():

@@ -16,7 +16,7 @@ from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.formats.imported import Imported
 from dunnock.formats.staged import Staged
-from dunnock.ir.errors import Problem, error, quoted, raise_any
+from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
 from dunnock.ir.types import Array
 from dunnock.runtime.binding import ShapesByName
 from dunnock.runtime.partition import Hints
@@ -86,7 +86,10 @@ class Session:
         if self._caution is not None:
             self._warn()
         with self._turn:
-            return self._run(inputs, out)
+            try:
+                return self._engine.run(inputs, out)
+            except MemoryError as failure:
+                raise _out_of_memory(failure) from None
 
     def run_async(
         self, inputs: Mapping[str, Any], *, out: Mapping[str, Array] | None = None, timeout: float | None = None
@@ -109,12 +112,16 @@ class Session:
         try:
             return self._engine.run(inputs, out)
         except MemoryError as failure:
-            raise error(f"memory ran out: {failure}", "use smaller inputs, or free memory") from None
+            raise _out_of_memory(failure) from None
 
     def reset(self) -> None:
         """Give the model's variable tensors, which keep their values from run to run, their first values again."""
         with self._turn:
             self._engine.reset()
+
+
+def _out_of_memory(failure: MemoryError) -> DunnockError:
+    return error(f"memory ran out: {failure}", "use smaller inputs, or free memory")
 
 
 def _checked_hints(hints: Hints | None, source: Imported | Staged, backends: Sequence[str]) -> Hints:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dunnock.backends.cache import cache_folder
 from dunnock.backends.cpu.lowering.graph import lower
 from dunnock.backends.cpu.program import CpuProgram
-from dunnock.backends.cpu.target import host_target
+from dunnock.backends.cpu.target import Target, host_target
 from dunnock.backends.lowering.support import refusal_of
 from dunnock.backends.protocol import Options
 from dunnock.ir.graph import Graph, Value
@@ -14,14 +14,18 @@ from dunnock.ir.graph import Graph, Value
 class CpuBackend:
     name = "cpu"
 
-    def __init__(self, options: Options) -> None:
-        self._threads, self._stop, self._target = options.threads, options.stop, host_target()
+    def __init__(self, options: Options, target: Target | None = None) -> None:
+        """A program for another `target` than the host can only be exported."""
+        self._options, self._target = options, target or host_target()
 
     def refusal(self, node: Value) -> str | None:
         return refusal_of(node)
 
     def compile(self, graph: Graph) -> CpuProgram:
-        return CpuProgram(lower(graph, self._target.unit, self._threads), self._target, self._threads, self._stop)
+        options, target = self._options, self._target
+        return CpuProgram(
+            lower(graph, target.unit, options.threads, options.precision), target, options.threads, options.stop
+        )
 
     def devices(self) -> list[dict[str, str | int]]:
         target = self._target
@@ -31,4 +35,4 @@ class CpuBackend:
             "triple": target.triple,
             "kernel_cache": str(cache_folder()),
         }
-        return [{"name": target.cpu, "threads": self._threads, **details}]
+        return [{"name": target.cpu, "threads": self._options.threads, **details}]

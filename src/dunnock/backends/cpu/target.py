@@ -35,6 +35,7 @@ class VectorUnit:
     cache_bytes: int
     """The second-level cache that cores with this unit can be expected to have."""
     dot: Dot = Dot.PAIRS
+    has_bfloat_dot: bool = False
 
 
 AVX512 = VectorUnit("AVX-512", lanes=16, registers=32, has_masks=True, cache_bytes=1 << 20)
@@ -96,7 +97,8 @@ def host_target() -> Target:
     if not units:
         raise error(f"the 'cpu' back end needs x86-64 or AArch64, but this is {triple}", "use backends=['reference']")
     if not (name := os.environ.get("DUNNOCK_CPU", "").strip().lower()):
-        return _target(triple, llvm.get_host_cpu_name(), features.flatten(), units[0], _best_dot(units[0], present))
+        unit = replace(units[0], has_bfloat_dot=units[0] == AVX512 and "avx512bf16" in present)
+        return _target(triple, llvm.get_host_cpu_name(), features.flatten(), unit, _best_dot(units[0], present))
     runnable = {cpu: unit for unit in units for cpu in _NAMED_CPUS[unit].split()}
     if name not in runnable:
         raise error(

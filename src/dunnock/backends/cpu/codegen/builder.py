@@ -55,10 +55,20 @@ def _age(atom: Atom) -> tuple[int, str]:
     return max((_age(part)[0] for part in inner), default=0), str(atom)
 
 
+@dataclass(frozen=True)
+class Context:
+    """The pointers that a kernel works with. One within another is given its `operands`, and does all its tasks."""
+
+    scratch: str = "%scratch"
+    memo: str = "%memo"
+    operands: tuple[str, ...] | None = None
+
+
 class Builder:
     def __init__(self, unit: VectorUnit) -> None:
         self.unit = unit
         self.lanes = unit.lanes
+        self.context = Context()
         self._globals: dict[str, None] = {}
         self._entry: list[str] = []
         self._lines: list[str] = []
@@ -217,6 +227,9 @@ class Builder:
 
     def tasks(self, count: Dim) -> Iterator[Dim]:
         """The share of a step's `count` tasks that this call was given."""
+        if self.context.operands is not None:
+            yield from self.loop(count)
+            return
         first, last = self.integer("%first", (0, math.inf)), self.integer("%last", (0, dims.bounds(count)[1]))
         yield from self.loop(last, first)
 

@@ -1,4 +1,4 @@
-"""Exact 8-bit multiply-adds. Each 32-bit lane holds four bytes: unsigned on the left, signed on the right."""
+"""Narrow multiply-adds. A 32-bit lane holds two bfloat16, or four bytes: unsigned on the left, signed on the right."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.vectors import Vec
 from dunnock.backends.cpu.target import Dot
-from dunnock.ir.types import INT32
+from dunnock.ir.types import FLOAT32, INT32
 
 _PAIR_INTRINSICS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 _SIGN_BITS = 0x80808080 - 2**32
@@ -74,3 +74,16 @@ def multiply_shorts(x: Vec, w: Vec) -> Vec:
     if x.k.unit.dot in (Dot.SDOT, Dot.PORTABLE):
         return x * w
     return _pair_sums(x, _as(x, 16), _as(w, 16))
+
+
+def bfloat_product(total: Vec, x: Vec, w: Vec) -> Vec:
+    k = total.k
+    if k.unit.dot is not Dot.PORTABLE:
+        type = f"<{2 * k.lanes} x bfloat>"
+        operands = ((type, k.pure(f"bitcast {each} to {type}")) for each in (x, w))
+        name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * k.lanes}"
+        return Vec(k, k.call(total.type, name, (total.type, total.name), *operands), FLOAT32)
+    for function, amount in (("and", -1 << 16), ("shift_left", 16)):
+        left, right = (each.apply(function, amount).convert("bitcast", FLOAT32) for each in (x, w))
+        total = left.multiply_add(right, total)
+    return total

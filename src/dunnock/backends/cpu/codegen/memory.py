@@ -142,16 +142,18 @@ class Pointer:
 
 def operand(k: Builder, slot: int, dtype: DType) -> Pointer:
     """Each operand takes two words of the arguments: a place in the table of addresses, and a byte offset."""
+    if k.context.operands is not None:
+        return Pointer(k, k.context.operands[slot], dtype)
     base = k.once(f"load ptr, ptr {k.once(f'getelementptr ptr, ptr %addresses, i64 {k.argument(2 * slot)}')}")
     return Pointer(k, k.once(f"getelementptr i8, ptr {base}, i64 {k.argument(2 * slot + 1)}"), dtype)
 
 
 def scratch(k: Builder, dtype: DType = FLOAT32) -> Pointer:
-    return Pointer(k, "%scratch", dtype)
+    return Pointer(k, k.context.scratch, dtype)
 
 
 def memo(k: Builder) -> Pointer:
-    return Pointer(k, "%memo", INT64)
+    return Pointer(k, k.context.memo, INT64)
 
 
 def fault(k: Builder) -> Pointer:

@@ -157,6 +157,17 @@ def lane_numbers(k: Builder, dtype: DType) -> Vec:
     return Vec(k, f"<{', '.join(f'{scalar_type(dtype)} {lane}' for lane in range(k.lanes))}>", dtype)
 
 
+def transposed(rows: Sequence[Vec]) -> list[Vec]:
+    """Of a square block. Each round swaps one bit of the row's number with the same bit of the lane's."""
+    block, lanes, bit = list(rows), len(rows), 1
+    while bit < lanes:
+        low = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
+        high = [lanes + lane if lane & bit else lane + bit for lane in range(lanes)]
+        block = [block[row & ~bit].shuffle(high if row & bit else low, block[row | bit]) for row in range(lanes)]
+        bit *= 2
+    return block
+
+
 class Variable:
     """A vector that a loop or a branch may change."""
 

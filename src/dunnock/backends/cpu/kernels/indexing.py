@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dunnock.backends.cpu.codegen import functions
@@ -21,19 +21,30 @@ _SCATTERED_COLUMNS = 1024
 
 
 @dataclass(frozen=True)
+class Indices:
+    slot: int
+    dtype: DType
+    axes: Axes
+
+    def at(self, k: Builder, position: Dim) -> Dim:
+        stored = (operand(k, self.slot, self.dtype) + self.axes.offset(position)).scalar()
+        return k.integer(stored if self.dtype == INT64 else k.pure(f"sext {scalar_type(self.dtype)} {stored} to i64"))
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """The rows of `source` are its axes but the indexed one and the columns."""
+
+    indices: Indices
+    source: Access
+    axis_stride: Dim
+
+
+@dataclass(frozen=True)
 class IndexingKernel(Kernel):
     extent: Dim
     """Of the indexed axis."""
-    index_slot: int
-    index_dtype: DType
-    indices: Axes
     columns: Dim
-
-    def _index_at(self, k: Builder, position: Dim) -> Dim:
-        stored = (operand(k, self.index_slot, self.index_dtype) + self.indices.offset(position)).scalar()
-        if self.index_dtype != INT64:
-            stored = k.pure(f"sext {scalar_type(self.index_dtype)} {stored} to i64")
-        return k.integer(stored)
 
     def _when_inside(self, k: Builder, index: Dim, given: Dim) -> Iterator[None]:
         is_inside = dims.at_least(index, 0) * dims.at_least(self.extent - 1, index)
@@ -45,37 +56,51 @@ class IndexingKernel(Kernel):
 
 @dataclass(frozen=True)
 class TakeKernel(IndexingKernel):
-    """The rows of `source` are the axes before the indexed one, and its columns those after."""
+    """The output's formula begins with a slice of each of `sources`. Its rows are [outer, position, inner]."""
 
-    source: Access
+    sources: tuple[Gathered, ...]
     outer: Dim
-    axis_stride: Dim
+    positions: Dim
+    inner: Dim
     output: Output
 
     @property
     def tasks(self) -> Dim:
-        return self.outer * self.indices.size
+        return self.outer * self.positions
 
     @property
     def work(self) -> Dim:
-        return self.tasks * (self.columns // 4 + 8)
+        return self.tasks * self.inner * (self.columns // 8 + 4) * (len(self.sources) + self.output.cost)
+
+    def _checked(self, k: Builder, position: Dim, sources: Sequence[Gathered]) -> Iterator[list[Dim]]:
+        """The body runs if all the indices are in range."""
+        if not sources:
+            yield []
+            return
+        given = sources[0].indices.at(k, position)
+        index = k.hold(given + (1 - dims.at_least(given, 0)) * self.extent)
+        for _ in self._when_inside(k, index, given):
+            yield from ([index, *others] for others in self._checked(k, position, sources[1:]))
 
     def emit(self, k: Builder) -> None:
-        stride = self.source.stride
         for task in k.tasks(self.tasks):
-            outer, position = unflatten(task, (self.outer, self.indices.size))
-            given = self._index_at(k, position)
-            index = k.hold(given + (1 - dims.at_least(given, 0)) * self.extent)
-            for _ in self._when_inside(k, index, given):
-                source, writer = self.source.row(k, outer) + index * self.axis_stride, self.output.row(k, task)
-                for column, count in k.vectors(self.columns):
-                    writer.write(column, count, (source + column * stride).load(count, stride))
+            outer, position = unflatten(task, (self.outer, self.positions))
+            for indices in self._checked(k, position, self.sources):
+                for inner in k.loop(self.inner):
+                    starts = [
+                        (each.source.row(k, outer * self.inner + inner) + index * each.axis_stride, each.source.stride)
+                        for each, index in zip(self.sources, indices)
+                    ]
+                    writer = self.output.row(k, task * self.inner + inner)
+                    for column, count in k.vectors(self.columns):
+                        writer.write(column, count, *((start + column * by).load(count, by) for start, by in starts))
 
 
 @dataclass(frozen=True)
 class ScatterKernel(IndexingKernel):
     """Changes `result` where it lies. A task is a block of columns, so each element sees its updates in order."""
 
+    indices: Indices
     function: Combiner | None
     result: Access
     updates: Access
@@ -86,13 +111,13 @@ class ScatterKernel(IndexingKernel):
 
     @property
     def work(self) -> Dim:
-        return self.indices.size * (self.columns // 4 + 8)
+        return self.indices.axes.size * (self.columns // 4 + 8)
 
     def emit(self, k: Builder) -> None:
         for task in k.tasks(self.tasks):
             first = task * _SCATTERED_COLUMNS
-            for position in k.loop(self.indices.size):
-                index = self._index_at(k, position)
+            for position in k.loop(self.indices.axes.size):
+                index = self.indices.at(k, position)
                 for _ in k.when(dims.at_least(index, 0)):
                     for _ in self._when_inside(k, index, index):
                         self._update(k, index, position, first)

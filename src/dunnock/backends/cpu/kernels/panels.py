@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from dunnock.backends.cpu.codegen import dot, functions
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer
-from dunnock.backends.cpu.codegen.vectors import Variable, literal
+from dunnock.backends.cpu.codegen.vectors import Variable, literal, transposed
 from dunnock.backends.cpu.kernels.base import Access
 from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, Tile
 from dunnock.backends.lowering.axes import Axes
@@ -29,7 +29,24 @@ class Unpacked:
     stride: Dim
 
 
+def _pack_transposed(k: Builder, tile: Tile, source: Pointer, layout: Unpacked, width: Dim, panel: Pointer) -> None:
+    """The depths are adjacent. Columns beyond `width` repeat the last, and nothing reads their sums."""
+    for vector in k.loop(tile.vectors):
+        first = vector * k.lanes
+        columns = [
+            first + lane if width == tile.columns else dims.minimum(first + lane, width - 1) for lane in range(k.lanes)
+        ]
+        starts = [source + column * layout.stride for column in columns]
+        for depth, count in k.vectors(layout.depths.size):
+            for row, value in enumerate(transposed([(start + depth).load(count) for start in starts])):
+                for _ in k.when(dims.at_least(count - 1, row)):
+                    (panel + ((depth + row) * tile.columns + first)).store(value)
+
+
 def pack_floats(k: Builder, tile: Tile, source: Pointer, layout: Unpacked, width: Dim, panel: Pointer) -> None:
+    if layout.stride != 1 and layout.depths.strides == (1,):
+        _pack_transposed(k, tile, source, layout, width, panel)
+        return
     for depth in k.loop(layout.depths.size):
         start, destination = source + layout.depths.offset(depth), panel + depth * tile.columns
         for vector in range(tile.vectors if width != tile.columns else 0):

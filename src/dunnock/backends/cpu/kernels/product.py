@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +13,20 @@ from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stac
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.cpu.kernels.panels import Nibbles, Unpacked, pack_bytes, pack_floats, pack_nibbles
-from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, UNROLL, IntegerSums, Lookahead, Sums, Tile
+from dunnock.backends.cpu.kernels.tile import (
+    BYTES_PER_WORD,
+    UNROLL,
+    BfloatSums,
+    ByteWeightSums,
+    IntegerSums,
+    Lookahead,
+    Sums,
+    Tile,
+)
 from dunnock.backends.lowering.axes import Axes, unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import FLOAT32, INT32, UINT8, DType
+from dunnock.ir.types import FLOAT32, INT16, INT32, UINT8, DType
 from dunnock.ops.window import Window
 
 _MOST_INLINE_COST = 10
@@ -55,15 +64,17 @@ class Patches:
     border: Border | None = None
     zero_point: int | None = None
     """Set where the elements are bytes, which must then be adjacent."""
+    is_bfloat: bool = False
+    """Such elements are adjacent too, and `depth` is even."""
 
     @property
     def dtype(self) -> DType:
-        return FLOAT32 if self.zero_point is None else UINT8
+        return INT16 if self.is_bfloat else FLOAT32 if self.zero_point is None else UINT8
 
     @property
     def steps(self) -> Dim:
         """The rows of a panel that one tap is multiplied by."""
-        return self.depth if self.zero_point is None else dims.ceil_div(self.depth, BYTES_PER_WORD)
+        return dims.ceil_div(self.depth, BYTES_PER_WORD // self.dtype.itemsize)
 
     @property
     def header_rows(self) -> int:
@@ -89,6 +100,21 @@ class ProductKernel(Kernel):
     looks_ahead: bool
     output: Output
     nibbles: Nibbles | None = None
+    shares_weights: bool = False
+    """Whether the groups are only lines of one image, which saves finding each row's place by division."""
+    passes: int = 1
+    """Each takes all the tiles through its share of the taps, so that only that much of a panel need be cached."""
+    has_byte_weights: bool = False
+
+    @property
+    def title(self) -> str:
+        return (
+            "bfloat16 product"
+            if self.left.is_bfloat
+            else "product"
+            if self.left.zero_point is None
+            else "8-bit product"
+        )
 
     @property
     def _blocks(self) -> Dim:
@@ -104,6 +130,8 @@ class ProductKernel(Kernel):
 
     @property
     def _panel_size(self) -> Dim:
+        if self.has_byte_weights:
+            return self.tile.columns + self._depth * (self.tile.columns // BYTES_PER_WORD)
         return self._depth * self.tile.columns
 
     @property
@@ -117,7 +145,7 @@ class ProductKernel(Kernel):
     @property
     def scratch_bytes(self) -> Dim:
         if self.unpacked is None:
-            return 0
+            return (self.passes > 1) * self.block_tiles * self.tile.rows * self.tile.columns * FLOAT32.itemsize
         depth = self._depth if self.nibbles is None else 2 * self.unpacked.depths.size
         return depth * self.tile.columns * FLOAT32.itemsize
 
@@ -148,13 +176,17 @@ class _Task:
         self._first_column = column + (group * kernel.columns if kernel.groups_are_columns else 0)
         self._left = operand(k, kernel.left.slot, kernel.left.dtype) + kernel.left.groups.offset(group)
         word = FLOAT32 if kernel.left.zero_point is None else INT32
-        self._spill = on_stack(k, self._tile.rows * self._tile.columns, word)
+        self._pass: Dim = 0
+        self._block_row: Dim = 0
+        self._stack = on_stack(k, self._tile.rows * self._tile.columns, word)
         self._lookahead: Lookahead | None = None
         right = operand(
             k, kernel.right_slot, word if kernel.unpacked is None else UINT8 if kernel.nibbles else kernel.left.dtype
         )
         if kernel.unpacked is None:
-            self._panel = right + (group * kernel._panels + panel) * kernel._panel_size
+            self._panel = (
+                right + ((0 if kernel.shares_weights else group) * kernel._panels + panel) * kernel._panel_size
+            )
         else:
             self._panel = scratch(k, word)
             source = right + (kernel.unpacked.groups.offset(group) + column * kernel.unpacked.stride)
@@ -177,28 +209,40 @@ class _Task:
         k, kernel, height = self._k, self._kernel, self._tile.rows
         all_tiles, first = dims.ceil_div(kernel.rows, height), block * kernel.block_tiles
         tiles = k.hold(block_length(all_tiles, kernel.block_tiles, first), (0, kernel.block_tiles))
-        if kernel.looks_ahead:
-            steps = tiles * kernel.left.taps.size * dims.maximum(kernel.left.steps // UNROLL, 1)
-            self._lookahead = Lookahead(self._panel + kernel._panel_size, kernel._panel_size, steps)
-        whole = kernel.rows // height
-        for tile in k.loop(dims.minimum(first + tiles, whole) if whole != all_tiles else first + tiles, first):
-            self._whole_tile(tile * height)
-        if whole != all_tiles:
-            for _ in k.when(dims.at_least(first + tiles - 1, whole)):
-                self._last_tile(whole * height, k.hold(kernel.rows - whole * height, (1, height - 1)))
+        whole, size = kernel.rows // height, kernel._panel_size // kernel.passes
+        self._block_row = first * height
+        for self._pass in k.loop(kernel.passes):
+            if kernel.looks_ahead:
+                steps = tiles * (kernel.left.taps.size // kernel.passes) * dims.maximum(kernel.left.steps // UNROLL, 1)
+                self._lookahead = Lookahead(self._panel + (self._pass + 1) * size, size, steps)
+            for tile in k.loop(dims.minimum(first + tiles, whole) if whole != all_tiles else first + tiles, first):
+                self._whole_tile(tile * height)
+            if whole != all_tiles:
+                for _ in k.when(dims.at_least(first + tiles - 1, whole)):
+                    self._last_tile(whole * height, k.hold(kernel.rows - whole * height, (1, height - 1)))
+
+    @property
+    def _is_last_pass(self) -> Dim:
+        return dims.equal(self._pass, self._kernel.passes - 1)
+
+    def _spill(self, row: Dim) -> Pointer:
+        """Where the sums of the tile at `row` wait for the next pass, or for the epilogue."""
+        if self._kernel.passes == 1:
+            return self._stack
+        return scratch(self._k, self._stack.dtype) + (row - self._block_row) * self._tile.columns
 
     def _whole_tile(self, row: Dim) -> None:
         k, tile, output = self._k, self._tile, self._kernel.output
         sums = self._sums([row + offset for offset in range(tile.rows)], UNROLL)
         width = self._width if isinstance(self._width, int) else tile.columns
-        is_inline = dims.equal(self._width, width) * (output.cost <= _MOST_INLINE_COST)
+        is_inline = dims.equal(self._width, width) * (output.cost <= _MOST_INLINE_COST) * self._is_last_pass
         for _ in k.when(is_inline):
             for offset, values in enumerate(sums.rows()):
                 writer = output.row(k, self._first_row + row + offset)
                 for column, value in zip(range(0, width, k.lanes), values):
                     writer.write(self._first_column + column, min(k.lanes, width - column), value)
         for _ in k.when(1 - is_inline):
-            sums.store(self._spill, tile.columns)
+            sums.store(self._spill(row), tile.columns)
             self._write_spilled(row, tile.rows)
 
     def _last_tile(self, row: Dim, count: Dim) -> None:
@@ -207,29 +251,51 @@ class _Task:
         for lower, height in zip([0, *heights], heights):
             for _ in self._k.when(dims.at_least(count, lower + 1) * dims.at_least(height, count)):
                 rows = [row + (at if at <= lower else dims.minimum(at, count - 1)) for at in range(height)]
-                self._sums(rows, 2).store(self._spill, self._tile.columns)
+                self._sums(rows, 2).store(self._spill(row), self._tile.columns)
         self._write_spilled(row, count)
 
     def _write_spilled(self, row: Dim, count: Dim) -> None:
         k = self._k
-        for offset in k.loop(count):
-            writer = self._kernel.output.row(k, self._first_row + row + offset)
-            for column, size in k.vectors(self._width):
-                value = (self._spill + (offset * self._tile.columns + column)).load()
-                writer.write(self._first_column + column, size, value)
+        for _ in k.when(self._is_last_pass):
+            for offset in k.loop(count):
+                writer = self._kernel.output.row(k, self._first_row + row + offset)
+                for column, size in k.vectors(self._width):
+                    value = (self._spill(row) + (offset * self._tile.columns + column)).load()
+                    writer.write(self._first_column + column, size, value)
+
+    def _first_sums(self, rows: Sequence[Dim]) -> Sums:
+        k, kernel, shape = self._k, self._kernel, (len(rows), self._tile.vectors)
+        if kernel.left.zero_point is not None:
+            return IntegerSums(k, *shape, self._panel)
+        if kernel.left.is_bfloat:
+            return BfloatSums(k, *shape)
+        if kernel.has_byte_weights:
+            return ByteWeightSums(k, *shape, self._panel)
+        if kernel.passes == 1:
+            return Sums(k, *shape)
+        zeros, is_first = embedded(k, np.zeros(self._tile.columns, FLOAT32)), dims.equal(self._pass, 0)
+        return Sums(k, *shape, self._spill(rows[0]).unless(is_first, zeros), (1 - is_first) * self._tile.columns)
+
+    def _taps(self) -> Iterator[Sequence[Dim]]:
+        k, taps, passes = self._k, self._kernel.left.taps, self._kernel.passes
+        if passes == 1:
+            return k.nest([(0, extent) for extent in taps.extents])
+        share = taps.size // passes
+        return (list(map(k.hold, unflatten(self._pass * share + tap, taps.extents))) for tap in k.loop(share))
 
     def _sums(self, rows: Sequence[Dim], unroll: int) -> Sums:
-        k, left = self._k, self._kernel.left
-        shape = len(rows), self._tile.vectors
-        sums = Sums(k, *shape) if left.zero_point is None else IntegerSums(k, *shape, self._panel)
+        k, left, sums = self._k, self._kernel.left, self._first_sums(rows)
         starts = [self._left + left.rows.offset(row) for row in rows]
-        for tap in k.nest([(0, extent) for extent in left.taps.extents]):
+        for tap in self._taps():
             pointers = [start + left.taps.offset_at(tap) for start in starts]
             if left.border is not None:
                 assert isinstance(left.depth, int) and left.stride == 1
                 padding = embedded(k, np.full(left.depth, left.zero_point or 0, left.dtype))
                 pointers = [start.unless(left.border.excludes(row, tap), padding) for start, row in zip(pointers, rows)]
             number = sum(at * dims.product(left.taps.extents[axis + 1 :]) for axis, at in enumerate(tap))
-            panel = self._panel + (left.header_rows + number * left.steps) * self._tile.columns
+            panel = (
+                self._panel
+                + (left.header_rows + self._kernel.has_byte_weights + number * left.steps) * self._tile.columns
+            )
             sums.accumulate(pointers, left.stride, panel, left.depth, self._lookahead, unroll)
         return sums

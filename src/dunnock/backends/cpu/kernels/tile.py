@@ -11,7 +11,7 @@ from dunnock.backends.cpu.codegen.memory import Pointer
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal, splat
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import FLOAT32, INT32
+from dunnock.ir.types import FLOAT32, INT8, INT32
 
 UNROLL = 4
 BYTES_PER_WORD = 4
@@ -52,13 +52,13 @@ class Sums:
     """A block of float32 results, held in registers."""
 
     def __init__(
-        self, k: Builder, rows: int, vectors: int, initial: Pointer | None = None, row_stride: int = 0
+        self, k: Builder, rows: int, vectors: int, initial: Pointer | None = None, row_stride: Dim = 0
     ) -> None:
         self._k, self._vectors = k, vectors
         self._sums: list[list[Variable]] = []
         first = [literal(k, 0, FLOAT32)] * vectors
         for row in range(rows):
-            if initial is not None and (row_stride or not row):
+            if initial is not None and (row_stride != 0 or not row):
                 first = self._load_row(initial + row * row_stride)
             self._sums.append([Variable(value) for value in first])
 
@@ -101,6 +101,42 @@ class Sums:
         for row, values in enumerate(self.rows()):
             for vector, value in enumerate(values):
                 (destination + (row * row_stride + vector * self._k.lanes)).store(value)
+
+
+class ByteWeightSums(Sums):
+    """Float32 results, from a panel that holds a row of scales and then int8 weights."""
+
+    def __init__(self, k: Builder, rows: int, vectors: int, scales: Pointer) -> None:
+        super().__init__(k, rows, vectors)
+        self._scales = scales
+
+    def accumulate(
+        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, lookahead: Lookahead | None, unroll: int
+    ) -> None:
+        super().accumulate(rows, stride, replace(panel, dtype=INT8), depth, lookahead, unroll)
+
+    def _load_row(self, start: Pointer) -> list[Vec]:
+        return [levels.convert("sitofp", FLOAT32) for levels in super()._load_row(start)]
+
+    def rows(self) -> Iterator[list[Vec]]:
+        scales = super()._load_row(self._scales)
+        return ([total * scale for total, scale in zip(row, scales)] for row in super().rows())
+
+
+class BfloatSums(Sums):
+    """Float32 results. The rows are adjacent bfloat16, and a word of the panel holds one column's weights for two."""
+
+    def accumulate(
+        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, lookahead: Lookahead | None, unroll: int
+    ) -> None:
+        words = [replace(row, dtype=INT32, alignment=2) for row in rows]
+        super().accumulate(words, 1, replace(panel, dtype=INT32), depth // 2, lookahead, unroll)
+
+    def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
+        weights = self._load_row(panel)
+        for element, sums in zip(elements, self._sums):
+            for weight, total in zip(weights, sums):
+                total.value = dot.bfloat_product(total.value, element, weight)
 
 
 class IntegerSums(Sums):

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from dunnock.backends.cpu.codegen import dot, functions
 from dunnock.backends.cpu.codegen.builder import Builder
-from dunnock.backends.cpu.codegen.memory import Pointer, operand
+from dunnock.backends.cpu.codegen.memory import Pointer, embedded, operand
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.output import Output
@@ -23,8 +25,11 @@ from dunnock.ops.window import Window, WindowAxis
 
 _LONGEST_UNROLLED = 11
 _MOST_EDGE_PATTERNS = 4
-_Inside: TypeAlias = frozenset[int] | None
-"""The columns that a run of pixels reads, counted from its first; None for a lone pixel that clips its own window."""
+_Inside: TypeAlias = frozenset[int] | Literal["checked", "clipped"]
+"""The columns that a run of pixels reads, counted from its first. Or else it checks each of them against the border,
+or is a lone pixel that clips its own window."""
+_Lines: TypeAlias = Callable[[Sequence[Dim]], Pointer]
+"""Gives the line of the input that lies under these taps."""
 
 
 def taps_inside(k: Builder, axis: WindowAxis, origin: Dim, extent: Dim) -> tuple[Dim, Dim]:
@@ -67,18 +72,34 @@ class WindowKernel(Kernel):
         taps = math.prod(axis.size for axis in self.window)
         return dims.product(self._positions) * (self.channels // 8 + 1) * (taps + self.output.cost)
 
+    @property
+    def title(self) -> str:
+        return "pool" if self.weights_slot is None else "depthwise"
+
     def emit(self, k: Builder) -> None:
         for task in k.tasks(self.tasks):
             image, *place = unflatten(task, self._positions[:-1])
             origins = [k.hold(at * axis.stride - axis.before) for at, axis in zip(place, self.window)]
             ranges = [taps_inside(k, *each) for each in zip(self.window, origins, self.extents[1:])]
             offset = sum(at * stride for at, stride in zip((image, *origins), self.source_strides))
-            line = operand(k, self.source_slot, self.dtype) + offset
-            for first, count, inside in self._runs(k):
-                writers = [self.output.row(k, task * self._positions[-1] + first + pixel) for pixel in range(count)]
-                for channel, size in k.vectors(self.channels):
-                    results = self._compute(k, line, ranges, first, count, inside, channel, size)
-                    for writer, result in zip(writers, results):
+            corner = operand(k, self.source_slot, self.dtype) + offset
+
+            def line_at(taps: Sequence[Dim], corner: Pointer = corner) -> Pointer:
+                steps = zip(taps, self.window, self.source_strides[1:])
+                return corner + sum(at * axis.dilation * stride for at, axis, stride in steps)
+
+            self.emit_line(k, line_at, ranges, task * self._positions[-1])
+
+    def emit_line(self, k: Builder, line_at: _Lines, ranges: Sequence[tuple[Dim, Dim]], first_row: Dim) -> None:
+        """`ranges` are the taps that fall on the input, for each spatial axis but the last."""
+        for first, count, inside in self._runs(k):
+            writers = [self.output.row(k, first_row + first + pixel) for pixel in range(count)]
+            for channel, size in k.vectors(self.channels):
+                results = self._compute(k, line_at, ranges, first, count, inside, channel, size)
+                for pixel, (writer, result) in enumerate(zip(writers, results)):
+                    for _ in k.when(
+                        dims.at_least(self._positions[-1] - 1, first + pixel) if inside == "checked" else 1
+                    ):
                         writer.write(channel, size, result)
 
     def _columns(self, count: int) -> frozenset[int]:
@@ -91,17 +112,16 @@ class WindowKernel(Kernel):
         """The first pixel and the length of each run of a line."""
         axis, width, positions = self.window[-1], self.extents[-1], self._positions[-1]
         if axis.size > _LONGEST_UNROLLED:
-            yield from ((pixel, 1, None) for pixel in k.loop(positions))
+            yield from ((pixel, 1, "clipped") for pixel in k.loop(positions))
         elif (groups := self._fixed_runs()) is not None:
             for start, repeats, count, inside in groups:
                 yield from ((start + number * count, count, inside) for number in k.loop(repeats))
         else:
-            first = k.hold(dims.minimum(dims.ceil_div(axis.before, axis.stride), positions), (0, math.inf))
-            unclipped = (width + axis.before - axis.span) // axis.stride + 1
-            runs = k.hold(dims.maximum(unclipped - first, 0) // self.run)
-            yield from ((first + number * self.run, self.run, self._columns(self.run)) for number in k.loop(runs))
-            for number in k.loop(positions - runs * self.run):
-                yield k.hold(number + dims.at_least(number, first) * runs * self.run), 1, None
+            for number in k.loop(dims.ceil_div(positions, self.run)):
+                origin = number * self.run * axis.stride - axis.before
+                is_inner = dims.at_least(origin, 0) * dims.at_least(width - 1, origin + max(self._columns(self.run)))
+                yield from ((number * self.run, self.run, self._columns(self.run)) for _ in k.when(is_inner))
+                yield from ((number * self.run, self.run, "checked") for _ in k.when(1 - is_inner))
 
     def _fixed_runs(self) -> list[tuple[int, int, int, _Inside]] | None:
         """Where the width is known, each edge gets code of its own: start, repeats, length and columns of each kind."""
@@ -121,7 +141,7 @@ class WindowKernel(Kernel):
     def _compute(
         self,
         k: Builder,
-        line: Pointer,
+        line_at: _Lines,
         ranges: Sequence[tuple[Dim, Dim]],
         first: Dim,
         count: int,
@@ -134,17 +154,21 @@ class WindowKernel(Kernel):
         dtype = self.dtype if self.zero_point is None else INT32
         totals = [Variable(literal(k, identity_of(self.function, dtype), dtype)) for _ in range(count)]
         for outer in k.nest(ranges):
-            offset = sum(at * each.dilation * by for at, each, by in zip(outer, self.window, self.source_strides[1:]))
-            source = line + (offset + origin * step + channel)
-            if inside is None:
+            source = line_at(outer) + (origin * step + channel)
+            if inside == "clipped":
                 start, stop = taps_inside(k, axis, origin, self.extents[-1])
                 for tap in k.loop(stop, start):
                     value = self._load(source + tap * axis.dilation * step, size)
                     totals[0].value = self._combiner(k, (*outer, tap), channel, size)(totals[0].value, value)
                 continue
             combiners = [self._combiner(k, (*outer, tap), channel, size) for tap in range(axis.size)]
-            for column in sorted(inside):
-                value = self._load(source + column * step, size)
+            for column in sorted(self._columns(count) if inside == "checked" else inside):
+                pointer = source + column * step
+                if inside == "checked":
+                    is_inside = dims.at_least(origin + column, 0) * dims.at_least(self.extents[-1] - 1, origin + column)
+                    neutral = identity_of(self.function, self.dtype) if self.zero_point is None else self.zero_point
+                    pointer = pointer.unless(1 - is_inside, embedded(k, np.full(k.lanes, neutral, self.dtype)))
+                value = self._load(pointer, size)
                 for tap, combine in enumerate(combiners):
                     pixel, misses = divmod(column - tap * axis.dilation, axis.stride)
                     if not misses and 0 <= pixel < count:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from dunnock.backends.cpu.kernels.elementwise import MapKernel
 from dunnock.backends.cpu.lowering.backward import lower_pool_choice, lower_unpool, lower_weight_gradient
+from dunnock.backends.cpu.lowering.bfloats import BfloatProduct, narrow_products
+from dunnock.backends.cpu.lowering.chains import lower_chain, repays_chaining
 from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lower_take, wanted_prefixes
 from dunnock.backends.cpu.lowering.products import lower_matmul, lower_nibble_matmul
 from dunnock.backends.cpu.lowering.recurrences import lower_recurrence
@@ -14,7 +17,7 @@ from dunnock.backends.cpu.lowering.running import lower_accumulate
 from dunnock.backends.cpu.lowering.steps import Operands, Step, Steps
 from dunnock.backends.cpu.lowering.windows import lower_conv, lower_window
 from dunnock.backends.cpu.target import VectorUnit
-from dunnock.backends.lowering.ledger import Sighting, Sink
+from dunnock.backends.lowering.ledger import Sighting, Sink, as_bits
 from dunnock.backends.lowering.support import takes_epilogue
 from dunnock.backends.lowering.views import Storage, View
 from dunnock.backends.lowering.walk import walk
@@ -24,7 +27,7 @@ from dunnock.ir.graph import Graph, Op
 from dunnock.ops.backward import ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.convolution import Conv
 from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.fused import COPY, ReduceOf
+from dunnock.ops.fused import COPY, Chain, OfTakes, ReduceOf
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.nibbles import NibbleMatMul
@@ -35,7 +38,7 @@ from dunnock.ops.reduction import Reduce
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.sorting import ArgSort
 from dunnock.ops.sources import Iota
-from dunnock.passes.fusion import fuse, fuse_into_reductions
+from dunnock.passes.fusion import fuse, fuse_chains, fuse_into_reductions, fuse_takes
 from dunnock.passes.ordering import order_updates
 
 
@@ -49,8 +52,13 @@ class Lowered:
     updates_inputs: bool
 
 
-def lower(graph: Graph, unit: VectorUnit, threads: int) -> Lowered:
-    graph, steps = order_updates(fuse_into_reductions(fuse(graph, takes_epilogue))), Steps(unit, threads)
+def lower(graph: Graph, unit: VectorUnit, threads: int, precision: str = "float32") -> Lowered:
+    if precision == "bfloat16" and unit.has_bfloat_dot and not graph.updates:
+        graph = narrow_products(graph, unit)
+    graph = fuse_takes(
+        fuse_into_reductions(fuse(graph, lambda node: takes_epilogue(node) or isinstance(node.op, BfloatProduct)))
+    )
+    graph, steps = order_updates(fuse_chains(graph, partial(repays_chaining, unit))), Steps(unit, threads)
     prefixes = wanted_prefixes(graph)
     ends = walk(graph, steps, lambda op, inputs, sink, node: _lower(steps, op, inputs, sink, prefixes.get(node)))
     return Lowered(steps.steps, ends, steps.infos, steps.sightings, bool(graph.updates))
@@ -60,7 +68,15 @@ def _lower(steps: Steps, op: Op, inputs: list[View], sink: Sink, wanted: Dim | N
     result = sink.result
     match op:
         case Take(axis):
-            lower_take(steps, axis, inputs[0], inputs[1], result)
+            lower_take(steps, axis, [(as_bits(inputs[0]), inputs[1])], Sink(as_bits(result)))
+        case OfTakes(axis, count, elements):
+            others = tuple(view.broadcast(result.shape) for view in inputs[2 * count :])
+            pairs = list(zip(inputs[: 2 * count : 2], inputs[1::2]))
+            lower_take(steps, axis, pairs, Sink(result, elements.formula, others))
+        case BfloatProduct(product):
+            _lower(steps, product, inputs, sink, wanted)
+        case Chain():
+            lower_chain(steps, op, inputs, result)
         case Scatter():
             lower_scatter(steps, op, inputs[0], inputs[1], inputs[2], result)
         case ArgSort():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dunnock.backends.cpu.kernels.indexing import ScatterKernel, TakeKernel
+from collections.abc import Sequence
+
+from dunnock.backends.cpu.kernels.indexing import Gathered, Indices, ScatterKernel, TakeKernel
 from dunnock.backends.cpu.kernels.sort import SortKernel
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.lowering.ledger import Sink, as_bits
@@ -15,23 +17,35 @@ from dunnock.ops.scattering import Scatter
 from dunnock.ops.sorting import ArgSort
 
 
-def lower_take(steps: Steps, axis: int, x: View, indices: View, result: View) -> None:
-    x = as_bits(x if x.is_matrix(axis + 1) else steps.dense(x))
-    split = axis + len(indices.shape)
-    with steps.as_matrix(Sink(as_bits(result)), split, x.dtype) as sink:
-        operands = Operands()
-        kernel = TakeKernel(
-            extent=x.shape[axis],
-            index_slot=operands.slot(indices),
-            index_dtype=indices.dtype,
-            indices=indices.axes(),
-            columns=dims.product(x.shape[axis + 1 :]),
-            source=operands.access(x.narrow(axis, 0, 1), axis + 1),
-            outer=dims.product(x.shape[:axis]),
-            axis_stride=x.strides[axis],
-            output=operands.output(sink, split),
-        )
-        steps.add(kernel, operands)
+def _indices(operands: Operands, view: View) -> Indices:
+    return Indices(operands.slot(view), view.dtype, view.axes())
+
+
+def lower_take(steps: Steps, axis: int, pairs: Sequence[tuple[View, View]], sink: Sink) -> None:
+    """Each pair is a tensor and its indices, all of the same shapes."""
+    (first, chosen), operands = pairs[0], Operands()
+    start, rest = axis + len(chosen.shape), first.shape[axis + 1 :]
+    inner = next(
+        count
+        for count in range(len(rest) + 1)
+        if all(view.is_matrix(start + count) for view in sink.views)
+        and all(x.is_matrix(axis + 1 + count) for x, _ in pairs)
+    )
+    kernel = TakeKernel(
+        extent=first.shape[axis],
+        columns=dims.product(rest[inner:]),
+        sources=tuple(
+            Gathered(
+                _indices(operands, indices), operands.access(x.narrow(axis, 0, 1), axis + 1 + inner), x.strides[axis]
+            )
+            for x, indices in pairs
+        ),
+        outer=dims.product(first.shape[:axis]),
+        positions=chosen.type.size,
+        inner=dims.product(rest[:inner]),
+        output=operands.output(sink, start + inner),
+    )
+    steps.add(kernel, operands)
 
 
 def lower_scatter(steps: Steps, op: Scatter, x: View, indices: View, updates: View, result: View) -> None:
@@ -45,9 +59,7 @@ def lower_scatter(steps: Steps, op: Scatter, x: View, indices: View, updates: Vi
         result=operands.access(as_operand(changed), 1),
         updates=operands.access(as_operand(updates), split),
         extent=x.shape[0],
-        index_slot=operands.slot(indices),
-        index_dtype=indices.dtype,
-        indices=indices.axes(),
+        indices=_indices(operands, indices),
         columns=dims.product(x.shape[1:]),
         function=op.function,
     )

@@ -2,62 +2,26 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
-from dunnock.backends.cpu.codegen.dot import left_shift
 from dunnock.backends.cpu.kernels.panels import Nibbles, Unpacked
 from dunnock.backends.cpu.kernels.product import Patches, ProductKernel
-from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, Tile
+from dunnock.backends.cpu.kernels.tile import Tile
 from dunnock.backends.cpu.lowering import tuning
+from dunnock.backends.cpu.lowering.packing import bfloat_packer, byte_packer, byte_weight_packer, plain_packer
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
-from dunnock.backends.cpu.target import Dot
+from dunnock.backends.cpu.target import VectorUnit
 from dunnock.backends.lowering.axes import Axes
 from dunnock.backends.lowering.ledger import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import INT8, INT32, UINT8, Array
+from dunnock.ir.types import FLOAT32, UINT8, is_half
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.nibbles import NibbleMatMul
 
-
-def plain_packer(weights: Array, groups: int, tile: Tile) -> tuple[tuple[int, ...], Callable[[Array], None]]:
-    """`weights` is [*depth, groups * columns]."""
-    columns = weights.shape[-1] // groups
-    panels = math.ceil(columns / tile.columns)
-
-    def fill(packed: Array) -> None:
-        for group in range(groups):
-            own = weights[..., group * columns : (group + 1) * columns]
-            for panel in range(panels):
-                part = own[..., panel * tile.columns : (panel + 1) * tile.columns]
-                packed[group, panel, ..., : part.shape[-1]] = part
-
-    return (groups, panels, *weights.shape[:-1], tile.columns), fill
-
-
-def _byte_packer(
-    weights: Array, groups: int, tile: Tile, left: Patches, dot: Dot
-) -> tuple[tuple[int, ...], Callable[[Array], None]]:
-    taps, run, words, zero_point = left.taps.size, left.depth, left.steps, left.zero_point
-    assert isinstance(taps, int) and isinstance(run, int) and isinstance(words, int) and zero_point is not None
-    plain_shape, fill_plain = plain_packer(weights, groups, tile)
-    panels = plain_shape[:2]
-
-    def fill(packed: Array) -> None:
-        plain = np.zeros(plain_shape, INT8)
-        fill_plain(plain)
-        padded = np.zeros((*panels, taps, words * BYTES_PER_WORD, tile.columns), INT8)
-        padded[..., :run, :] = plain.reshape(*panels, taps, run, tile.columns)
-        by_word = padded.reshape(*panels, taps * words, BYTES_PER_WORD, tile.columns).swapaxes(-1, -2)
-        packed.view(INT32)[:, :, 0] = padded.sum((2, 3), INT32) * (left_shift(dot) - zero_point)
-        packed.view(INT8).reshape(*panels, 1 + taps * words, tile.columns, BYTES_PER_WORD)[:, :, 1:] = by_word
-
-    return (*panels, 1 + taps * words, tile.columns), fill
+_MOST_BYTE_WEIGHT_ROWS = 2
+"""With so few rows a product waits for its weights, so that widening each one costs less than reading it wide."""
 
 
 def as_panels(steps: Steps, weights: View, columns: int) -> View:
@@ -72,6 +36,14 @@ def _repays_laying_out(left: Patches, right: View, tile: Tile, rows: int, column
     """Weights that arrive at run time are otherwise packed again for each block of rows."""
     is_whole = left.zero_point is None and dims.is_static(right.shape) and columns % tile.columns == 0
     return is_whole and right.shape[-1] == columns and bool(left.taps.extents or left.rows.extents[1:] or rows > 1024)
+
+
+def _repays_lines(unit: VectorUnit, left: Patches, columns: int, depth: int) -> bool:
+    lines, width, _ = left.rows.split_last()
+    if left.border is not None or not lines.extents:
+        return False
+    count, length = tuning.typical(lines.size), tuning.typical(width)
+    return tuning.repays_lines(unit, count, length, columns, depth, left.zero_point is not None)
 
 
 def add_product(
@@ -89,27 +61,58 @@ def add_product(
     nibbles: Nibbles | None = None,
 ) -> None:
     """`layout` describes `right` as it lies. It is used unless `right` is a constant that can be packed ahead."""
+    unit, is_integer = steps.unit, left.zero_point is not None
     data = steps.data_of(right) if (groups_are_columns or groups == 1) and nibbles is None else None
-    depth = left.taps.size * left.steps
-    sizes = tuning.typical(rows), tuning.typical(columns), tuning.typical(depth)
-    tile = tuning.choose_tile(steps.unit, *sizes, is_integer=left.zero_point is not None)
-    row_depth = max(tuning.typical(left.steps), sizes[2] // 3)  # Neighbouring patches overlap.
-    blocking = tuning.choose_blocking(steps.unit, steps.threads, tile, *sizes, row_depth, data is not None)
-    is_laid_out = data is None and nibbles is None and groups == 1 and _repays_laying_out(left, right, tile, *sizes[:2])
+    row_count, column_count, depth = map(tuning.typical, (rows, columns, left.taps.size * left.steps))
+    row_depth = max(tuning.typical(left.steps), depth // 3)  # Neighbouring patches overlap.
+    by_lines = data is not None and groups == 1 and _repays_lines(unit, left, column_count, depth)
+    if by_lines:
+        lines, rows, stride = left.rows.split_last()
+        left, row_count = replace(left, groups=lines, rows=Axes.of([rows], [stride])), tuning.typical(rows)
+    passes = 1
+    if data is not None and left.dtype == FLOAT32 and isinstance(left.depth, int) and isinstance(left.taps.size, int):
+        passes = tuning.choose_passes(
+            unit, row_count, column_count, depth, left.taps.size if left.taps.extents else depth
+        )
+        if passes > 1 and not left.taps.extents:
+            left = replace(left, taps=Axes((passes,), (depth // passes * left.stride,)), depth=depth // passes)
+    tile = tuning.choose_tile(unit, row_count, column_count, depth // passes, is_integer)
+    is_laid_out = (
+        data is None
+        and nibbles is None
+        and groups == 1
+        and _repays_laying_out(left, right, tile, row_count, column_count)
+    )
+    blocking = tuning.choose_blocking(
+        unit,
+        1 if by_lines else steps.threads,
+        tile,
+        row_count,
+        column_count,
+        depth,
+        row_depth,
+        data is not None or is_laid_out,
+    )
+    narrow, is_plain = None, left.dtype == FLOAT32 and not left.taps.extents and groups == 1
+    if data is not None and is_plain and row_count <= _MOST_BYTE_WEIGHT_ROWS and data.nbytes > tuning.FIRST_CACHE_BYTES:
+        narrow = byte_weight_packer(data.reshape(depth, column_count), tile)
     if is_laid_out:
-        blocking = tuning.choose_blocking(steps.unit, steps.threads, tile, *sizes, row_depth, True)
         right = as_panels(steps, right, tile.columns)
+    elif narrow is not None:
+        right = steps.packed(right, ("bytes", tile.columns), *narrow)
     elif data is not None:
         assert isinstance(groups, int)
-        if left.zero_point is None:
-            right = steps.packed(right, (groups, tile.columns), *plain_packer(data, groups, tile))
-        else:
+        if is_integer:
             key = groups, tile.columns, left.depth, left.zero_point
-            right = steps.packed(right, key, *_byte_packer(data, groups, tile, left, steps.unit.dot))
+            right = steps.packed(right, key, *byte_packer(data, groups, tile, left, unit.dot))
+        elif left.is_bfloat:
+            right = steps.packed(right, ("bfloat16", tile.columns), *bfloat_packer(data, tile))
+        else:
+            right = steps.packed(right, (groups, tile.columns), *plain_packer(data, groups, tile))
     kernel = ProductKernel(
         tile=tile,
-        groups=groups,
-        groups_are_columns=groups_are_columns,
+        groups=left.groups.size if by_lines else groups,
+        groups_are_columns=groups_are_columns and not by_lines,
         rows=rows,
         columns=columns,
         block_tiles=blocking.tiles,
@@ -119,13 +122,16 @@ def add_product(
         looks_ahead=blocking.looks_ahead,
         output=operands.output(sink, len(sink.result.shape) - 1),
         nibbles=nibbles,
+        shares_weights=by_lines,
+        passes=passes,
+        has_byte_weights=narrow is not None,
     )
     steps.add(kernel, operands)
 
 
 def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, sink: Sink) -> None:
     zero_point = op.zero_point if a.dtype == UINT8 else None
-    if zero_point is not None:
+    if zero_point is not None or is_half(a.dtype):
         a = steps.with_adjacent_columns(a)
     *batch, rows, columns = sink.result.shape
     depth = b.shape[-2] if isinstance(b.shape[-2], int) else a.shape[-1]
@@ -138,7 +144,17 @@ def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, sink: Sink) -> None
     add_product(
         steps,
         operands,
-        Patches(operands.slot(a), a.axes(0, split), a.axes(split, -1), Axes(), depth, a.strides[-1], None, zero_point),
+        Patches(
+            operands.slot(a),
+            a.axes(0, split),
+            a.axes(split, -1),
+            Axes(),
+            depth,
+            a.strides[-1],
+            None,
+            zero_point,
+            is_half(a.dtype),
+        ),
         b,
         Unpacked(batched.axes(0, split), b.axes(-2, -1), b.axes(-1).split_last()[2]),
         sink,

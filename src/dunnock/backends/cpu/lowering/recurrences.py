@@ -8,7 +8,8 @@ import numpy as np
 
 from dunnock.backends.cpu.kernels.recurrence import RecurrenceKernel
 from dunnock.backends.cpu.kernels.tile import Tile
-from dunnock.backends.cpu.lowering.products import as_panels, plain_packer
+from dunnock.backends.cpu.lowering.packing import plain_packer
+from dunnock.backends.cpu.lowering.products import as_panels
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.lowering.views import View
 from dunnock.ir.types import FLOAT32, TensorType

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from dunnock.backends.cpu.kernels.base import Access, Kernel
@@ -44,8 +44,19 @@ class Steps(Ledger):
         super().__init__()
         self.unit, self.threads = unit, threads
         self.steps: list[Step] = []
+        self._captured: list[tuple[Kernel, Operands]] | None = None
+
+    def capture(self, lower: Callable[[], None]) -> tuple[Kernel, Operands]:
+        """The one kernel that `lower` would add, for one thread to run within another kernel."""
+        threads, self.threads, self._captured = self.threads, 1, []
+        lower()
+        (captured,), self.threads, self._captured = self._captured, threads, None
+        return captured
 
     def add(self, kernel: Kernel, operands: Operands, elements: Dim | None = None) -> None:
+        if self._captured is not None:
+            self._captured.append((kernel, operands))
+            return
         result = self.touch(kernel.title, operands)
         self.steps.append(
             Step(kernel, operands.views, result.type.size if elements is None else elements, self.origins)

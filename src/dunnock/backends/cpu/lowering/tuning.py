@@ -14,7 +14,9 @@ _UNKNOWN_EXTENT = 840
 """Large, and a multiple of every likely tile."""
 _MOST_ROWS = 8
 """Each row of a tile may need a register for its address."""
-_FIRST_CACHE_BYTES = 32 << 10
+_MOST_VECTORS = 8
+FIRST_CACHE_BYTES = 32 << 10
+_LEAST_PASS_DEPTH = 128
 _MEMORY_BYTES_PER_CYCLE = 6
 _LEAST_WINOGRAD_CHANNELS = 16
 _MOST_TRANSFORMED_BYTES = 10 << 20
@@ -35,7 +37,7 @@ def typical(extent: Dim, least_trusted: int = 32) -> int:
 
 def tiles_for(unit: VectorUnit, is_integer: bool = False) -> Iterator[Tile]:
     is_split = is_integer and unit.dot not in (Dot.VNNI, Dot.SDOT)
-    for vectors in range(1, 5):
+    for vectors in range(1, _MOST_VECTORS + 1):
         operands = 2 * vectors + 4 if is_split else vectors + 1
         most_rows = min((unit.registers - operands) // vectors, _MOST_ROWS)
         yield from (Tile(rows, vectors, unit.lanes) for rows in range(most_rows, 0, -1))
@@ -45,24 +47,47 @@ def _cycles(tile: Tile, rows: int, columns: int) -> float:
     """For one step of depth, on a core that starts two multiply-adds and two loads in a cycle."""
 
     def cycles(height: int) -> float:
-        # Eight sums are needed to hide the latency of each. Loads cost a little even when they are not the limit.
-        return max(height * tile.vectors, height + tile.vectors, 8) / 2 + (height + 2 * tile.vectors) / 20
+        # Eight sums are needed to hide the latency of each. Loads take slots even when they are not the limit.
+        return max(height * tile.vectors, height + tile.vectors, 8) / 2 + (height + 1.5 * tile.vectors) / 6
 
     whole, rest = divmod(rows, tile.rows)
     return math.ceil(columns / tile.columns) * (whole * cycles(tile.rows) + (cycles(rest) if rest else 0))
 
 
 def choose_tile(unit: VectorUnit, rows: int, columns: int, depth: int, is_integer: bool = False) -> Tile:
-    """A panel must leave room in the cache for the next one, and for the rows."""
-    fitting = [
-        t for t in tiles_for(unit, is_integer) if t.vectors <= 2 or 4 * depth * t.columns <= unit.cache_bytes // 4
-    ]
+    """A panel must leave room in the cache for the next one, and for the rows. A tile of rows reads it only once."""
+    fitting = (
+        tile
+        for tile in tiles_for(unit, is_integer)
+        if tile.vectors <= 2 or rows <= tile.rows or 4 * depth * tile.columns <= unit.cache_bytes // 4
+    )
     return min(fitting, key=lambda tile: _cycles(tile, rows, columns))
+
+
+def choose_passes(unit: VectorUnit, rows: int, columns: int, depth: int, parts: int) -> int:
+    """How many shares to take a float panel in. It divides `parts`."""
+    tile = choose_tile(unit, rows, columns, 1)
+    size = 4 * depth * tile.columns
+    if rows <= tile.rows or size <= unit.cache_bytes // 4:
+        return 1
+    counts = range(math.ceil(size / (unit.cache_bytes // 6)), max(depth // _LEAST_PASS_DEPTH, 1) + 1)
+    return next((count for count in counts if parts % count == 0), 1)
+
+
+def repays_lines(unit: VectorUnit, lines: int, width: int, columns: int, depth: int, is_integer: bool) -> bool:
+    """Whether tiles that keep to one line of an image waste little, and the weights can stay cached between lines."""
+    by_line, whole = (
+        _cycles(choose_tile(unit, rows, columns, depth, is_integer), rows, columns) for rows in (width, lines * width)
+    )
+    return 4 * depth * columns <= unit.cache_bytes // 4 and lines * by_line <= 1.05 * whole
 
 
 def choose_whole_tile(unit: VectorUnit, rows: int, columns: int) -> Tile:
     """For a kernel whose last tile costs as much as any other."""
-    return min(tiles_for(unit), key=lambda tile: _cycles(tile, math.ceil(rows / tile.rows) * tile.rows, columns))
+    return min(
+        (t for t in tiles_for(unit) if t.vectors <= 4),
+        key=lambda tile: _cycles(tile, math.ceil(rows / tile.rows) * tile.rows, columns),
+    )
 
 
 def choose_gradient_block(unit: VectorUnit, threads: int, tile: Tile, tiles: int, panels: int) -> int:
@@ -84,7 +109,7 @@ def choose_blocking(
 ) -> Blocking:
     """Small weights stay in the cache while short blocks of rows pass; large ones pass once for each long block."""
     streams = 4 * depth * columns > unit.cache_bytes // 2
-    room = unit.cache_bytes // 2 if streams or not is_packed else _FIRST_CACHE_BYTES // 2
+    room = unit.cache_bytes // 2 if streams or not is_packed else FIRST_CACHE_BYTES // 2
     most = max(room // (4 * row_depth * tile.rows), 1)
     all_tiles, panels = math.ceil(rows / tile.rows), math.ceil(columns / tile.columns)
     blocks = max(math.ceil(all_tiles / most), math.ceil(2 * threads / panels) if threads > 1 and is_packed else 1)
@@ -119,7 +144,7 @@ def _plan_winograd(
     options = [
         (tile, block)
         for tile in tiles_for(unit)
-        if is_constant or filters % tile.columns == 0
+        if tile.vectors <= 4 and (is_constant or filters % tile.columns == 0)
         for block in (even, math.ceil(even / tile.rows) * tile.rows if blocks > 1 else even)
     ]
     tile, block = min(options, key=lambda option: product_cycles(*option))

@@ -13,20 +13,22 @@ from dunnock.backends.cpu.kernels.product import Border, Patches
 from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.kernels.winograd import WinogradKernel, filter_transform
 from dunnock.backends.cpu.lowering import tuning
+from dunnock.backends.cpu.lowering.packing import drop_subnormals
 from dunnock.backends.cpu.lowering.products import add_product, as_panels, lower_matmul
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
+from dunnock.backends.cpu.target import VectorUnit
 from dunnock.backends.lowering.axes import Axes
 from dunnock.backends.lowering.ledger import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
-from dunnock.ir.dims import Dim
-from dunnock.ir.types import FLOAT32, INT8, UINT8, Array, TensorType
+from dunnock.ir.dims import Dim, Shape
+from dunnock.ir.types import FLOAT32, INT8, UINT8, Array, DType, TensorType, is_half
 from dunnock.ops.convolution import Conv
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Transpose
 from dunnock.ops.window import Window, border
 
-_LEAST_UNPADDED_DEPTH = 8
+_LEAST_UNPADDED_DEPTH, _LEAST_UNPADDED_BYTES = 8, 128
 """With fewer channels, checking each tap against the border costs more than copying the input into a padded one."""
 _RUN = 7
 
@@ -57,6 +59,16 @@ def lower_window(
     steps.add(kernel, operands)
 
 
+def winograd_plan(
+    unit: VectorUnit, op: Conv, result: Shape, depth: int, is_constant: bool
+) -> tuning.WinogradPlan | None:
+    if op.groups > 1 or [(axis.size, axis.stride, axis.dilation) for axis in op.window] != [(3, 1, 1)] * 2:
+        return None
+    _, height, width, filters = result
+    assert isinstance(filters, int)
+    return tuning.choose_winograd(unit, height, width, depth, filters, is_constant=is_constant)
+
+
 def lower_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> None:
     depth, filters = weights.shape[-2:]
     assert isinstance(depth, int) and isinstance(filters, int)
@@ -65,15 +77,12 @@ def lower_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> No
     if op.is_depthwise(weights.shape) and weights.dtype != INT8:
         lower_window(steps, "add", op.window, x, sink, weights, zero_point)
         return
-    data = steps.data_of(weights)
-    is_plain = op.groups == 1 and [(axis.size, axis.stride, axis.dilation) for axis in op.window] == [(3, 1, 1)] * 2
-    if is_plain and zero_point is None:
-        height, width = sink.result.shape[1:3]
-        plan = tuning.choose_winograd(steps.unit, height, width, depth, filters, is_constant=data is not None)
-        if plan is not None:
-            _lower_winograd(steps, plan, op.window, x, weights, sink, depth, filters)
-            return
-    _lower_direct(steps, op, x, weights, sink, depth, filters // op.groups, zero_point)
+    if x.dtype == FLOAT32 and (
+        plan := winograd_plan(steps.unit, op, sink.result.shape, depth, steps.data_of(weights) is not None)
+    ):
+        _lower_winograd(steps, plan, op.window, x, weights, sink, depth, filters)
+        return
+    lower_direct(steps, *prepare_direct(steps, op, x, weights), weights, sink)
 
 
 def _winograd_weights(steps: Steps, plan: tuning.WinogradPlan, weights: View, channels: int, filters: int) -> View:
@@ -94,6 +103,7 @@ def _winograd_weights(steps: Steps, plan: tuning.WinogradPlan, weights: View, ch
             part = data[..., panel * columns : (panel + 1) * columns]
             taps[..., : part.shape[-1]] = part
             np.matmul(transform, taps.reshape(9, -1), out=destination)
+            drop_subnormals(destination)
 
     return steps.packed(weights, ("winograd", plan.side, columns), shape, fill)
 
@@ -138,16 +148,31 @@ def _padded_copy(steps: Steps, window: Window, x: View, zero_point: int | None) 
     return padded.transpose(turn.inverse)
 
 
-def _lower_direct(
-    steps: Steps, op: Conv, x: View, weights: View, sink: Sink, depth: int, columns: int, zero_point: int | None
-) -> None:
-    window, positions = op.window, sink.result.shape[1:-1]
-    is_padded = any(axis.is_padded for axis in window)
-    if is_padded and depth < _LEAST_UNPADDED_DEPTH:
-        x = _padded_copy(steps, window, x, zero_point)
-        window, is_padded = tuple(axis.unpadded() for axis in window), False
-    elif depth >= _LEAST_UNPADDED_DEPTH or zero_point is not None:
-        x = steps.with_adjacent_columns(x)
+def checks_border(op: Conv, depth: int, dtype: DType) -> bool:
+    """Whether the kernel finds the padding itself."""
+    least = _LEAST_UNPADDED_BYTES if dtype == UINT8 else _LEAST_UNPADDED_DEPTH
+    return depth >= least and any(axis.is_padded for axis in op.window)
+
+
+def prepare_direct(steps: Steps, op: Conv, x: View, weights: View) -> tuple[Conv, View]:
+    """Make the copy of the input that a direct convolution needs, if any."""
+    depth, zero_point = weights.shape[-2], op.zero_point if x.dtype == UINT8 else None
+    assert isinstance(depth, int)
+    x = replace(x, shape=(*x.shape[:-1], depth * op.groups))
+    if any(axis.is_padded for axis in op.window) and not checks_border(op, depth, x.dtype):
+        unpadded = replace(op, window=tuple(axis.unpadded() for axis in op.window))
+        return unpadded, _padded_copy(steps, op.window, x, zero_point)
+    return op, steps.with_adjacent_columns(x) if depth >= _LEAST_UNPADDED_DEPTH or zero_point is not None else x
+
+
+def lower_direct(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> None:
+    """After `prepare_direct`."""
+    window, positions, zero_point = op.window, sink.result.shape[1:-1], op.zero_point if x.dtype == UINT8 else None
+    is_padded, depth, columns = (
+        any(axis.is_padded for axis in window),
+        weights.shape[-2],
+        weights.shape[-1] // op.groups,
+    )
     spatial = list(zip(window, x.strides[1:]))
     taps = Axes(tuple(axis.size for axis in window), tuple(axis.dilation * stride for axis, stride in spatial))
     run: Dim = depth
@@ -166,6 +191,7 @@ def _lower_direct(
         stride=stride,
         border=Border(window, x.shape[1:-1], positions) if is_padded else None,
         zero_point=zero_point,
+        is_bfloat=is_half(x.dtype),
     )
     layout = Unpacked(Axes.of([op.groups], [columns * weights.strides[-1]]), weights.axes(0, -1), weights.strides[-1])
     rows = dims.product(sink.result.shape[:-1])

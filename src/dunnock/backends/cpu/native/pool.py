@@ -11,10 +11,10 @@ from collections.abc import Callable
 import numpy as np
 
 from dunnock.backends import pages
-from dunnock.backends.cpu.native import walker
+from dunnock.backends.cpu.native import entry, walker
 from dunnock.backends.cpu.native.cache import cached_objects
 from dunnock.backends.cpu.native.compiler import Library
-from dunnock.backends.cpu.native.walker import Shared, Slot
+from dunnock.backends.cpu.native.walker import Frame, Shared, Slot
 from dunnock.backends.cpu.target import Target
 from dunnock.ir.types import Array
 
@@ -30,24 +30,24 @@ def _keep_forever(subject: object) -> None:
 class Walker:
     def __init__(self, target: Target) -> None:
         def source(name: str) -> str:
-            return walker.source(name, target) + walker.python_entry(name)
+            return walker.source(name, target) + entry.source(name)
 
         objects = cached_objects({source("walker"): source}, target)
         (name,) = objects
-        library = Library(objects, target, (f"{name}.worker", f"{name}.arrays"))
-        _keep_forever(library)
-        entry = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER, ctypes.py_object)
-        self._walk, self._worker = entry(library.addresses[f"{name}.arrays"]), library.addresses[f"{name}.worker"]
+        library = Library(objects, target, tuple(f"{name}.{part}" for part in ("worker", "entry", "api")))
+        _, self._worker, *addresses = library.addresses.values()
+        self._entry = entry.Entry(*addresses)
+        _keep_forever((library, self._entry))
 
-    def bound(self, frame: int, threads: int) -> Callable[[tuple[Array, ...]], int]:
-        """Runs the steps that the frame at this address names, without the GIL, on a tuple of inputs and outputs.
+    def bound(self, frame: Array, threads: int) -> Callable[[tuple[Array, ...]], int]:
+        """Runs the steps that `frame` names, without the GIL, on a tuple of inputs and outputs.
 
         It gives the step that faulted, or -1.
         """
-        native, address = self._walk, _POINTER(frame)
+        native = self._entry.bound(frame)
         if threads == 1:
-            return functools.partial(native, None, address)
-        idle = _IDLE_POOLS[self, threads]
+            return native
+        idle, words, place = _IDLE_POOLS[self, threads], frame.data, int(Frame.POOL)
 
         def walk(arrays: tuple[Array, ...]) -> int:
             try:
@@ -55,7 +55,8 @@ class Walker:
             except IndexError:
                 pool = self._start_pool(threads)
             try:
-                return native(pool, address, arrays)  # type: ignore[no-any-return]
+                words[place] = pool
+                return native(arrays)
             finally:
                 idle.append(pool)
 

@@ -29,6 +29,8 @@ class Frame(IntEnum):
     STOP = 7
     CLOCKS = 8
     """Null, or where to note the time in nanoseconds before each step, and after the last."""
+    POOL = 9
+    """Read only by the entry from Python."""
 
 
 class Record(IntEnum):
@@ -60,11 +62,11 @@ class Slot(IntEnum):
     SIZE = 16
 
 
-def _field(name: str, base: str, word: int, load: str | None = None) -> str:
+def field(name: str, base: str, word: int, load: str | None = None) -> str:
     """Define %name: the address of a word, or with `load`, its value."""
     if load is None:
         return f"%{name} = getelementptr i64, ptr %{base}, i64 {word}"
-    return f"{_field(name + '.at', base, word)}\n  %{name} = load {load}, ptr %{name}.at"
+    return f"{field(name + '.at', base, word)}\n  %{name} = load {load}, ptr %{name}.at"
 
 
 def source(name: str, target: Target) -> str:
@@ -81,7 +83,7 @@ declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 
 define private ptr @slot_of(ptr %pool, i64 %thread) nounwind {{
-  {_field("slots", "pool", Shared.SLOTS)}
+  {field("slots", "pool", Shared.SLOTS)}
   %slot = getelementptr [{Slot.SIZE} x i64], ptr %slots, i64 %thread
   ret ptr %slot
 }}
@@ -93,14 +95,14 @@ define private i64 @share(i64 %total, i64 %part, i64 %parts) nounwind {{
 }}
 
 define private void @run_chunk(ptr %frame, ptr %record, i64 %chunk, i64 %thread, ptr %memo) nounwind {{
-  {_field("addresses", "frame", Frame.ADDRESSES, "ptr")}
-  {_field("scratches", "frame", Frame.SCRATCH, "ptr")}
-  {_field("stride", "frame", Frame.SCRATCH_STRIDE, "i64")}
-  {_field("fault", "frame", Frame.FAULT)}
-  {_field("place", "record", Record.KERNEL, "i64")}
-  {_field("tasks", "record", Record.TASKS, "i64")}
-  {_field("chunks", "record", Record.CHUNKS, "i64")}
-  {_field("distance", "record", Record.ARGUMENTS, "i64")}
+  {field("addresses", "frame", Frame.ADDRESSES, "ptr")}
+  {field("scratches", "frame", Frame.SCRATCH, "ptr")}
+  {field("stride", "frame", Frame.SCRATCH_STRIDE, "i64")}
+  {field("fault", "frame", Frame.FAULT)}
+  {field("place", "record", Record.KERNEL, "i64")}
+  {field("tasks", "record", Record.TASKS, "i64")}
+  {field("chunks", "record", Record.CHUNKS, "i64")}
+  {field("distance", "record", Record.ARGUMENTS, "i64")}
   %kernel.at = getelementptr ptr, ptr %addresses, i64 %place
   %kernel = load ptr, ptr %kernel.at
   %arguments = getelementptr i64, ptr %record, i64 %distance
@@ -120,7 +122,7 @@ start:
   %done = alloca i64
   store i64 -1, ptr %memo
   store i64 0, ptr %done
-  {_field("threads", "pool", Shared.THREADS, "i64")}
+  {field("threads", "pool", Shared.THREADS, "i64")}
   br label %visit
 visit:
   %distance = phi i64 [0, %start], [%further, %emptied]
@@ -144,8 +146,8 @@ claim:
 work:
   %back = sub i64 %end, 1
   %chunk = select i1 %is_own, i64 %front, i64 %back
-  {_field("record", "slot", Slot.RECORD, "ptr")}
-  {_field("frame", "slot", Slot.FRAME, "ptr")}
+  {field("record", "slot", Slot.RECORD, "ptr")}
+  {field("frame", "slot", Slot.FRAME, "ptr")}
   call void @run_chunk(ptr %frame, ptr %record, i64 %chunk, i64 %thread, ptr %memo)
   %before = load i64, ptr %done
   %after = add i64 %before, 1
@@ -157,7 +159,7 @@ emptied:
   br i1 %has_more, label %visit, label %report
 report:
   %count = load i64, ptr %done
-  {_field("unfinished", "pool", Shared.UNFINISHED)}
+  {field("unfinished", "pool", Shared.UNFINISHED)}
   atomicrmw sub ptr %unfinished, i64 %count release
   ret void
 }}
@@ -189,11 +191,11 @@ ready:
 
 define private void @share_step(ptr %pool, ptr %frame, ptr %record, i64 %chunks) nounwind {{
 start:
-  {_field("threads", "pool", Shared.THREADS, "i64")}
-  {_field("unfinished", "pool", Shared.UNFINISHED)}
-  {_field("has_sleepers", "pool", Shared.HAS_SLEEPERS)}
-  {_field("mutex", "pool", Shared.MUTEX)}
-  {_field("condition", "pool", Shared.CONDITION)}
+  {field("threads", "pool", Shared.THREADS, "i64")}
+  {field("unfinished", "pool", Shared.UNFINISHED)}
+  {field("has_sleepers", "pool", Shared.HAS_SLEEPERS)}
+  {field("mutex", "pool", Shared.MUTEX)}
+  {field("condition", "pool", Shared.CONDITION)}
   ; Added, not stored: a late worker may be subtracting its zero.
   atomicrmw add ptr %unfinished, i64 %chunks monotonic
   br label %deal
@@ -205,8 +207,8 @@ deal:
   %high = shl i64 %end, 32
   %range = or i64 %high, %front
   %slot = call ptr @slot_of(ptr %pool, i64 %thread)
-  {_field("slot_record", "slot", Slot.RECORD)}
-  {_field("slot_frame", "slot", Slot.FRAME)}
+  {field("slot_record", "slot", Slot.RECORD)}
+  {field("slot_frame", "slot", Slot.FRAME)}
   store ptr %record, ptr %slot_record
   store ptr %frame, ptr %slot_frame
   store atomic i64 %range, ptr %slot release, align 8
@@ -236,11 +238,11 @@ finished:
 define i64 @{name}(ptr %pool, ptr %frame) nounwind {{
 start:
   %memo = alloca i64
-  {_field("records", "frame", Frame.STEPS, "ptr")}
-  {_field("count", "frame", Frame.STEP_COUNT, "i64")}
-  {_field("fault", "frame", Frame.FAULT)}
-  {_field("stop", "frame", Frame.STOP, "ptr")}
-  {_field("clocks", "frame", Frame.CLOCKS, "ptr")}
+  {field("records", "frame", Frame.STEPS, "ptr")}
+  {field("count", "frame", Frame.STEP_COUNT, "i64")}
+  {field("fault", "frame", Frame.FAULT)}
+  {field("stop", "frame", Frame.STOP, "ptr")}
+  {field("clocks", "frame", Frame.CLOCKS, "ptr")}
   %is_timed = icmp ne ptr %clocks, null
   store i64 0, ptr %fault
   br label %begin
@@ -257,7 +259,7 @@ next:
   br i1 %has_more, label %choose, label %finished
 choose:
   %record = getelementptr [{len(Record)} x i64], ptr %records, i64 %step
-  {_field("chunks", "record", Record.CHUNKS, "i64")}
+  {field("chunks", "record", Record.CHUNKS, "i64")}
   switch i64 %chunks, label %together [i64 0, label %check i64 1, label %alone]
 alone:
   store i64 -1, ptr %memo
@@ -282,8 +284,8 @@ finished:
 define private i64 @now() nounwind {{
   %time = alloca [2 x i64]
   call i32 @clock_gettime(i32 {time.CLOCK_MONOTONIC}, ptr %time)
-  {_field("seconds", "time", 0, "i64")}
-  {_field("fraction", "time", 1, "i64")}
+  {field("seconds", "time", 0, "i64")}
+  {field("fraction", "time", 1, "i64")}
   %whole = mul i64 %seconds, 1000000000
   %total = add i64 %whole, %fraction
   ret i64 %total
@@ -291,11 +293,11 @@ define private i64 @now() nounwind {{
 
 define ptr @{name}.worker(ptr %slot) nounwind {{
 start:
-  {_field("pool", "slot", Slot.POOL, "ptr")}
-  {_field("thread", "slot", Slot.THREAD, "i64")}
-  {_field("has_sleepers", "pool", Shared.HAS_SLEEPERS)}
-  {_field("mutex", "pool", Shared.MUTEX)}
-  {_field("condition", "pool", Shared.CONDITION)}
+  {field("pool", "slot", Slot.POOL, "ptr")}
+  {field("thread", "slot", Slot.THREAD, "i64")}
+  {field("has_sleepers", "pool", Shared.HAS_SLEEPERS)}
+  {field("mutex", "pool", Shared.MUTEX)}
+  {field("condition", "pool", Shared.CONDITION)}
   br label %idle
 idle:
   %since = call i64 @now()
@@ -317,38 +319,5 @@ sleep:
   call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
   call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %idle
-}}
-"""
-
-
-def python_entry(name: str) -> str:
-    """Defines `name.arrays(pool, frame, tuple)`, which first takes the ends' addresses from a tuple of NumPy arrays.
-
-    Asking an array for its address in Python costs as much as a small layer. A tuple's length and an array's address
-    each stand right after the header of every object.
-    """
-    header, items = object.__basicsize__ // 8, tuple.__basicsize__ // 8
-    return f"""
-define i64 @{name}.arrays(ptr %pool, ptr %frame, ptr %tuple) nounwind {{
-start:
-  {_field("addresses", "frame", Frame.ADDRESSES, "ptr")}
-  {_field("count", "tuple", header, "i64")}
-  {_field("items", "tuple", items)}
-  br label %next
-next:
-  %place = phi i64 [0, %start], [%following, %take]
-  %has_more = icmp ult i64 %place, %count
-  br i1 %has_more, label %take, label %walk
-take:
-  %item = getelementptr ptr, ptr %items, i64 %place
-  %array = load ptr, ptr %item
-  {_field("data", "array", header, "ptr")}
-  %address = getelementptr ptr, ptr %addresses, i64 %place
-  store ptr %data, ptr %address
-  %following = add i64 %place, 1
-  br label %next
-walk:
-  %step = call i64 @{name}(ptr %pool, ptr %frame)
-  ret i64 %step
 }}
 """

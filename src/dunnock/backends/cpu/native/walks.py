@@ -36,7 +36,7 @@ class Walks:
         frame[Frame.SCRATCH], frame[Frame.SCRATCH_STRIDE] = self.scratch.ctypes.data, self.scratch.size // self.threads
         frame[Frame.CLOCKS] = 0 if clocks is None else clocks.ctypes.data
         is_shared = (self.table[Record.CHUNKS : self.count * len(Record) : len(Record)] > 1).any()
-        walk = self.walker.bound(frame.ctypes.data, self.threads if is_shared else 1)
+        walk = self.walker.bound(frame, self.threads if is_shared else 1)
 
         def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
             if (step := walk((*inputs, *outputs))) >= 0:
