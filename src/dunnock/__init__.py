@@ -2,9 +2,13 @@
 
 from dunnock.api.builder import GraphBuilder
 from dunnock.api.builder.tensor import Tensor
+from dunnock.api.exporting import Export, export_c
 from dunnock.api.loading import load
 from dunnock.api.model import Model
 from dunnock.api.queries import Report, query
+from dunnock.insight.checking import check
+from dunnock.insight.profiling import Profile, ProfiledStep, profile
+from dunnock.insight.verifying import LayerError, Verification, verify
 from dunnock.ir.errors import DunnockError, Problem
 from dunnock.ir.info import TensorInfo
 from dunnock.ir.types import Quantization
@@ -16,19 +20,28 @@ from dunnock.runtime.session import Session
 
 __all__ = [
     "DunnockError",
+    "Export",
     "Fallback",
     "GraphBuilder",
+    "LayerError",
     "MemoryUse",
     "Model",
     "Placement",
     "Problem",
+    "Profile",
+    "ProfiledStep",
     "Quantization",
     "QuantizationReport",
     "Report",
     "Session",
     "Tensor",
     "TensorInfo",
+    "Verification",
+    "check",
+    "export_c",
     "load",
+    "profile",
     "quantize",
     "query",
+    "verify",
 ]

@@ -9,7 +9,7 @@ from dunnock.api.saving import to_bytes
 from dunnock.formats.imported import Imported
 from dunnock.formats.onnx.original import restored
 from dunnock.formats.staged import RUN_NUMBER
-from dunnock.ir.errors import DunnockError
+from dunnock.ir.errors import DunnockError, error
 from dunnock.ops.nibbles import NibbleMatMul
 from dunnock.ops.recurrence import Recurrence
 
@@ -17,6 +17,8 @@ from dunnock.ops.recurrence import Recurrence
 def contents_of(model: Model) -> bytes:
     source = source_of(model)
     if not isinstance(source, Imported):
+        if source.original is None:
+            raise error("a model whose graph depends on its inputs is saved only unchanged", "save it as it was loaded")
         return restored(source.original)
     if source.original is not None and _would_lose_by_writing(source):
         return restored(source.original)

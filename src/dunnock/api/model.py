@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dunnock.api import tensors
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import usable_cores
 from dunnock.formats.atomic import write_atomically
@@ -78,6 +79,15 @@ class Model:
     def weights(self) -> Mapping[str, Array]:
         """Read-only arrays, by their names in the file."""
         return MappingProxyType(self._imported.weights)
+
+    @property
+    def tensor_names(self) -> tuple[str, ...]:
+        """Of all that its nodes compute, in order, outside any branch or loop."""
+        return tuple(tensors.tensor_names(self._imported))
+
+    def with_outputs(self, names: Sequence[str]) -> Model:
+        """A model that gives these tensors, in the file's layout and types. A node's name stands for its result."""
+        return Model(tensors.with_outputs(self._imported, names))
 
     def compile(
         self,

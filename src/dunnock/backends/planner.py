@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -27,8 +26,13 @@ class _Block:
 class Layout:
     offsets: dict[Buffer, int]
     size: int
-    largest_live: int
-    """The most bytes alive at one step, which no layout can beat."""
+    live: list[int]
+    """The bytes alive at each step, until none are."""
+
+    @property
+    def largest_live(self) -> int:
+        """No layout can be smaller."""
+        return max(self.live, default=0)
 
 
 def _chain(buffers: Sequence[Buffer], sizes: Sizes) -> dict[Buffer, _Block]:
@@ -45,12 +49,12 @@ def _chain(buffers: Sequence[Buffer], sizes: Sizes) -> dict[Buffer, _Block]:
     return blocks
 
 
-def _largest_live(blocks: Sequence[_Block]) -> int:
-    changes: Counter[int] = Counter()
+def _live_bytes(blocks: Sequence[_Block]) -> list[int]:
+    changes = [0] * max((block.last + 2 for block in blocks), default=0)
     for block in blocks:
         changes[block.first] += block.size
         changes[block.last + 1] -= block.size
-    return max(itertools.accumulate((changes[step] for step in sorted(changes)), initial=0))
+    return list(itertools.accumulate(changes))
 
 
 def _place(blocks: Sequence[_Block]) -> dict[_Block, int]:
@@ -101,6 +105,6 @@ def _search(blocks: Sequence[_Block], goal: float) -> dict[_Block, int]:
 def plan_layout(buffers: Sequence[Buffer], sizes: Sizes) -> Layout:
     blocks = _chain(buffers, sizes)
     distinct = list(dict.fromkeys(blocks.values()))
-    largest_live = _largest_live(distinct)
-    offsets = _search(distinct, largest_live * _CLOSE_ENOUGH)
-    return Layout({buffer: offsets[block] for buffer, block in blocks.items()}, _extent(offsets), largest_live)
+    live = _live_bytes(distinct)
+    offsets = _search(distinct, max(live, default=0) * _CLOSE_ENOUGH)
+    return Layout({buffer: offsets[block] for buffer, block in blocks.items()}, _extent(offsets), live)

@@ -9,11 +9,15 @@ from typing import Annotated
 import typer
 
 from dunnock.cli.bench import bench
+from dunnock.cli.check import check
 from dunnock.cli.devices import devices
+from dunnock.cli.export import export
 from dunnock.cli.inspect import inspect
+from dunnock.cli.profile import profile
 from dunnock.cli.quantize import quantize
 from dunnock.cli.run import run
 from dunnock.cli.train import train
+from dunnock.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -27,6 +31,10 @@ _DATA_HELP = "DATA is a folder with a folder of pictures for each class, an .npz
 app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP} {_PICTURE_HELP}")(run)
 app.command(epilog=_MODEL_HELP)(inspect)
 app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP}")(bench)
+app.command(epilog=_MODEL_HELP)(check)
+app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP}")(profile)
+app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP}")(verify)
+app.command(epilog=_MODEL_HELP)(export)
 app.command(epilog=f"{_MODEL_HELP} {_SAMPLES_HELP}")(quantize)
 app.command(epilog=f"{_MODEL_HELP} {_DATA_HELP}")(train)
 app.command()(devices)

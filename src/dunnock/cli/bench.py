@@ -12,9 +12,9 @@ import numpy as np
 import typer
 
 import dunnock
-from dunnock.api.summary import Shapes, input_shapes, is_staged
-from dunnock.cli.arrays import read_inputs
+from dunnock.api.summary import is_staged
 from dunnock.cli.fallbacks import describe_fallbacks, mention_fallbacks
+from dunnock.cli.made_up import completed_inputs
 from dunnock.cli.options import (
     BackendOption,
     InputsArgument,
@@ -25,11 +25,10 @@ from dunnock.cli.options import (
     ThreadsOption,
     WeightsOption,
     compile_model,
-    parse_shapes,
 )
 from dunnock.cli.printing import errors_reported, format_amount, format_shape, print_json, print_line, print_table
 from dunnock.ir.errors import error
-from dunnock.ir.types import Array, DType
+from dunnock.ir.types import Array
 
 _WARM_UP_RUNS = 2
 _LEAST_RUNS = 5
@@ -58,18 +57,16 @@ def bench(
         model = dunnock.load(source, signature=signature, weights=weights)
         load_seconds = perf_counter() - start
 
-        given = read_inputs(files, [info.name for info in model.inputs])
-        bound = input_shapes(model, _merge_shapes(parse_shapes(shapes), given))
+        inputs, made_up = completed_inputs(model, files, shapes)
+        bound = {name: array.shape for name, array in inputs.items()}
         start = perf_counter()
         session = compile_model(model, backends, threads, bound)
         compile_seconds = perf_counter() - start
 
-        inputs = _seeded_inputs({info.name: info.dtype for info in model.inputs if info.name not in given}, bound)
-        inputs |= given
         first_run_seconds, *_ = _time_runs(session, inputs, 1 + _WARM_UP_RUNS, 0)
         times = _time_runs(session, inputs, runs or _LEAST_RUNS, 0 if runs else seconds)
         report = {
-            "inputs": [{"name": name, "shape": shape, "seeded": name not in given} for name, shape in bound.items()],
+            "inputs": [{"name": name, "shape": shape, "seeded": name in made_up} for name, shape in bound.items()],
             **({"is_staged": True} if is_staged(model) else {}),
             "threads": session.threads,
             "memory_bytes": session.memory.total,
@@ -88,32 +85,6 @@ def _check_duration(seconds: float, runs: int | None) -> None:
         raise error(f"--seconds must be finite and not negative, but is {seconds}", "give one such as --seconds 2")
     if runs is not None and runs < 1:
         raise error(f"--runs must be 1 or more, but is {runs}", "give one such as --runs 100")
-
-
-def _merge_shapes(shapes: Shapes, arrays: Mapping[str, Array]) -> Shapes:
-    for name, array in arrays.items():
-        if shapes.get(name, array.shape) != array.shape:
-            raise error(
-                f"--shape gives {name!r} the shape {list(shapes[name])}, but its array has {list(array.shape)}",
-                "leave out --shape for an input that is given as a file",
-            )
-    return {**shapes, **{name: array.shape for name, array in arrays.items()}}
-
-
-def _seeded_inputs(dtypes: Mapping[str, DType], shapes: Shapes) -> dict[str, Array]:
-    random = np.random.default_rng(0)
-    inputs = {}
-    for name, dtype in dtypes.items():
-        try:
-            # Zero is the one integer that is a valid index into every table.
-            values = random.random(shapes[name]) if dtype.kind == "f" else np.zeros(shapes[name], dtype)
-            inputs[name] = values.astype(dtype, copy=False)
-        except (MemoryError, ValueError):
-            raise error(
-                f"the input {name!r} does not fit in memory with the shape {list(shapes[name])}",
-                "give a smaller --shape",
-            ) from None
-    return inputs
 
 
 def _time_runs(session: dunnock.Session, inputs: Mapping[str, Array], runs: int, seconds: float) -> list[float]:

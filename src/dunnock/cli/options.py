@@ -39,7 +39,15 @@ StdOption = Annotated[
     str | None,
     typer.Option("--std", metavar="S[,S,S]", help="See --mean. If both are fractions, pixels are taken as 0 to 1."),
 ]
+TensorOption = Annotated[
+    list[str] | None,
+    typer.Option("--tensor", metavar="NAME", help="A middle tensor to give in place of the outputs. Repeatable."),
+]
+PrecisionOption = Annotated[str, typer.Option("--precision", metavar="TYPE", help="float32, bfloat16 or float16.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object, for an error too.")]
+
+
+DEFAULT_BACKENDS = ("cpu", "reference")
 
 
 def parse_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]]:

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import io
+import itertools
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dunnock.cli.destinations import check_writable
+from dunnock.cli.printing import plain
 from dunnock.formats.atomic import write_atomically
 from dunnock.ir.errors import error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from dunnock import Profile
     from dunnock.train import Epoch
 
+_SLOWEST_STEPS, _LONGEST_LABEL = 15, 44
 _FORMATS = (".png", ".svg", ".pdf")
 
 
@@ -37,7 +42,9 @@ def new_figure(width: float, height: float) -> Figure:
 
 def save_figure(figure: Figure, path: Path) -> None:
     contents = io.BytesIO()
-    figure.savefig(contents, format=path.suffix.lower().removeprefix("."))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # A node's name may be in any script.
+        figure.savefig(contents, format=path.suffix.lower().removeprefix("."))
     write_atomically(path, contents.getvalue())
 
 
@@ -59,3 +66,38 @@ def plot_epochs(history: Sequence[Epoch], path: Path) -> None:
         chart.locator_params(axis="x", integer=True)
         chart.grid(alpha=0.3)
     save_figure(figure, path)
+
+
+def plot_profile(profile: Profile, path: Path) -> None:
+    steps, figure = profile.steps, new_figure(13, 7)
+    charts = figure.subplot_mosaic([["all", "slowest"], ["memory", "slowest"]], width_ratios=[3, 2])
+    times = [step.seconds * 1e3 for step in steps]
+    kernels = list(dict.fromkeys(step.kernel for step in sorted(steps, key=lambda step: -step.seconds)))
+    for colour, kernel in enumerate(kernels):
+        own = [number for number, step in enumerate(steps) if step.kernel == kernel]
+        charts["all"].bar(own, [times[number] for number in own], color=f"C{colour}", label=kernel)
+    charts["all"].set(title="Time of each step", xlabel="Step", ylabel="ms")
+    figure.legend(
+        *(part[:10] for part in charts["all"].get_legend_handles_labels()),
+        loc="outside lower center",
+        ncols=10,
+        frameon=False,
+    )
+
+    slowest = sorted(range(len(steps)), key=times.__getitem__)[-_SLOWEST_STEPS:]
+    colours = [f"C{kernels.index(steps[number].kernel)}" for number in slowest]
+    charts["slowest"].barh(range(len(slowest)), [times[number] for number in slowest], color=colours)
+    labels = [f"{number}: {_short(steps[number].nodes)}" for number in slowest]
+    charts["slowest"].set_yticks(range(len(slowest)), labels, parse_math=False, fontsize=8)
+    charts["slowest"].set(title="The slowest steps", xlabel="ms")
+
+    edges = list(itertools.accumulate(times, initial=0))
+    charts["memory"].stairs([step.live_bytes / 1e6 for step in steps], edges, fill=True, color="slategray")
+    charts["memory"].set(title="Activations alive on the host", xlabel="ms into the run", ylabel="MB", ylim=(0, None))
+    save_figure(figure, path)
+
+
+def _short(nodes: Sequence[str]) -> str:
+    first = plain(nodes[0]) if nodes else "-"
+    first = first if len(first) <= _LONGEST_LABEL else f"…{first[1 - _LONGEST_LABEL :]}"
+    return f"{first} (+{len(nodes) - 1})" if len(nodes) > 1 else first

@@ -26,6 +26,7 @@ from dunnock.cli.options import (
     ShapeOption,
     SignatureOption,
     StdOption,
+    TensorOption,
     ThreadsOption,
     WeightsOption,
     compile_model,
@@ -55,6 +56,7 @@ def run(
     drawing: Annotated[
         Path | None, typer.Option("--draw", metavar="FILE", help="Save the picture with a detector's boxes on it.")
     ] = None,
+    tensors: TensorOption = None,
     mean: MeanOption = None,
     std: StdOption = None,
     shapes: ShapeOption = None,
@@ -69,6 +71,7 @@ def run(
         _check_limits(top, min_score)
         labels = None if labels_file is None else read_labels(labels_file)
         model, given = dunnock.load(source, signature=signature, weights=weights), parse_shapes(shapes)
+        model = model.with_outputs(tensors) if tensors else model
         fitter = PictureFitter(model, given, parse_scaling(mean, std))
         inputs = read_inputs(files, [info.name for info in model.inputs], fitter)
         if missing := [info.name for info in model.inputs if info.name not in inputs and not info.is_optional]:
@@ -94,7 +97,7 @@ def run(
         }
         if detector is not None:
             report["detections"], report["notes"] = list_detections(detector, model.outputs, outputs, labels, min_score)
-        elif pictures or labels:
+        elif labels or (pictures and not tensors):
             # A picture is repeated to fill a fixed batch, so only one row is news.
             samples = 1 if any(picture.extents["N"] > 1 for picture in pictures) else None
             report["classes"], report["notes"] = top_classes(model.outputs, outputs, labels, top, samples)

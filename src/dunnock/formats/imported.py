@@ -35,10 +35,21 @@ class Imported:
     original: Original | None = field(default=None, init=False)
     """No argument, so that `dataclasses.replace` drops it: a changed model must never be saved as the file it was."""
 
-    def with_original(self, original: Original) -> Imported:
+    _tensors: dict[str, Value] | None = field(default=None, init=False)
+
+    def as_read(self, tensors: dict[str, Value] | None, original: Original | None = None) -> Imported:
+        """With what holds only as long as the graph is the file's own."""
         copy = replace(self)
         object.__setattr__(copy, "original", original)
+        object.__setattr__(copy, "_tensors", tensors)
         return copy
+
+    @property
+    def tensors(self) -> dict[str, Value]:
+        """What the nodes compute, in order, by the file's names. Where there are none, by the nodes' own."""
+        if self._tensors is not None:
+            return self._tensors
+        return {node.origin.name: node for node in self.graph.nodes if node.origin and node.inputs} | self.outputs
 
     @property
     def inputs(self) -> dict[str, Value]:

@@ -6,7 +6,7 @@ The runtime computes them, and resumes the import with the answers.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -85,7 +85,13 @@ class Staged(Protocol):
     def metadata(self) -> dict[str, str]: ...
 
     @property
-    def original(self) -> Original: ...
+    def original(self) -> Original | None: ...
+
+    @property
+    def tensor_names(self) -> list[str]:
+        """Of what its nodes compute, outside any branch or loop."""
+
+    def with_outputs(self, names: Sequence[str]) -> Staged: ...
 
     def start(self, inputs: Mapping[str, Item]) -> Stage:
         """`inputs` holds an item for each declared input, and `RUN_NUMBER`."""

@@ -46,7 +46,7 @@ class Op:
 
 @dataclass(frozen=True)
 class Label:
-    """Says that a value, after `moves` (reshapes and transposes), equals the tensor `name` of the user's file."""
+    """Says that a value equals the file's tensor `name`, after `moves` that only rearrange or recode it."""
 
     name: str
     moves: tuple[Op, ...] = ()

@@ -38,7 +38,7 @@ class _Widener:
         inputs = tuple(self._cast(read(x), FLOAT32, node) if is_half(x.dtype) else read(x) for x in node.inputs)
         if any(is_half(source.dtype) for source in node.inputs):
             self._made[node] = node.op(*inputs)
-            self._made[node].origins = node.origins
+            self._made[node].origins, self._made[node].labels = node.origins, node.labels
         else:
             self._made[node] = node.with_inputs(inputs)
 

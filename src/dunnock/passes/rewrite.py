@@ -6,15 +6,19 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from dunnock.ir.errors import DunnockError, Problem, raise_any
-from dunnock.ir.graph import Graph, Label, Value, ancestry
-from dunnock.ir.types import fingerprint
+from dunnock.ir.graph import Graph, Label, Op, Value, ancestry
+from dunnock.ir.types import INT8, fingerprint
+from dunnock.ops.integer import SIGN_SHIFT, unflipped
+from dunnock.ops.lookup import Lookup
 from dunnock.ops.movement import Reshape, Transpose
+from dunnock.ops.quantization import Dequantize
 from dunnock.ops.sources import Constant
 
 Rule: TypeAlias = Callable[[Value], Value | None]
 """Gives an equal replacement for a node whose inputs are already rewritten, or None."""
 
 _MOST_COMPARED_BYTES = 64
+_SIGNED = Lookup(bytes(byte ^ SIGN_SHIFT for byte in range(256)), INT8)
 
 
 def _identity(node: Value) -> object:
@@ -24,12 +28,17 @@ def _identity(node: Value) -> object:
 
 
 def attach_labels(value: Value, labels: Sequence[Label]) -> None:
-    """Also to what it only rearranges, since a later rule may leave nothing else."""
+    """Also to what it only rearranges or recodes, since a later rule may leave nothing else."""
     while True:
         value.labels = tuple(dict.fromkeys([*value.labels, *labels]))
-        if not isinstance(value.op, Reshape | Transpose):
+        if isinstance(value.op, Reshape | Transpose | Dequantize):
+            move: Op = value.op
+            value = value.inputs[0]
+        elif (unsigned := unflipped(value)) is not None:
+            move, value = _SIGNED, unsigned
+        else:
             return
-        value, labels = value.inputs[0], [Label(label.name, (value.op, *label.moves)) for label in labels]
+        labels = [Label(label.name, (move, *label.moves)) for label in labels]
 
 
 class Rewriter:

@@ -1,12 +1,19 @@
-"""Facts about a session's plan, for tests and benchmarks."""
+"""Looks inside a session, for profiles, tests and benchmarks."""
 
 from __future__ import annotations
 
 from dunnock.runtime.session import Session
 from dunnock.runtime.whole import WholeEngine
+from dunnock.runtime.workspace import Watcher
 
 
 def largest_live_bytes(session: Session) -> int:
     """The most bytes of activations alive at one step. A tensor that overwrites another counts once."""
     assert isinstance(session._engine, WholeEngine)
     return session._engine.declared_plan().layout.largest_live
+
+
+def watch(session: Session, watcher: Watcher | None) -> None:
+    """From now on, `watcher` says what the runs of each plan report."""
+    with session._turn:
+        session._engine.watch(watcher)

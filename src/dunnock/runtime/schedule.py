@@ -52,7 +52,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class _Stage:
+class Stage:
     """`inputs` and `outputs` are places in the list of a run's arrays: inputs, outputs, then those between stages."""
 
     backend: str
@@ -75,13 +75,13 @@ class Run:
 
     def __init__(
         self,
-        stages: list[tuple[_Stage, Executable]],
+        stages: list[tuple[Stage, Executable]],
         results: list[tuple[tuple[int, ...], DType]],
         updated: list[int | None],
         texts: list[tuple[int, ...]],
         between: list[Array],
     ) -> None:
-        self._stages, self.results, self._updated, self._texts, self._between = stages, results, updated, texts, between
+        self.stages, self.results, self._updated, self._texts, self._between = stages, results, updated, texts, between
         self.direct: Executable | None = None
         """The one program, where it takes the run's inputs and outputs as they are."""
         if len(stages) == 1 and not texts and updated.count(None) == len(updated):
@@ -98,7 +98,7 @@ class Run:
         for place, array in given.items() if given else ():
             outputs[place] = array
         arrays = [*inputs, *outputs, *[np.empty(shape, TEXT) for shape in self._texts], *self._between]
-        for stage, execute in self._stages:
+        for stage, execute in self.stages:
             execute([arrays[place] for place in stage.inputs], [arrays[place] for place in stage.outputs])
         return outputs
 
@@ -113,7 +113,7 @@ class Schedule:
         self._updated = [input_places[graph.updates[name]] if name in graph.updates else None for name in graph.outputs]
         chosen, refusals = partition.assign(graph, backends, hints or {})
         self._outputs = [value.type for value in graph.outputs.values()]
-        self._stages: list[_Stage] = []
+        self.stages: list[Stage] = []
         self._buffers: list[Buffer] = []
         places = {value: place for place, value in enumerate([*graph.inputs.values(), *graph.outputs.values()])}
         segments = partition.split(graph, chosen)
@@ -130,7 +130,7 @@ class Schedule:
                 program = segment.backend.compile_with_ends(segment.graph, *ends[number])
             else:
                 program = segment.backend.compile(segment.graph)
-            last = first + max(len(program.steps), 1) - 1
+            last = max(first + len(program.steps) - 1, first)
             for buffer in program.buffers:
                 buffer.first, buffer.last = buffer.first + first, buffer.last + first
             for value in segment.outputs:
@@ -140,8 +140,8 @@ class Schedule:
                 if value in between:
                     between[value].last = last
             self._buffers.extend(program.buffers)
-            self._stages.append(
-                _Stage(
+            self.stages.append(
+                Stage(
                     segment.backend.name,
                     program,
                     *([places[v] for v in end] for end in (segment.inputs, segment.outputs)),
@@ -150,22 +150,22 @@ class Schedule:
             first = last + 1
         self._between = [(value.type, buffer) for value, buffer in between.items()]
         self._buffers.extend(between.values())
-        self.weight_bytes = sum(stage.program.weight_bytes for stage in self._stages)
+        self.weight_bytes = sum(stage.program.weight_bytes for stage in self.stages)
         if not is_draft:
             self.finish()
 
     @property
     def steps(self) -> list[tuple[str, StepInfo]]:
         """Each with the name of its back end."""
-        return [(stage.backend, step) for stage in self._stages for step in stage.program.steps]
+        return [(stage.backend, step) for stage in self.stages for step in stage.program.steps]
 
     def finish(self) -> None:
-        for stage in self._stages:
+        for stage in self.stages:
             stage.program.finish()
 
     def plan(self, sizes: Sizes) -> Plan:
         layout = plan_layout(self._buffers, sizes)
-        programs = [stage.program for stage in self._stages]
+        programs = [stage.program for stage in self.stages]
         on_device = (program.device_bytes(sizes) for program in programs if isinstance(program, DeviceProgram))
         memory = MemoryUse(
             weights=self.weight_bytes,
@@ -181,7 +181,5 @@ class Schedule:
         between = [memory[buffer].view(type.dtype).reshape(sizes.shape(type.shape)) for type, buffer in self._between]
         results = [(sizes.shape(type.shape), type.dtype) for type in self._outputs]
         texts = [sizes.shape(type.shape) for type in self._texts]
-        stages = [
-            (stage, stage.program.bind(sizes, memory, arena[plan.layout.size :], watch)) for stage in self._stages
-        ]
+        stages = [(stage, stage.program.bind(sizes, memory, arena[plan.layout.size :], watch)) for stage in self.stages]
         return Run(stages, results, self._updated, texts, between)

@@ -22,7 +22,7 @@ from dunnock.runtime.pieces import Piece
 from dunnock.runtime.placement import Placement, joined
 from dunnock.runtime.schedule import MemoryUse
 from dunnock.runtime.schedules import Schedules
-from dunnock.runtime.workspace import Workspace
+from dunnock.runtime.workspace import Watcher, Workspace
 
 _MOST_PIECES = 512
 """Beyond this, all but the running one are dropped, so a model that is given ever new values does not grow for ever."""
@@ -58,14 +58,15 @@ def open_signature(staged: Staged, shapes: ShapesByName) -> Signature:
 class UnfoldingEngine:
     def __init__(self, staged: Staged, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
         self._staged, self._schedules, self._runs = staged, Schedules(backends, hints), 0
-        self._has_run = False
+        self._has_run, self._workspace = False, Workspace()
         self._forget()
         if shapes is not None:
             open_signature(staged, shapes).check_shapes(shapes)
 
     def _forget(self) -> None:
         self._roots: dict[Hashable, _Root] = {}
-        self._pieces, self._workspace = 0, Workspace()
+        self._pieces = 0
+        self._workspace.clear()
         self._schedules.clear()
 
     def _make_room(self) -> None:
@@ -84,6 +85,9 @@ class UnfoldingEngine:
             )
         weights = sum(schedule.weight_bytes for schedule in self._schedules)
         return MemoryUse(weights=weights, activations=self._workspace.size, scratch=0)
+
+    def watch(self, watcher: Watcher | None) -> None:
+        self._workspace.watch(watcher)
 
     def reset(self) -> None:
         self._runs = 0

@@ -15,7 +15,7 @@ from dunnock.runtime.binding import Requirements, ShapesByName, Signature, for_c
 from dunnock.runtime.buffers import check_buffers
 from dunnock.runtime.partition import Hints
 from dunnock.runtime.schedule import MemoryUse, Plan, Run, Schedule
-from dunnock.runtime.workspace import Workspace
+from dunnock.runtime.workspace import Watcher, Workspace
 
 _PLAIN = 0x101
 """NumPy's flags for C-contiguous and aligned."""
@@ -50,15 +50,19 @@ def _repeater(
     return run
 
 
+def graph_with_states_last(imported: Imported) -> Graph:
+    held = imported.graph
+    return Graph(
+        imported.inputs | {name: held.inputs[name] for name in imported.states},
+        imported.outputs | {name: held.outputs[name] for name in imported.states},
+    )
+
+
 class WholeEngine:
     def __init__(
         self, imported: Imported, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints
     ) -> None:
-        held = imported.graph
-        graph = Graph(
-            imported.inputs | {name: held.inputs[name] for name in imported.states},
-            imported.outputs | {name: held.outputs[name] for name in imported.states},
-        )
+        graph = graph_with_states_last(imported)
         self._signature: Signature = signature_of(imported)
         self._requirements = Requirements(graph.nodes)
         self._first_states = self._states = [np.array(state, order="C") for state in imported.states.values()]
@@ -78,6 +82,10 @@ class WholeEngine:
 
     def memory(self) -> MemoryUse:
         return self.declared_plan().memory
+
+    def watch(self, watcher: Watcher | None) -> None:
+        self._again = None
+        self._workspace.watch(watcher)
 
     def reset(self) -> None:
         self._states = self._first_states

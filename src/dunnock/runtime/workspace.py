@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import TypeAlias
 
 from dunnock.backends import pages
+from dunnock.backends.protocol import Watch
 from dunnock.runtime.schedule import Plan, Run, Schedule
 
 _MOST_BOUND_PLANS = 64
+Watcher: TypeAlias = Callable[[Schedule, Plan], Watch]
 
 
 class Workspace:
     def __init__(self) -> None:
         self._arena = pages.allocate(0)
         self._bound: dict[Hashable, Run] = {}
+        self._watcher: Watcher | None = None
+
+    def watch(self, watcher: Watcher | None) -> None:
+        self._watcher = watcher
+        self._bound.clear()
+
+    def clear(self) -> None:
+        self._arena = pages.allocate(0)
+        self._bound.clear()
 
     @property
     def size(self) -> int:
@@ -32,5 +44,7 @@ class Workspace:
             self._arena = pages.allocate(needed)
         elif len(self._bound) >= _MOST_BOUND_PLANS:
             del self._bound[next(iter(self._bound))]
-        self._bound[key] = run = schedule.bind(plan, self._arena)
+        self._bound[key] = run = schedule.bind(
+            plan, self._arena, self._watcher(schedule, plan) if self._watcher else None
+        )
         return run

@@ -18,7 +18,7 @@ from dunnock.ops.reduction import reduce
 from dunnock.ops.sources import Input
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import Shortcut, differentiate
-from dunnock.train.modes import enter_training, uses_batch_statistics
+from dunnock.train.modes import TrainingMode, enter_training, uses_batch_statistics
 from dunnock.train.optimizers import Optimizer
 from dunnock.train.recompute import Recomputer
 from dunnock.train.unrolling import unroll_recurrences
@@ -60,19 +60,20 @@ def slot_name(variable: Variable, slot: str) -> str:
     return f"{slot} {variable.name}"
 
 
+def forward_in_training(graph: Graph, draw: Value) -> TrainingMode:
+    def stays_whole(node: Value) -> bool:
+        return isinstance(node.op, Softmax | Standardize | Chance | Dropout) or uses_batch_statistics(node)
+
+    return enter_training(optimize(unroll_recurrences(graph), stays_whole), draw)
+
+
 class StepGraphs:
     """The graphs that can do a step, from the fastest to the smallest. Each gives the loss and updates its state."""
 
     def __init__(self, objective: Objective, optimizer: Optimizer, sizes: Sizes) -> None:
         self._objective, self._optimizer = objective, optimizer
         self._settings = {name: Input(name, TensorType(dtype, ()))() for name, dtype in SETTINGS.items()}
-
-        def stays_whole(node: Value) -> bool:
-            is_fused = isinstance(node.op, Softmax | Standardize)
-            return is_fused or isinstance(node.op, Chance | Dropout) or uses_batch_statistics(node)
-
-        forward = optimize(unroll_recurrences(objective.graph), stays_whole)
-        mode = enter_training(forward, self._settings["(draw)"])
+        mode = forward_in_training(objective.graph, self._settings["(draw)"])
         self._loss, shortcuts = objective.loss(mode.outputs)
         self._statistics, self.mixes_samples = mode.statistics, mode.mixes_samples
         trained = {variable.input: variable for variable in objective.variables if not variable.is_statistic}

@@ -10,6 +10,7 @@ import numpy as np
 
 from dunnock.backends import pages
 from dunnock.backends.cpu.generic import generalize
+from dunnock.backends.cpu.image import Base, Image
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.indexing import IndexingKernel
 from dunnock.backends.cpu.lowering.graph import Lowered
@@ -42,6 +43,7 @@ class _Call:
 
     kernel: Kernel
     function: int
+    operand_count: int
     arguments: list[Dim]
     elements: Dim
     origins: tuple[Origin, ...]
@@ -85,7 +87,7 @@ class CpuProgram:
         self._calls: list[_Call] = []
         for step in lowered.steps:
             if step.elements == 0:
-                self._calls.append(_Call(step.kernel, 0, [], 0, step.origins))
+                self._calls.append(_Call(step.kernel, 0, 0, [], 0, step.origins))
                 continue
             generic = generalize(step.kernel, len(step.operands))
             if generic.kernel not in functions:
@@ -95,8 +97,12 @@ class CpuProgram:
                 word for view in step.operands for word in (places[view.storage], view.offset * view.dtype.itemsize)
             ]
             arguments = [*words, *generic.extents]
-            self._calls.append(_Call(step.kernel, functions[generic.kernel], arguments, step.elements, step.origins))
-        self._storage_count = len(places)
+            self._calls.append(
+                _Call(
+                    step.kernel, functions[generic.kernel], len(step.operands), arguments, step.elements, step.origins
+                )
+            )
+        self._storage_count, self._end_count = len(places), len(lowered.ends)
         self._unplaced = {storage: place for storage, place in places.items() if isinstance(storage, Weight)}
         self._measured = {place: storage.op for storage, place in places.items() if isinstance(storage, Measured)}
         self._buffers = {
@@ -157,6 +163,25 @@ class CpuProgram:
                     )
 
         return walks.stepwise(show)
+
+    def image(self, sizes: Sizes, offsets: Mapping[Buffer, int]) -> Image:
+        """In place of `finish` and `bind`. `offsets` are in the arena."""
+        placed = _place_weights(list(self._unplaced))
+        blocks = {place: placed[weight] for weight, place in self._unplaced.items()}
+        blocks |= {place: sizes.bind(op).evaluate() for place, op in self._measured.items()}
+        weights, homes = bytearray(), {place: (Base.ARENA, offsets[buffer]) for place, buffer in self._buffers.items()}
+        for place, block in blocks.items():
+            homes[place] = (Base.WEIGHTS, len(weights))
+            weights += block.tobytes().ljust(_aligned(block.nbytes), b"\0")
+        table = self._table(sizes)
+        for step, call in enumerate(self._calls):
+            record = table[step * len(Record) :]
+            record[Record.KERNEL] += len(Base) + self._end_count - self._storage_count if call.operand_count else 0
+            for words in record[record[Record.ARGUMENTS] :][: 2 * call.operand_count].reshape(-1, 2):
+                base, offset = homes.get(words[0], (len(Base) + words[0], 0))
+                words[:] = base, words[1] + offset
+        can_fault = [isinstance(call.kernel, IndexingKernel) for call in self._calls]
+        return Image(self._writers, table, can_fault, bytes(weights), self._end_count)
 
     def _pauses(self, sizes: Sizes) -> list[int]:
         """The steps before which Python gets a turn to notice Ctrl-C."""

@@ -110,3 +110,17 @@ def host_target() -> Target:
     return _target(
         triple, name, absent, unit, unit.dot if name in _NAMED_WITHOUT_DOT.split() else _best_dot(unit, present)
     )
+
+
+_PORTABLE_TARGETS = {
+    "x86-64-avx2": Target("x86_64-unknown-linux-gnu", "x86-64-v3", "", AVX2),
+    "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon", NEON),
+    "aarch64-dotprod": _target("aarch64-unknown-linux-gnu", "generic", "+neon", NEON, Dot.SDOT),
+}
+TARGET_NAMES = ("host", *_PORTABLE_TARGETS)
+
+
+def named_target(name: str) -> Target:
+    if name not in TARGET_NAMES:
+        raise error(f"there is no target called {name!r}", f"choose one of {quoted(TARGET_NAMES)}")
+    return _PORTABLE_TARGETS.get(name) or host_target()

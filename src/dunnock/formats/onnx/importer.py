@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import secrets
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
-from dunnock.formats.imported import Imported
+from dunnock.formats.imported import Imported, Original
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
+from dunnock.formats.onnx.hidden import hidden_problems
 from dunnock.formats.onnx.knowledge import Knowledge
 from dunnock.formats.onnx.opsets import OPSETS
 from dunnock.formats.onnx.quantized_ends import mark_quantized_ends
@@ -38,7 +40,7 @@ class StagedOnnx:
         self.operator_counts = dict(Counter(node.op_type for node in _all_nodes(parsed.model.graph)))
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.source = Source(model, parsed.raw_weights, tensors, _opset_of(model), secrets.randbits(63))
-        self.original = self.source.hollower.finish(model)
+        self.original: Original | None = self.source.hollower.finish(model)
         declarations, stored = Declarations(model.graph), {tensor.name for tensor in model.graph.initializer}
         self.problems: list[Problem] = list(self.source.problems)
         self.inputs: dict[str, Declared] = {}
@@ -51,19 +53,33 @@ class StagedOnnx:
     def weights(self) -> dict[str, Array]:
         return self.source.weights()
 
-    def start(self, inputs: Mapping[str, Item]) -> Stage:
-        return self._stage(inputs, Conversion(self.source, Knowledge(), {}))
+    @property
+    def tensor_names(self) -> list[str]:
+        return [name for node, _ in self.source.top.nodes for name in node.output if name in self.source.top.needed]
 
-    def _stage(self, inputs: Mapping[str, Item], conversion: Conversion) -> Stage:
+    def with_outputs(self, names: Sequence[str]) -> StagedOnnx:
+        other = copy.copy(self)
+        other.source, other.original = copy.copy(self.source), None
+        other.source.top = copy.copy(self.source.top)
+        other.source.top.output_names = list(names)
+        other.outputs = {name: self.outputs.get(name, Declared(None, None)) for name in names}
+        return other
+
+    def start(self, inputs: Mapping[str, Item]) -> Stage:
+        return self.stage(inputs, Conversion(self.source, Knowledge(), {}))
+
+    def stage(self, inputs: Mapping[str, Item], conversion: Conversion) -> Stage:
         outputs, knowledge = conversion.run(inputs), conversion.knowledge
-        raise_any([*self.problems, *conversion.problems, *self._wrong_types(outputs)])
+        if problems := [*self.problems, *conversion.problems]:
+            problems += hidden_problems(self.source, conversion.names, {problem.node for problem in problems})
+        raise_any([*problems, *self._wrong_types(outputs)])
         if knowledge.has_answers:
             outputs = {name: map_item(item, knowledge.canonical) for name, item in outputs.items()}
         return Stage(
             questions=tuple(knowledge.questions.values()),
             waiting=frozenset(map(knowledge.canonical, knowledge.waiting) if knowledge.questions else ()),
             outputs=outputs,
-            resume=lambda answers: self._stage(inputs, conversion.answered(answers)),
+            resume=lambda answers: self.stage(inputs, conversion.answered(answers)),
         )
 
     def _wrong_types(self, outputs: Mapping[str, Item]) -> Iterator[Problem]:
@@ -87,7 +103,8 @@ def import_model(parsed: Parsed, tensors: TensorReader) -> Imported | StagedOnnx
         if not declared.is_sequence and not declared.is_optional
     }
     run_number = Input(RUN_NUMBER, TensorType(_FIRST_RUN.dtype, ()))()
-    stage = staged.start(inputs | {RUN_NUMBER: run_number})
+    conversion = Conversion(staged.source, Knowledge(), {})
+    stage = staged.stage(inputs | {RUN_NUMBER: run_number}, conversion)
     outputs = {name: item for name, item in stage.outputs.items() if isinstance(item, Value)}
     if stage.questions or inputs.keys() != staged.inputs.keys() or outputs.keys() != staged.outputs.keys():
         return staged
@@ -95,9 +112,9 @@ def import_model(parsed: Parsed, tensors: TensorReader) -> Imported | StagedOnnx
     if run_number in graph.nodes:
         graph = Graph(inputs | {RUN_NUMBER: run_number}, outputs | {RUN_NUMBER: run_number + 1})
         states[RUN_NUMBER] = _FIRST_RUN
-    return Imported(
-        mark_quantized_ends(graph), staged.weights, staged.operator_counts, states, metadata=staged.metadata
-    ).with_original(staged.original)
+    graph, named = mark_quantized_ends(graph, conversion.tensors())
+    imported = Imported(graph, staged.weights, staged.operator_counts, states, metadata=staged.metadata)
+    return imported.as_read(named, staged.original)
 
 
 def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:

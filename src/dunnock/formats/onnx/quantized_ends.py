@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph, Value, ancestry
 from dunnock.ir.types import Quantization
 from dunnock.ops.movement import Concat, Reshape, Transpose
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.sources import Input
 
 
-def mark_quantized_ends(graph: Graph) -> Graph:
+def mark_quantized_ends(graph: Graph, tensors: dict[str, Value]) -> tuple[Graph, dict[str, Value]]:
     """An input gets the parameters that all its dequantisations share, and an output keeps only those that hold."""
     readings: dict[Value, set[Quantization]] = defaultdict(set)
     for node in graph.nodes:
@@ -23,17 +23,17 @@ def mark_quantized_ends(graph: Graph) -> Graph:
             if isinstance(source.op, Input):
                 readings[source].add(quantization)
     if not readings and not any(value.type.quantization for value in graph.outputs.values()):
-        return graph
+        return graph, tensors
     copies = {
         value: Input(name, replace(value.type, quantization=next(iter(readings[value]))))()
         for name, value in graph.inputs.items()
         if len(readings[value]) == 1
     }
-    for node in graph.nodes:
+    for node in ancestry([*graph.outputs.values(), *tensors.values()]):
         if node not in copies:
             copies[node] = _without_stale_parameters(node.with_inputs(tuple(copies[x] for x in node.inputs)))
     inputs, outputs = ({name: copies.get(x, x) for name, x in end.items()} for end in (graph.inputs, graph.outputs))
-    return Graph(inputs, outputs)
+    return Graph(inputs, outputs), {name: copies[value] for name, value in tensors.items()}
 
 
 def _without_stale_parameters(node: Value) -> Value:

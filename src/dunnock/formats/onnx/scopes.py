@@ -73,8 +73,12 @@ class Scope:
             t.values.name: lambda t=t: source.tensors.sparse(t, t.values.name) for t in graph.sparse_initializer
         }
         for name, read in readers.items():
-            with gathering(source.problems if name in self.needed else []):
+            with gathering(found := list[Problem]()):
                 self.stored[name] = Constant(read(), name)()  # type: ignore[no-untyped-call]
+            # One missing file is one problem, however many weights it holds.
+            if found and name in self.needed and all(found[0].cause != known.cause for known in source.problems):
+                reader = next((origin_of(node) for node in graph.node if name in node.input), None)
+                source.problems.extend(problem.at(reader) for problem in found)
         for tensor in graph.initializer:
             data = data_of(self.stored[tensor.name]) if tensor.name in self.stored else None
             source.hollower.take(tensor, np.zeros(0, np.float32) if data is None else data)
@@ -120,7 +124,13 @@ class Conversion:
 
     def run(self, inputs: Mapping[str, Item]) -> dict[str, Item]:
         """Those of the outputs that can be had."""
-        return self._run_scope(self._source.top, ChainMap(dict(inputs)), ())
+        self.names = ChainMap(dict(inputs))
+        return self._run_scope(self._source.top, self.names, ())
+
+    def tensors(self) -> dict[str, Value]:
+        """What the nodes outside any branch or loop have given."""
+        names = (name for node, _ in self._source.top.nodes for name in node.output if name)
+        return {name: item for name in names if isinstance(item := self.names.get(name), Value)}
 
     def _run_scope(self, scope: Scope, names: ChainMap[str, Item], path: _Path) -> dict[str, Item]:
         self._made.update(value for item in names.maps[0].values() for value in tensors_in(item))

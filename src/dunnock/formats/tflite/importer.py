@@ -117,4 +117,4 @@ def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: lis
             for extent, size in zip(shapes[name], tensors[index].shape)
             if (symbol := dims.symbol_name(extent)) is not None
         },
-    )
+    ).as_read(walk.tensors)

@@ -6,26 +6,39 @@ from collections.abc import Mapping, Sequence
 
 from dunnock.formats.problems import gathering
 from dunnock.formats.tflite.converters import converter_of
-from dunnock.formats.tflite.file import ABSENT, Entry, File, Subgraph, Tensor
+from dunnock.formats.tflite.file import ABSENT, Entry, File, Operator, Subgraph, Tensor
 from dunnock.formats.tflite.node import Held, Node
 from dunnock.formats.tflite.variables import Variables
 from dunnock.ir.errors import DunnockError, Problem
 from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.types import TensorType
 from dunnock.ops.base import invalid
 from dunnock.ops.known import KnownValues
-from dunnock.ops.sources import Constant
+from dunnock.ops.quantization import declared_as
+from dunnock.ops.sources import Constant, Input
 
 _DEEPEST_CALLS = 32
 
 
+def _stand_in(subgraph: Subgraph, operator: Operator, index: int) -> Value | None:
+    """For the result of an operator that failed, so that later faults show too. Only where the file's type is sure."""
+    tensor = subgraph.tensors[index]
+    may_be_constant = all(at == ABSENT or subgraph.tensors[at].data is not None for at in operator.inputs)
+    is_data = tensor.dtype.kind == "f" or tensor.quantization is not None
+    if tensor.lacking or may_be_constant or not is_data or not tensor.shape or -1 in tensor.shape_signature[1:]:
+        return None
+    return Input(tensor.name, TensorType(tensor.dtype, tensor.shape, tensor.quantization))()
+
+
 class Walk:
-    """A tensor whose source failed holds None, and operators that read it are passed over in silence."""
+    """A tensor whose source failed holds a stand-in, or else None, and then its readers are passed over."""
 
     def __init__(self, file: File, entry: Entry) -> None:
         self.problems: list[Problem] = []
         self.known = KnownValues()
         self.variables = Variables(file)
         self.constants: dict[Tensor, Value] = {}
+        self.tensors: dict[str, Value] = {}
         self._file = file
         self._made: set[Value] = set()
         self._depth = 0
@@ -46,7 +59,10 @@ class Walk:
             with gathering(self.problems, subgraph.origin(place)):
                 results = self._convert(subgraph, place, held) or results
             for output, result in zip(operator.outputs, results):
-                held[output] = result
+                held[output] = result if result is not None or self._depth else _stand_in(subgraph, operator, output)
+                if isinstance(result, Value) and not self._depth:
+                    tensor = subgraph.tensors[output]
+                    self.tensors[tensor.name] = declared_as(result, tensor.quantization)
         results = [None] * len(wanted)
         with gathering(self.problems):
             results = [self._read(subgraph, output, held) for output in wanted]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -26,9 +26,9 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _optimized(source: str, target: Target, machine: Any) -> Any:
+def _optimized(source: str, target: Target, machine: Any, context: Any = None) -> Any:
     """Kernels arrive unrolled and vectorised, so a few cheap passes are all that they gain from."""
-    module = llvm.parse_assembly(source, llvm.create_context())
+    module = llvm.parse_assembly(source, context or llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
@@ -42,6 +42,18 @@ def _optimized(source: str, target: Target, machine: Any) -> Any:
 def compile_object(source: str, target: Target) -> bytes:
     machine = _machine(target)
     return bytes(machine.emit_object(_optimized(source, target, machine)))
+
+
+def compile_together(sources: Iterable[str], public: Collection[str], target: Target) -> bytes:
+    """One object file, which shows a linker only the functions named in `public`."""
+    machine, context = _machine(target), llvm.create_context()
+    whole = _optimized("", target, machine, context)
+    for source in sources:
+        whole.link_in(_optimized(source, target, machine, context))
+    for symbol in (*whole.functions, *whole.global_variables):
+        if not symbol.is_declaration and symbol.name not in public:
+            symbol.linkage = "internal"
+    return bytes(machine.emit_object(whole))
 
 
 class Library:

@@ -62,8 +62,9 @@ class Entry:
     """It must outlive the functions that it makes."""
 
     def __init__(self, function: int, api: int) -> None:
-        addresses = [ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value for name in _API]
-        (ctypes.c_void_p * len(_API)).from_address(api)[:] = addresses
+        table = (ctypes.c_void_p * len(_API)).from_address(api)
+        for place, name in enumerate(_API):
+            table[place] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p)
         self._definition = np.array([ctypes.addressof(_NAME), function, _METH_O, 0], np.int64)  # A PyMethodDef.
         signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         self._make = signature(("PyCFunction_NewEx", ctypes.pythonapi))

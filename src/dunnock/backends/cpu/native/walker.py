@@ -46,6 +46,8 @@ class Shared(IntEnum):
     """The words of a pool, spaced so that no two share a pair of cache lines."""
 
     THREADS = 0
+    MUST_QUIT = 1
+    """Set under the mutex."""
     UNFINISHED = 16
     HAS_SLEEPERS = 32
     MUTEX = 48
@@ -59,6 +61,8 @@ class Slot(IntEnum):
     FRAME = 2
     POOL = 3
     THREAD = 4
+    HANDLE = 5
+    IS_STARTED = 6
     SIZE = 16
 
 
@@ -312,9 +316,16 @@ tire:
   %time = call i64 @now()
   %waited = sub i64 %time, %since
   %is_tired = icmp sgt i64 %waited, {SPIN_NANOSECONDS}
-  br i1 %is_tired, label %sleep, label %watch
-sleep:
+  br i1 %is_tired, label %lock, label %watch
+lock:
   call i32 @pthread_mutex_lock(ptr %mutex)
+  {field("quit_flag", "pool", Shared.MUST_QUIT, "i64")}
+  %must_quit = icmp ne i64 %quit_flag, 0
+  br i1 %must_quit, label %quit, label %sleep
+quit:
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  ret ptr null
+sleep:
   store atomic i64 1, ptr %has_sleepers monotonic, align 8
   call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
   call i32 @pthread_mutex_unlock(ptr %mutex)

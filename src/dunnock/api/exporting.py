@@ -1,0 +1,66 @@
+"""Shipping a model without Python."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dunnock.api.model import Model, checked_options, imported_of
+from dunnock.formats.atomic import write_atomically
+from dunnock.ir.errors import error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    """The files that were written. `weight_bytes` are within the object file, as its kernels read them."""
+
+    object_file: Path
+    header: Path
+    example: Path
+    arena_bytes: int
+    weight_bytes: int
+    object_bytes: int
+
+
+def export_c(
+    model: Model,
+    folder: str | os.PathLike[str],
+    *,
+    target: str = "host",
+    name: str = "model",
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    threads: int = 1,
+    precision: str = "float32",
+) -> Export:
+    """Write an object file with the model's kernels, plan and weights, its C header, and an example program.
+
+    `target` is "host", "x86-64-avx2", "aarch64" or "aarch64-dotprod". `name` begins each file and each C name.
+    """
+    from dunnock.export.files import exported_files  # LLVM costs 40 MB, so only its users import it.
+
+    if not isinstance(model, Model) or not isinstance(folder, str | os.PathLike):
+        raise error("exporting takes a Model and a folder", "write it as export_c(dunnock.load(path), 'out')")
+    if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
+        raise error(f"{name!r} cannot begin a name in C", "use ASCII letters, digits and _, and begin with a letter")
+    files, plan = exported_files(
+        imported_of(model, "exporting"), name, target, checked_options(threads, precision), shapes
+    )
+    place = Path(os.path.expanduser(folder))
+    try:
+        place.mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError) as failure:
+        raise error(f"the folder {str(place)!r} cannot be made ({failure})", "give another folder") from None
+    for file, contents in files.items():
+        write_atomically(place / file, contents)
+    object_file, header, example = (place / file for file in files)
+    return Export(
+        object_file=object_file,
+        header=header,
+        example=example,
+        arena_bytes=plan.arena_bytes,
+        weight_bytes=len(plan.image.weights),
+        object_bytes=len(files[object_file.name]),
+    )

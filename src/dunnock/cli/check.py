@@ -1,0 +1,52 @@
+"""`dunnock check`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+import dunnock
+from dunnock.cli.options import (
+    DEFAULT_BACKENDS,
+    BackendOption,
+    JsonOption,
+    ModelArgument,
+    ShapeOption,
+    SignatureOption,
+    WeightsOption,
+    parse_shapes,
+)
+from dunnock.cli.printing import errors_reported, print_json, print_line, print_table
+
+
+def check(
+    source: ModelArgument,
+    training: Annotated[bool, typer.Option("--training", help="Also list what could not be trained.")] = False,
+    shapes: ShapeOption = None,
+    signature: SignatureOption = None,
+    weights: WeightsOption = None,
+    backends: BackendOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List every problem of a model, each with its node, cause and remedy."""
+    with errors_reported(as_json):
+        report = dunnock.check(
+            source,
+            backends=backends or DEFAULT_BACKENDS,
+            shapes=parse_shapes(shapes) or None,
+            training=training,
+            signature=signature,
+            weights=weights,
+        )
+    if as_json:
+        print_json({"ok": report.ok, "problems": [asdict(problem) for problem in report.problems]})
+    elif report.ok:
+        print_line("No problems.")
+    else:
+        rows = ((each.node or "-", each.operator or "-", each.cause, each.remedy) for each in report.problems)
+        print_table(("Node", "Operator", "Problem", "To fix"), rows)
+        print_line(f"{len(report.problems)} problem{'s' * (len(report.problems) > 1)}.")
+    if not report.ok:
+        raise typer.Exit(1)

@@ -1,0 +1,63 @@
+"""`dunnock export`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import dunnock
+from dunnock.cli.options import (
+    JsonOption,
+    ModelArgument,
+    PrecisionOption,
+    ShapeOption,
+    SignatureOption,
+    TensorOption,
+    WeightsOption,
+    parse_shapes,
+)
+from dunnock.cli.printing import errors_reported, format_amount, print_json, print_table
+
+
+def export(
+    source: ModelArgument,
+    folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write into.")],
+    target: Annotated[
+        str, typer.Option("--target", metavar="TARGET", help="host, x86-64-avx2, aarch64 or aarch64-dotprod.")
+    ] = "host",
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Begins each C name. The default is the file's.")
+    ] = None,
+    threads: Annotated[int, typer.Option(metavar="N", help="How many threads to compute on.")] = 1,
+    tensors: TensorOption = None,
+    shapes: ShapeOption = None,
+    signature: SignatureOption = None,
+    weights: WeightsOption = None,
+    precision: PrecisionOption = "float32",
+    as_json: JsonOption = False,
+) -> None:
+    """Write an object file, a C header and an example program, which need no Python."""
+    from dunnock.export.c_text import identifier
+
+    with errors_reported(as_json):
+        model = dunnock.load(source, signature=signature, weights=weights)
+        result = dunnock.export_c(
+            model.with_outputs(tensors) if tensors else model,
+            folder,
+            target=target,
+            name=identifier(Path(source).stem) if name is None else name,
+            shapes=parse_shapes(shapes) or None,
+            threads=threads,
+            precision=precision,
+        )
+    if as_json:
+        print_json({key: str(value) if isinstance(value, Path) else value for key, value in asdict(result).items()})
+        return
+    size, weight_size, arena = (
+        format_amount(n, "B") for n in (result.object_bytes, result.weight_bytes, result.arena_bytes)
+    )
+    rows = [("Object", f"{result.object_file} ({size}, of which weights {weight_size})"), ("Header", result.header)]
+    print_table(None, [*rows, ("Example", result.example), ("Arena", arena)])

@@ -1,0 +1,1 @@
+"""Internal. A plan written out for a C program."""

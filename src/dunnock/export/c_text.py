@@ -1,0 +1,163 @@
+"""The header and the example program."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunnock.backends.protocol import ALIGNMENT
+from dunnock.export.plan import Standalone
+from dunnock.ir.types import TensorType, is_half
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output, of a fixed shape. `word` is its name in C, such as input_0."""
+
+    name: str
+    word: str
+    type: TensorType
+
+    @property
+    def element(self) -> str:
+        dtype = self.type.dtype
+        if dtype.kind == "f" and not is_half(dtype):
+            return {4: "float", 8: "double"}[dtype.itemsize]
+        return f"{'' if dtype.kind == 'i' else 'u'}int{8 * dtype.itemsize}_t"
+
+
+def identifier(text: str) -> str:
+    word = re.sub("[^A-Za-z0-9]+", "_", text).strip("_")
+    return word if word[:1].isalpha() else f"model_{word}".rstrip("_")
+
+
+def string_literal(text: str) -> str:
+    """Octal escapes have a fixed length. A question mark could begin a trigraph."""
+    data = text.encode(errors="backslashreplace")
+    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data) + '"'
+
+
+def _defines(prefix: str, port: Port) -> str:
+    name, quantization = f"#define {prefix}_{port.word.upper()}", port.type.quantization
+    lines = [f"/* {port.type} */", f"{name}_NAME {string_literal(port.name)}"]
+    lines += [f"{name}_COUNT {port.type.size}", f"{name}_BYTES {port.type.nbytes}"]
+    if quantization is not None and np.size(quantization.scale) == np.size(quantization.zero_point) == 1:
+        scale, zero_point = np.ravel(quantization.scale)[0], np.ravel(quantization.zero_point)[0]
+        lines += [f"{name}_SCALE {scale:.9e}f", f"{name}_ZERO_POINT ({zero_point})"]
+    return "\n".join(lines)
+
+
+def header(name: str, target: str, plan: Standalone, inputs: Sequence[Port], outputs: Sequence[Port]) -> str:
+    prefix = name.upper()
+    parameters = [f"const {port.element} *{port.word}" for port in inputs]
+    parameters += [f"{port.element} *{port.word}" for port in outputs]
+    defines = "\n\n".join(_defines(prefix, port) for port in (*inputs, *outputs))
+    libraries = "-lm -lpthread" if plan.threads > 1 else "-lm"
+    return f"""/* Made by Dunnock for the target {target}. Link with {name}.o and {libraries}. */
+#ifndef DUNNOCK_{prefix}_H
+#define DUNNOCK_{prefix}_H
+
+#include <stdint.h>
+
+/* The arena is all the memory that the model writes. It serves one call at a time. */
+#define {prefix}_ARENA_BYTES {plan.arena_bytes}
+#define {prefix}_ARENA_ALIGNMENT {ALIGNMENT}
+#define {prefix}_THREADS {plan.threads}
+
+{defines}
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* Call it once before the first run. It sets the variable tensors, and starts any further threads. */
+void {name}_start(void *arena);
+
+/* Tensors are row-major and must not overlap. A boolean is 0 or 1.
+   Gives 0, or 1 if an index was out of range: the outputs then mean nothing. */
+int {name}_run({", ".join(["void *arena", *parameters])});
+
+/* Gives the variable tensors their first values again. */
+void {name}_reset(void *arena);
+
+/* Ends the threads. The arena may then be freed, or started again. */
+void {name}_stop(void *arena);
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+def example(name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> str:
+    prefix, ports = name.upper(), [*inputs, *outputs]
+    macros = [f"{prefix}_{port.word.upper()}" for port in ports]
+    arrays = "\n".join(f"static {port.element} {port.word}[{macro}_COUNT + 1];" for port, macro in zip(ports, macros))
+    rows = "\n".join(f"    {{{macro}_NAME, {port.word}, {macro}_BYTES}}," for port, macro in zip(ports, macros))
+    return f"""/* Runs the model once. Give a file of raw elements for each input, and then for each output.
+   With no arguments, the inputs are read from standard input and the outputs written to standard output. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "{name}.h"
+
+enum {{ INPUTS = {len(inputs)}, TENSORS = {len(ports)} }};
+
+/* One element is spare, since C has no empty arrays. */
+{arrays}
+
+static const struct {{
+    const char *name;
+    void *data;
+    size_t bytes;
+}} tensors[TENSORS] = {{
+{rows}
+}};
+
+static int fail(int tensor, const char *what) {{
+    fprintf(stderr, "%s (%zu bytes): %s\\n", tensors[tensor].name, tensors[tensor].bytes, what);
+    return 1;
+}}
+
+int main(int argc, char **argv) {{
+    if (argc != 1 && argc != 1 + TENSORS) {{
+        fprintf(stderr, "Give a file for each of these, or none at all:\\n");
+        for (int i = 0; i < TENSORS; i++) fail(i, i < INPUTS ? "input" : "output");
+        return 2;
+    }}
+    for (int i = 0; i < INPUTS; i++) {{
+        FILE *file = argc > 1 ? fopen(argv[1 + i], "rb") : stdin;
+        if (!file) return fail(i, "its file cannot be opened");
+        if (fread(tensors[i].data, 1, tensors[i].bytes, file) != tensors[i].bytes) return fail(i, "too little data");
+        if ((argc > 1 || i == INPUTS - 1) && fgetc(file) != EOF) return fail(i, "too much data");
+        if (argc > 1) fclose(file);
+    }}
+
+    void *arena = aligned_alloc({prefix}_ARENA_ALIGNMENT, {prefix}_ARENA_BYTES);
+    if (!arena) {{
+        perror("arena");
+        return 1;
+    }}
+    {name}_start(arena);
+    int status = {name}_run({", ".join(["arena", *(port.word for port in ports)])});
+    {name}_stop(arena);
+    free(arena);
+    if (status) {{
+        fprintf(stderr, "An index was out of range: check the inputs.\\n");
+        return 1;
+    }}
+
+    for (int i = INPUTS; i < TENSORS; i++) {{
+        FILE *file = argc > 1 ? fopen(argv[1 + i], "wb") : stdout;
+        if (!file || fwrite(tensors[i].data, 1, tensors[i].bytes, file) != tensors[i].bytes ||
+            (argc > 1 ? fclose(file) : fflush(file)))
+            return fail(i, "its file cannot be written");
+    }}
+    return 0;
+}}
+"""

@@ -1,0 +1,52 @@
+"""From a model to the contents of its exported files."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dunnock.backends.cpu.backend import CpuBackend
+from dunnock.backends.cpu.target import named_target
+from dunnock.backends.protocol import Options
+from dunnock.export import c_text
+from dunnock.export.bundle import Bundle
+from dunnock.export.plan import Standalone, stand_alone
+from dunnock.formats.imported import Imported
+from dunnock.formats.problems import gathering
+from dunnock.ir.errors import DunnockError, Problem, raise_any
+from dunnock.runtime.binding import ShapesByName, sizes_from_shapes
+from dunnock.runtime.schedule import Schedule
+from dunnock.runtime.whole import graph_with_states_last
+
+_WITHOUT_NUMPY = "an exported model has only generated kernels: end it before this node (with_outputs, or --tensor)"
+
+
+def exported_files(
+    imported: Imported, name: str, target_name: str, options: Options, shapes: ShapesByName | None
+) -> tuple[dict[str, bytes], Standalone]:
+    """Raises one error with every reason that stands against it."""
+    target, problems = named_target(target_name), list[Problem]()
+    with gathering(problems):
+        sizes = sizes_from_shapes(imported, shapes)
+    problems += [
+        Problem(cause=f"the input {key!r} is text", remedy="export a model that takes numbers")
+        for key, value in imported.inputs.items()
+        if value.dtype.kind == "T"
+    ]
+    try:
+        schedule = Schedule(graph_with_states_last(imported), [CpuBackend(options, target)], is_draft=True)
+    except DunnockError as failure:
+        problems += [replace(p, remedy=_WITHOUT_NUMPY) if "'reference'" in p.remedy else p for p in failure.problems]
+    raise_any(problems)
+    inputs, outputs = (
+        [c_text.Port(key, f"{side}_{place}", sizes.bind(value.type)) for place, (key, value) in enumerate(end.items())]
+        for side, end in (("input", imported.inputs), ("output", imported.outputs))
+    )
+    plan = stand_alone(schedule, sizes, (len(inputs), len(outputs)), list(imported.states.values()), options.threads)
+    bundle = Bundle(target)
+    bundle.add(name, plan)
+    files = {
+        f"{name}.o": bytes(bundle.compile()),
+        f"{name}.h": c_text.header(name, target_name, plan, inputs, outputs).encode(),
+        f"{name}_main.c": c_text.example(name, inputs, outputs).encode(),
+    }
+    return files, plan

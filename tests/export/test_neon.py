@@ -1,0 +1,79 @@
+"""The table of cases, exported for AArch64 and run under emulation. Many cases share one program."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+from dunnock.backends.cpu.backend import CpuBackend
+from dunnock.backends.cpu.target import named_target
+from dunnock.backends.protocol import Options
+from dunnock.backends.reference import ReferenceBackend
+from dunnock.export.bundle import Bundle
+from dunnock.export.plan import stand_alone
+from dunnock.ir.dims import Sizes
+from dunnock.plugin.cases import ALL_CASES, QUANTIZED_CASES
+from dunnock.plugin.cases.harness import POISON, _run, assert_agrees
+from dunnock.runtime.schedule import Schedule
+from tests.export.tools import run_program
+
+PARTS = 6
+MAIN = """#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+int main(void) {
+    char *data = aligned_alloc(64, %d), *arena = aligned_alloc(64, %d);
+    size_t size = fread(data, 1, %d, stdin);
+    %s
+    return fwrite(data, 1, size, stdout) != size;
+}
+"""
+
+
+def check_cases(target_name, names, folder):
+    target, data, calls, checks, most = named_target(target_name), bytearray(), [], [], 64
+    bundle = Bundle(target)
+
+    def place(contents):
+        data.extend(bytes(-len(data) % 64) + contents)
+        return len(data) - len(contents)
+
+    for name in names:
+        case, rng = ALL_CASES[name], np.random.default_rng(zlib.crc32(name.encode()))
+        graph = case.graph(rng)
+        schedule = Schedule(graph, [CpuBackend(Options(threads=1), target)], is_draft=True)
+        reference = Schedule(graph, [ReferenceBackend(Options(threads=1))])
+        for symbols in case.sizes:
+            inputs = [operand.sample(rng, symbols) for operand in case.operands if not operand.is_constant]
+            expected, function = _run(graph, reference, inputs), f"case{len(calls)}"
+            plan = stand_alone(schedule, Sizes(symbols), (len(inputs), len(expected)), [], 1)
+            bundle.add(function, plan)
+            starts = [place(x.tobytes()) for x in inputs] + [place(bytes([POISON]) * y.nbytes) for y in expected]
+            checks += [(name, symbols, *each) for each in zip(starts[len(inputs) :], expected)]
+            calls.append(
+                f"int {function}_run({', '.join(['void *'] * (1 + len(starts)))});"
+                f"memset(arena, {POISON}, {plan.arena_bytes});"
+                f"if ({function}_run(arena, {', '.join(f'data + {start}' for start in starts)})) return 1;"
+            )
+            most = max(most, plan.arena_bytes)
+    place(b"")
+    (folder / "cases.o").write_bytes(bundle.compile())
+    (folder / "main.c").write_text(MAIN % (len(data), most, len(data), "\n".join(calls)))
+    done = run_program(target_name, [folder / "main.c", folder / "cases.o"], bytes(data), flags=["-O0"])
+    assert done.returncode == 0, done.stderr
+    for name, symbols, start, expected in checks:
+        found = np.frombuffer(done.stdout, expected.dtype, expected.size, start).reshape(expected.shape)
+        try:
+            assert_agrees(found, expected, ALL_CASES[name].tolerance, ALL_CASES[name].least_scale)
+        except AssertionError as failure:
+            raise AssertionError(f"{name} at {symbols}") from failure
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_the_table(part, tmp_path):
+    names = list(ALL_CASES)
+    check_cases("aarch64", names[len(names) * part // PARTS : len(names) * (part + 1) // PARTS], tmp_path)
+
+
+def test_the_8_bit_cases_with_the_dot_product_instruction(tmp_path):
+    check_cases("aarch64-dotprod", [*QUANTIZED_CASES, "inverted-block-of-bytes"], tmp_path)

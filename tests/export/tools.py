@@ -1,0 +1,36 @@
+"""Builds and runs C programs, for the host and under emulation."""
+
+import os
+import platform
+import shutil
+import subprocess
+
+import pytest
+
+
+def run_program(target, files, data=b"", arguments=(), flags=()):
+    """Gives the finished process."""
+    is_foreign = target.startswith("aarch64") and platform.machine() != "aarch64"
+    compiler = "aarch64-linux-gnu-gcc" if is_foreign else "gcc"
+    # The older core would trap on a dot-product instruction.
+    emulator = ["qemu-aarch64", "-cpu", "cortex-a76" if "dotprod" in target else "cortex-a53"] if is_foreign else []
+    if absent := [tool for tool in (compiler, *emulator[:1]) if shutil.which(tool) is None]:
+        (pytest.fail if os.environ.get("DUNNOCK_TEST_TOOLS") == "required" else pytest.skip)(f"{absent[0]} is absent")
+    program = files[0].with_name("program")
+    subprocess.run(
+        [
+            compiler,
+            "-O2",
+            "-Wall",
+            "-Werror",
+            *flags,
+            *files,
+            "-o",
+            program,
+            "-lm",
+            "-lpthread",
+            *["-static"] * is_foreign,
+        ],
+        check=True,
+    )
+    return subprocess.run([*emulator, program, *arguments], input=data, capture_output=True, timeout=600)
