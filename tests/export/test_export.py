@@ -13,7 +13,7 @@ from benchmarks.published import inputs_of, path_of
 from dunnock.cli.app import app
 from tests.export.tools import run_program
 from tests.insight.nets import AWKWARD, IMAGE, branching, network
-from tests.insight.test_check import with_determinant
+from tests.insight.test_check import with_doubles
 
 SHAPES = {"image": (1, 3, 12, 12)}
 
@@ -139,9 +139,9 @@ def test_variable_tensors_keep_their_state_until_a_reset(tmp_path):
 
 def test_every_reason_against_it_is_given_and_nothing_is_written(tmp_path):
     with pytest.raises(dunnock.DunnockError) as caught:
-        dunnock.export_c(dunnock.load(with_determinant()), tmp_path / "out")
+        dunnock.export_c(dunnock.load(with_doubles()), tmp_path / "out")
     unbound, refused = caught.value.problems
-    assert "--shape image=" in unbound.remedy and refused.node == "det" and "reference" not in refused.remedy
+    assert "--shape image=" in unbound.remedy and refused.node == "square" and "reference" not in refused.remedy
     assert not (tmp_path / "out").exists()
 
 

@@ -89,21 +89,26 @@ def test_what_is_no_model_does_not_raise(source):
     assert len(dunnock.check(source).problems) == 1
 
 
-def with_determinant():
+def with_doubles():
+    """Only the reference multiplies float64 matrices, and no gradient passes rounding to 8 bits."""
     model = network()
-    model.graph.node.append(helper.make_node("Det", ["r4"], ["determinant"], "det"))
-    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("determinant", TensorProto.FLOAT, None))
+    model.graph.initializer.append(numpy_helper.from_array(np.float32(0.1), "scale"))
+    model.graph.node.extend(
+        [
+            helper.make_node("QuantizeLinear", ["r4", "scale"], ["bytes"], "round"),
+            helper.make_node("Cast", ["bytes"], ["wide"], to=TensorProto.DOUBLE),
+            helper.make_node("MatMul", ["wide", "wide"], ["square"], "square"),
+        ]
+    )
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("square", TensorProto.DOUBLE, None))
     return model.SerializeToString()
 
 
 def test_says_what_a_back_end_would_refuse_and_what_cannot_train():
-    assert dunnock.check(with_determinant()).ok
-    report = dunnock.check(with_determinant(), backends=["cpu"], training=True, shapes={"image": (1, 3, 12, 12)})
-    assert [(problem.node, "gradient" in problem.cause) for problem in report.problems] == [
-        ("det", False),
-        ("det", True),
-    ]
-    assert "shape" in str(dunnock.check(with_determinant(), shapes={"image": (1, 3)}))
+    assert dunnock.check(with_doubles()).ok
+    report = dunnock.check(with_doubles(), backends=["cpu"], training=True, shapes={"image": (1, 3, 12, 12)})
+    assert [(each.node, "gradient" in each.cause) for each in report.problems] == [("square", False), ("round", True)]
+    assert "shape" in str(dunnock.check(with_doubles(), shapes={"image": (1, 3)}))
 
 
 def test_the_command(tmp_path):

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from dunnock.api.model import Model
 from dunnock.formats.detection import is_ini, is_tflite
-from dunnock.ir.errors import error
+from dunnock.ir.errors import error, within_memory
 
 _HUB_PREFIX = "hf://"
 
 
+@within_memory()
 def load(
     source: str | os.PathLike[str] | bytes,
     *,

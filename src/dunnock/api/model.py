@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from dunnock.api import tensors
+from dunnock.backends.cores import usable_cores
 from dunnock.backends.protocol import Options
-from dunnock.backends.registry import usable_cores
 from dunnock.formats.atomic import write_atomically
 from dunnock.formats.imported import Imported
 from dunnock.formats.staged import RUN_NUMBER, Declared, Staged

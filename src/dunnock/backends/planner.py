@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
+import heapq
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +13,7 @@ from dunnock.backends.protocol import ALIGNMENT, Buffer
 from dunnock.ir.dims import Sizes
 
 _MOST_RETRIES = 24
+_MOST_SEARCHED_BLOCKS = 1500
 _CLOSE_ENOUGH = 1.02
 
 
@@ -75,6 +79,29 @@ def _place(blocks: Sequence[_Block]) -> dict[_Block, int]:
     return offsets
 
 
+def _sweep(blocks: Sequence[_Block]) -> dict[_Block, int]:
+    """In the order of time, each takes the lowest gap that holds it. It packs less well, but its cost stays linear."""
+    offsets: dict[_Block, int] = {}
+    gaps: list[tuple[int, int]] = [(0, sys.maxsize)]
+    alive: list[tuple[int, int, int]] = []
+    for block in sorted(blocks, key=lambda block: (block.first, -block.size)):
+        while alive and alive[0][0] < block.first:
+            _, start, end = heapq.heappop(alive)
+            low = high = bisect.bisect(gaps, (start, end))
+            if low and gaps[low - 1][1] == start:
+                start = gaps[low := low - 1][0]
+            if gaps[high][0] == end:
+                end, high = gaps[high][1], high + 1
+            gaps[low:high] = [(start, end)]
+        at = next(at for at, (start, end) in enumerate(gaps) if end - start >= block.size)
+        offsets[block], end = gaps[at]
+        if block.size:
+            top = offsets[block] + block.size
+            gaps[at : at + 1] = [(top, end)] * (top < end)
+            heapq.heappush(alive, (block.last, offsets[block], top))
+    return offsets
+
+
 def _extent(offsets: dict[_Block, int]) -> int:
     return max((offset + block.size for block, offset in offsets.items()), default=0)
 
@@ -106,5 +133,6 @@ def plan_layout(buffers: Sequence[Buffer], sizes: Sizes) -> Layout:
     blocks = _chain(buffers, sizes)
     distinct = list(dict.fromkeys(blocks.values()))
     live = _live_bytes(distinct)
-    offsets = _search(distinct, max(live, default=0) * _CLOSE_ENOUGH)
+    is_small = len(distinct) <= _MOST_SEARCHED_BLOCKS
+    offsets = _search(distinct, max(live, default=0) * _CLOSE_ENOUGH) if is_small else _sweep(distinct)
     return Layout({buffer: offsets[block] for buffer, block in blocks.items()}, _extent(offsets), live)

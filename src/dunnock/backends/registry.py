@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from dunnock.backends.cores import usable_cores
 from dunnock.backends.protocol import Backend, Options, Program
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.errors import DunnockError, error, quoted
@@ -30,10 +30,6 @@ def _opencl(options: Options, name: str = "opencl") -> Backend:
 
 
 _FACTORIES: dict[str, Callable[[Options], Backend]] = {"cpu": _cpu, "reference": ReferenceBackend, "opencl": _opencl}
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _factories(*, with_plugins: bool) -> dict[str, Callable[[Options], Backend]]:

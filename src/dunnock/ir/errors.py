@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 
@@ -59,3 +60,17 @@ def raise_any(problems: Iterable[Problem]) -> None:
 
 def quoted(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names)) or "none"
+
+
+def out_of_memory(failure: MemoryError) -> DunnockError:
+    return error(
+        f"memory ran out{f': {failure}' if str(failure) else ''}", "use a smaller model or inputs, or free memory"
+    )
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as failure:
+        raise out_of_memory(failure) from None

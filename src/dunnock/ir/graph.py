@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from dunnock.ir.dims import Dim, Expr, Shape
 from dunnock.ir.errors import Origin
+from dunnock.ir.limits import check_shape
 from dunnock.ir.types import DType, TensorType
 
 Operand: TypeAlias = "Value | float | Expr"
@@ -41,6 +42,7 @@ class Op:
     def __call__(self, *inputs: Value) -> Value:
         check = Checker()
         result = self.infer(check, *(value.type for value in inputs))
+        check_shape(result.shape)
         return Value(self, inputs, result, tuple(check.undecided))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.limits import MOST_FOLDED_BYTES, MOST_FOLDED_FLOPS
 from dunnock.ir.types import Array, DType, kind_of
 from dunnock.ops.base import Composite, Primitive
 from dunnock.ops.elementwise import Cast, Elementwise, Pointwise
@@ -88,12 +89,21 @@ def fold(node: Value) -> Value | None:
         return None
     inputs: list[Any] = [contents(source) for source in node.inputs]
     if all(data.dtype != object for data in inputs):
-        return constant(op.evaluate(*inputs))
+        return constant(op.evaluate(*inputs)) if _is_affordable(node, inputs) else None
     size = node.type.size
     if isinstance(size, Expr) or size > MOST_SYMBOLIC_ELEMENTS or kind_of(node.dtype) not in "biuf":
         return None
     result = _evaluate_symbolic(node, inputs)
     return None if result is None else extents(tuple(result.flat), result.shape, node.dtype)
+
+
+def _is_affordable(node: Value, inputs: list[Array]) -> bool:
+    """A broadcast input holds less than its size says."""
+    held = sum(data.nbytes for data in inputs if 0 not in data.strides)
+    flops = node.op.flops(node.type, *(source.type for source in node.inputs))
+    return (
+        dims.bounds(node.type.nbytes)[0] <= MOST_FOLDED_BYTES + 8 * held and dims.bounds(flops)[0] <= MOST_FOLDED_FLOPS
+    )
 
 
 def _is_symbolic(op: Primitive) -> bool:

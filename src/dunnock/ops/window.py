@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.graph import Checker
+from dunnock.ir.limits import LONGEST_WINDOW, beyond
 from dunnock.ir.types import Array, TensorType
 from dunnock.ops.base import invalid, mismatch
 from dunnock.ops.movement import Pad
@@ -60,6 +62,10 @@ def slide(check: Checker, window: Window, x: TensorType) -> Shape:
     """The batch and spatial extents of the result."""
     if x.rank != len(window) + 2 or not window:
         raise invalid(f"a window over {len(window)} axes needs an input of rank {len(window) + 2}, not {x.rank}")
+    lengths = [number for axis in window for number in (axis.span, axis.stride, axis.dilation, axis.before, axis.after)]
+    longest = max(math.prod(axis.size for axis in window), *(number for number in lengths if isinstance(number, int)))
+    if longest > LONGEST_WINDOW:
+        raise beyond(f"its window has a size, stride, dilation or padding of {longest:,}, more", LONGEST_WINDOW)
     for axis, extent in zip(window, x.shape[1:]):
         if min(axis.size, axis.stride, axis.dilation) < 1:
             raise invalid("its kernel sizes, strides and dilations must all be at least 1")

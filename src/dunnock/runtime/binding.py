@@ -13,6 +13,7 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
 from dunnock.ir.graph import Checker, Value
+from dunnock.ir.limits import check_shape
 from dunnock.ir.types import BOOL, TEXT, Array, DType, TensorType, is_numpy_type
 
 ShapesByName: TypeAlias = Mapping[str, Sequence[int]]
@@ -21,7 +22,8 @@ ShapesByName: TypeAlias = Mapping[str, Sequence[int]]
 class Requirements:
     """The rules about sizes that nodes could not check while they were symbolic. Holds no weights."""
 
-    def __init__(self, nodes: Iterable[Value]) -> None:
+    def __init__(self, nodes: Sequence[Value]) -> None:
+        self._shapes = {node.shape: node.origin for node in reversed(nodes) if not dims.is_static(node.shape)}
         self._rules = [
             (node.requirements, node.op, tuple(source.type for source in node.inputs), node.origin)
             for node in nodes
@@ -36,6 +38,11 @@ class Requirements:
                 except DunnockError as failure:
                     raise DunnockError(*(problem.at(origin) for problem in failure.problems)) from None
                 raise error(f"it cannot work where {sizes.symbols}", "give inputs of other sizes", origin)
+        for shape, origin in self._shapes.items():
+            try:
+                check_shape(sizes.shape(shape))
+            except DunnockError as failure:
+                raise DunnockError(failure.problems[0].at(origin)) from None
         return sizes
 
 

@@ -26,6 +26,7 @@ from dunnock.ir.types import TEXT, Array, DType
 from dunnock.passes.ordering import order_updates
 from dunnock.passes.pipeline import decompose_all, optimize
 from dunnock.runtime import partition
+from dunnock.runtime.binding import Requirements
 from dunnock.runtime.placement import placement_of
 
 
@@ -109,6 +110,7 @@ class Schedule:
     ) -> None:
         """A draft can be planned, but not run until it is finished."""
         graph = prepare(graph, backends, hints or {})
+        self._requirements = Requirements(graph.nodes)
         input_places = {name: place for place, name in enumerate(graph.inputs)}
         self._updated = [input_places[graph.updates[name]] if name in graph.updates else None for name in graph.outputs]
         chosen, refusals = partition.assign(graph, backends, hints or {})
@@ -164,7 +166,8 @@ class Schedule:
             stage.program.finish()
 
     def plan(self, sizes: Sizes) -> Plan:
-        layout = plan_layout(self._buffers, sizes)
+        """No size reaches a kernel before the rules of the very nodes that run have held for it."""
+        layout = plan_layout(self._buffers, self._requirements.check(sizes))
         programs = [stage.program for stage in self.stages]
         on_device = (program.device_bytes(sizes) for program in programs if isinstance(program, DeviceProgram))
         memory = MemoryUse(

@@ -16,7 +16,7 @@ from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.formats.imported import Imported
 from dunnock.formats.staged import Staged
-from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
+from dunnock.ir.errors import Problem, error, out_of_memory, quoted, raise_any, within_memory
 from dunnock.ir.types import Array
 from dunnock.runtime.binding import ShapesByName
 from dunnock.runtime.partition import Hints
@@ -32,6 +32,7 @@ _SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()
 class Session:
     """Made by `Model.compile`. Any number of threads may call it; they take turns."""
 
+    @within_memory()
     def __init__(
         self,
         source: Imported | Staged,
@@ -89,7 +90,7 @@ class Session:
             try:
                 return self._engine.run(inputs, out)
             except MemoryError as failure:
-                raise _out_of_memory(failure) from None
+                raise out_of_memory(failure) from None
 
     def run_async(
         self, inputs: Mapping[str, Any], *, out: Mapping[str, Array] | None = None, timeout: float | None = None
@@ -109,19 +110,13 @@ class Session:
         warnings.warn(str(caution), stacklevel=3)
 
     def _run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Any]:
-        try:
+        with within_memory():
             return self._engine.run(inputs, out)
-        except MemoryError as failure:
-            raise _out_of_memory(failure) from None
 
     def reset(self) -> None:
         """Give the model's variable tensors, which keep their values from run to run, their first values again."""
         with self._turn:
             self._engine.reset()
-
-
-def _out_of_memory(failure: MemoryError) -> DunnockError:
-    return error(f"memory ran out: {failure}", "use smaller inputs, or free memory")
 
 
 def _checked_hints(hints: Hints | None, source: Imported | Staged, backends: Sequence[str]) -> Hints:

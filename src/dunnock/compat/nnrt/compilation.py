@@ -8,7 +8,7 @@ from pathlib import Path
 from dunnock.api.builder.rules import is_whole
 from dunnock.api.loading import load
 from dunnock.api.model import Model as LoadedModel
-from dunnock.backends.registry import usable_cores
+from dunnock.backends.cores import usable_cores
 from dunnock.compat.codes import as_path, member
 from dunnock.compat.nnrt import cache
 from dunnock.compat.nnrt.devices import backends_of

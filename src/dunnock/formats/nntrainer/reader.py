@@ -21,10 +21,10 @@ from dunnock.formats.nntrainer.ini import Sections, read_sections
 from dunnock.formats.nntrainer.properties import Properties
 from dunnock.formats.problems import gathering, unsupported
 from dunnock.ir.errors import Origin, Problem, error, raise_any
+from dunnock.ir.limits import DEEPEST_NESTING
 
 RESERVED = ("model", "optimizer", "learningratescheduler", "dataset", *(f"{part}_set" for part in DATA_PARTS))
 _OLD_OPTIMIZER_KEYS = ("learning_rate", "decay_rate", "decay_steps", "beta1", "beta2", "epsilon")
-_DEEPEST_BACKBONE = 32
 
 
 def _entries(section: dict[str, str], *left_out: str) -> Iterator[tuple[str, str]]:
@@ -123,8 +123,8 @@ class _Reader:
     def _spliced(self, file: Path, trainable: str, depth: int) -> list[Part]:
         if (real := os.path.realpath(file)) in self._files:
             raise error(f"its backbone {file.name!r} is already part of the model", "include each file only once")
-        if depth >= _DEEPEST_BACKBONE:
-            raise error(f"backbones are nested more than {_DEEPEST_BACKBONE} deep", "join some of the files")
+        if depth >= DEEPEST_NESTING:
+            raise error(f"backbones are nested more than {DEEPEST_NESTING} deep", "join some of the files")
         self._files.add(real)
         before = len(self.problems)
         layers = self.layers(read_sections(file), file.parent, depth + 1)

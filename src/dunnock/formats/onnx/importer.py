@@ -13,6 +13,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from dunnock.formats.imported import Imported, Original
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
+from dunnock.formats.onnx.extent import check_extent
 from dunnock.formats.onnx.hidden import hidden_problems
 from dunnock.formats.onnx.knowledge import Knowledge
 from dunnock.formats.onnx.opsets import OPSETS
@@ -36,6 +37,7 @@ class StagedOnnx:
     """The file, ready to be converted as far as what is known allows."""
 
     def __init__(self, parsed: Parsed, tensors: TensorReader) -> None:
+        check_extent(parsed.model)
         model = _inline_functions(parsed.model) if parsed.model.functions else parsed.model
         self.operator_counts = dict(Counter(node.op_type for node in _all_nodes(parsed.model.graph)))
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}

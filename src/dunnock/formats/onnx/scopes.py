@@ -20,6 +20,7 @@ from dunnock.formats.problems import gathering, unsupported
 from dunnock.formats.staged import RUN_NUMBER, Item, tensors_in
 from dunnock.ir.errors import Problem
 from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.limits import MOST_NODES, beyond
 from dunnock.ir.types import Array
 from dunnock.ops.base import invalid
 from dunnock.ops.sources import Constant, data_of
@@ -116,6 +117,7 @@ class Conversion:
         self._source, self._done = source, done
         self._progress: dict[_Path, Progress] = {}
         self._made: set[Value] = set()
+        self._count = 0
 
     def answered(self, answers: Mapping[Value, Value]) -> Conversion:
         later = Conversion(self._source, self.knowledge.answered(answers), dict(self._done))
@@ -135,6 +137,9 @@ class Conversion:
     def _run_scope(self, scope: Scope, names: ChainMap[str, Item], path: _Path) -> dict[str, Item]:
         self._made.update(value for item in names.maps[0].values() for value in tensors_in(item))
         self._made.update(scope.stored.values())
+        self._count += len(scope.nodes) + 1
+        if self._count > MOST_NODES:
+            raise beyond("with its loops unrolled, the model has more nodes", MOST_NODES)
         names.maps[0] = {**scope.stored, **names.maps[0]}
         for place, (node, _) in enumerate(scope.nodes):
             made: list[Item] = []

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from dunnock.ir.errors import DunnockError, error
+from dunnock.ir.limits import check_shape
 from dunnock.ir.types import BOOL, TEXT, UINT8, Array, DType, bit_width, dtype_named
 
 # Each type, with the field that holds its elements when they are not raw bytes. By name, as older onnx lacks some.
@@ -76,6 +77,7 @@ class TensorReader:
         dtype, shape = dtype_of(tensor.data_type, subject), tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise _damaged(f"{subject} has the impossible shape {list(shape)}")
+        check_shape(shape)
         data = _texts(tensor, subject, shape) if dtype == TEXT else self._numbers(tensor, subject, dtype, raw_data)
         data.flags.writeable = False
         return data
@@ -123,6 +125,8 @@ class TensorReader:
         # These messages leave the tensor out, so that one bad file is one problem.
         try:
             size = path.stat().st_size
+            if not path.is_file():  # A pipe or a device could block for ever.
+                raise _damaged(f"the weights file {str(path)!r} is not a plain file")
             if offset + length > size:
                 raise _damaged(f"the weights file {str(path)!r} is too short for this model, at {size} bytes")
             with path.open("rb") as file:

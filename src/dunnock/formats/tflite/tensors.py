@@ -10,6 +10,7 @@ import tflite
 
 from dunnock.formats.tflite.file import Tensor
 from dunnock.formats.tflite.tables import DamageError, children, has_newer_fields, member, names_of, numbers, text
+from dunnock.ir.limits import MOST_AXES
 from dunnock.ir.types import INT8, INT64, UINT8, Array, DType, Quantization
 
 _TYPE_NAMES = names_of(tflite.TensorType) | {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
@@ -18,7 +19,6 @@ RESOURCE = np.dtype(object)
 _DTYPES = {name: np.dtype(name.lower()) for name in _PLAIN_TYPES.split()} | {"INT4": INT8, "RESOURCE": RESOURCE}
 _QUANTIZATION_DETAILS = {1: "custom quantisation", 2: "block-wise quantisation", 3: "multi-axis quantisation"}
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
-_MOST_AXES = 32
 _MOST_ELEMENTS = 2**31 - 1
 
 
@@ -26,8 +26,8 @@ def read_tensor(table: Any, name: str, buffer: Array) -> Tensor:
     type_name = _TYPE_NAMES.get(table.Type(), f"numbered {table.Type()}")
     dtype, shape = _DTYPES.get(type_name, UINT8), numbers(table, "Shape")
     signature = numbers(table, "ShapeSignature") or shape
-    if min(shape, default=0) < 0 or len(shape) > _MOST_AXES or math.prod(filter(None, shape)) > _MOST_ELEMENTS:
-        raise DamageError(f"the tensor {name!r} has the shape {list(shape[:_MOST_AXES])}")
+    if min(shape, default=0) < 0 or len(shape) > MOST_AXES or math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+        raise DamageError(f"the tensor {name!r} has the shape {list(shape[:MOST_AXES])}")
     lacking = _lacking(table, type_name, buffer)
     has_data = not lacking and dtype != RESOURCE and (buffer.size or 0 in shape)
     return Tensor(

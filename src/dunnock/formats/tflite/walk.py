@@ -11,13 +11,12 @@ from dunnock.formats.tflite.node import Held, Node
 from dunnock.formats.tflite.variables import Variables
 from dunnock.ir.errors import DunnockError, Problem
 from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.limits import DEEPEST_NESTING, MOST_NODES, beyond
 from dunnock.ir.types import TensorType
 from dunnock.ops.base import invalid
 from dunnock.ops.known import KnownValues
 from dunnock.ops.quantization import declared_as
 from dunnock.ops.sources import Constant, Input
-
-_DEEPEST_CALLS = 32
 
 
 def _stand_in(subgraph: Subgraph, operator: Operator, index: int) -> Value | None:
@@ -41,7 +40,7 @@ class Walk:
         self.tensors: dict[str, Value] = {}
         self._file = file
         self._made: set[Value] = set()
-        self._depth = 0
+        self._depth = self._count = 0
         for subgraph in file.reachable(entry.subgraph):
             for tensor in subgraph.tensors:
                 if tensor.is_variable and not tensor.lacking:
@@ -52,6 +51,9 @@ class Walk:
     def run(self, index: int, given: Mapping[int, Held], wanted: Sequence[int]) -> list[Held | None]:
         subgraph = self._file.subgraphs[index]
         held: dict[int, Held | None] = dict(given)
+        self._count += len(subgraph.operators) + 1
+        if self._count > MOST_NODES:
+            raise beyond("with its loops unrolled, the model has more operators", MOST_NODES)
         if not self._depth:
             self._made.update(value for value in given.values() if isinstance(value, Value))
         for place, operator in enumerate(subgraph.operators):
@@ -71,14 +73,16 @@ class Walk:
     def call(self, index: int, arguments: Sequence[Held]) -> list[Held]:
         """The results of a subgraph that an operator calls."""
         subgraph = self._file.subgraphs[index]
-        if self._depth >= _DEEPEST_CALLS:
+        if self._depth >= DEEPEST_NESTING:
             raise invalid("its subgraphs call each other without end")
         if len(arguments) != len(subgraph.inputs):
             raise invalid(f"it gives {len(arguments)} inputs to a subgraph that takes {len(subgraph.inputs)}")
         count = len(self.problems)
         self._depth += 1
-        results = self.run(index, dict(zip(subgraph.inputs, arguments)), subgraph.outputs)
-        self._depth -= 1
+        try:
+            results = self.run(index, dict(zip(subgraph.inputs, arguments)), subgraph.outputs)
+        finally:
+            self._depth -= 1
         if len(self.problems) > count or None in results:
             raise DunnockError  # Its problems are on the list already.
         return [result for result in results if result is not None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -54,6 +55,7 @@ def _cycles(tile: Tile, rows: int, columns: int) -> float:
     return math.ceil(columns / tile.columns) * (whole * cycles(tile.rows) + (cycles(rest) if rest else 0))
 
 
+@functools.lru_cache(1024)
 def choose_tile(unit: VectorUnit, rows: int, columns: int, depth: int, is_integer: bool = False) -> Tile:
     """A panel must leave room in the cache for the next one, and for the rows. A tile of rows reads it only once."""
     fitting = (

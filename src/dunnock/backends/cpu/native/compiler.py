@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,10 @@ import llvmlite.binding as llvm
 from dunnock.backends.cpu.target import Target
 
 LLVM_VERSION = str(llvm.llvm_version_info)
+
+# A child must not be forked while another thread is inside LLVM, holding its one lock.
+_LOCK = llvm.ffi.lib._lock._lock
+os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 @functools.cache

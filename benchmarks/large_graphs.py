@@ -1,0 +1,58 @@
+"""How the time to load, compile and plan grows with the number of nodes."""
+
+from __future__ import annotations
+
+import time
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+import dunnock
+from benchmarks.report import print_header, print_row, print_setting
+
+FORMS = ("residual", "chain", "wide")
+
+
+def graph_of(form: str, count: int) -> bytes:
+    """Residual blocks, one chain of element-wise nodes, or branches that are all alive until they are joined."""
+    random, nodes, weights, last, ends = np.random.default_rng(0), [], [], "x", []
+
+    def add(operator: str, *inputs: str, **attributes: int) -> str:
+        nodes.append(helper.make_node(operator, inputs, [name := f"t{len(nodes)}"], **attributes))
+        return name
+
+    def weight(*shape: int) -> str:
+        weights.append(numpy_helper.from_array(random.normal(0, 0.01, shape).astype(np.float32), f"w{len(weights)}"))
+        return weights[-1].name
+
+    while len(nodes) < count:
+        if form == "residual":
+            last = add("Add", last, add("Tanh", add("Add", add("MatMul", last, weight(8, 8)), weight(8))))
+        elif form == "chain":
+            last = add("Tanh", add("Add", last, weight(8)))
+        else:
+            ends.append(add("Relu", add("MatMul", "x", weight(8, 8))))
+    last = add("Sum", *ends) if ends else last
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2, 8]) for name in ("x", last))
+    graph = helper.make_graph(nodes, form, [x], [y], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10).SerializeToString()
+
+
+def seconds_to_first_result(file: bytes) -> float:
+    start = time.perf_counter()
+    dunnock.load(file).compile(backends=["cpu"]).run({"x": np.ones((2, 8), np.float32)})
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    print_setting("Load, compile and first run, with a warm kernel cache. The best of two, taking turns.")
+    print_header("Graph", "2,000 nodes, s", "20,000 nodes, s", "Growth")
+    for form in FORMS:
+        files = [graph_of(form, count) for count in (2000, 20000)]
+        seconds_to_first_result(files[0])
+        small, large = np.min([list(map(seconds_to_first_result, files)) for _ in range(2)], 0)
+        print_row(form, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}x")
+
+
+if __name__ == "__main__":
+    main()

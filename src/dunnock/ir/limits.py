@@ -1,0 +1,36 @@
+"""What no real model comes near. Within these, no size, offset or stride can overflow 64 bits in a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dunnock.ir.errors import DunnockError, error
+
+MOST_AXES = 32
+MOST_ELEMENTS = 2**36
+MOST_NODES = 200_000
+"""Of a file, with its functions expanded and its loops unrolled."""
+DEEPEST_NESTING = 32
+LONGEST_WINDOW = 2**20
+"""For each of its span, stride and padding; and for the count of its taps."""
+MOST_FOLDED_BYTES = 2**28
+MOST_FOLDED_FLOPS = 2**34
+
+
+def beyond(what: str, limit: int) -> DunnockError:
+    return error(
+        f"{what} than the limit of {limit:,}",
+        "check that the file is not damaged and the inputs' sizes are right; docs/limits.md lists the limits",
+    )
+
+
+def check_shape(shape: Sequence[object]) -> None:
+    """Of the extents that are numbers. An empty axis does not excuse the others, whose product is still a stride."""
+    if len(shape) > MOST_AXES:
+        raise beyond(f"a tensor of rank {len(shape)} has more axes", MOST_AXES)
+    count = 1
+    for extent in shape:
+        if isinstance(extent, int) and extent:
+            count *= extent
+    if abs(count) > MOST_ELEMENTS:
+        raise beyond(f"a tensor of the shape {list(shape)} spans more elements", MOST_ELEMENTS)
