@@ -1,11 +1,17 @@
-"""The README's first command, run as a user runs it."""
+"""The examples, run as a user runs them."""
 
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
+
+import dunnock
+from tests.insight.nets import network
+from tests.needs import needs
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "rank_sentences.py"
 
@@ -34,3 +40,23 @@ def test_fine_tuning_learns_the_new_classes(tmp_path: Path) -> None:
     printed = subprocess.check_output([sys.executable, EXAMPLE.with_name("fine_tune.py")], cwd=tmp_path, text=True)
     before, after, saved = map(float, re.findall(r"(\d+)%", printed))
     assert before < 60 < 90 < after == saved
+
+
+def test_ray_gives_a_single_sessions_outputs(tmp_path: Path) -> None:
+    needs("ray")
+    samples = np.random.default_rng(0).standard_normal((100, 3, 12, 12), np.float32)
+    onnx.save(network(), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", samples)
+    command = [sys.executable, EXAMPLE.with_name("ray_batch.py"), "m.onnx", "x.npy", "y.npz"]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=600)
+    expected = dunnock.load(tmp_path / "m.onnx").compile().run({"image": samples})
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["pooled"], expected["pooled"], strict=True)
+
+
+def test_flowers_clients_do_better_together_than_any_alone(tmp_path: Path) -> None:
+    needs("flwr")
+    command = [sys.executable, EXAMPLE.with_name("flower_digits.py")]
+    *alone, together = map(
+        float, re.findall(r"([\d.]+)%", subprocess.check_output(command, cwd=tmp_path, text=True, timeout=600))
+    )
+    assert len(alone) == 3 and 20 < max(alone) < 50 < 80 < together

@@ -1,11 +1,9 @@
 """Builds and runs C programs, for the host and under emulation."""
 
-import os
 import platform
-import shutil
 import subprocess
 
-import pytest
+from tests.needs import needs
 
 
 def run_program(target, files, data=b"", arguments=(), flags=()):
@@ -14,8 +12,7 @@ def run_program(target, files, data=b"", arguments=(), flags=()):
     compiler = "aarch64-linux-gnu-gcc" if is_foreign else "gcc"
     # The older core would trap on a dot-product instruction.
     emulator = ["qemu-aarch64", "-cpu", "cortex-a76" if "dotprod" in target else "cortex-a53"] if is_foreign else []
-    if absent := [tool for tool in (compiler, *emulator[:1]) if shutil.which(tool) is None]:
-        (pytest.fail if os.environ.get("DUNNOCK_TEST_TOOLS") == "required" else pytest.skip)(f"{absent[0]} is absent")
+    needs(compiler, *emulator[:1])
     program = files[0].with_name("program")
     subprocess.run(
         [

@@ -1,6 +1,7 @@
 """Training on the device. The names in `__all__` are public; the sub-modules are internal."""
 
 from dunnock.train.adapters import LowRank
+from dunnock.train.exchange import with_weights
 from dunnock.train.fitting import Epoch, Metrics
 from dunnock.train.heads import with_head
 from dunnock.train.optimizers import SGD, Adam, AdamW
@@ -20,4 +21,5 @@ __all__ = [
     "StepDecay",
     "Trainer",
     "with_head",
+    "with_weights",
 ]

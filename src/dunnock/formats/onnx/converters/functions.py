@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
 from dunnock.formats.onnx.converters.registry import DOMAINS, STANDARD_DOMAINS, convert, converts
@@ -13,6 +14,7 @@ from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import Item
 from dunnock.ir.graph import Value
+from dunnock.ir.types import TEXT
 from dunnock.ops.base import invalid
 from dunnock.ops.sources import constant, data_of
 
@@ -65,7 +67,8 @@ def _declared_type(value: Value | None) -> TypeProto:
     if value is None:
         return TypeProto()
     shape = [extent if isinstance(extent, int) else None for extent in value.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+    dtype = np.dtype(object) if value.dtype == TEXT else value.dtype
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
 
 
 def _definition(node: Node, schema: Any, inputs: Sequence[Value | None]) -> Any:
