@@ -75,6 +75,11 @@ def test_a_huge_constant_is_not_folded():
     assert load(from_text(text)).compile().memory.total < 10**6
 
 
+def test_compiling_takes_no_longer_for_a_longer_line():
+    text = "(float[1,1,60000000000] x) => (float y) { y = MaxPool<kernel_shape=[3], pads=[1,1]>(x) }"
+    assert not load(from_text(text)).compile().fallbacks
+
+
 def test_external_data_that_is_a_pipe_is_refused(tmp_path):
     model = from_text("(float[0] x) => (float y) { y = Add(x, w) }")
     weight = model.graph.initializer.add(

@@ -25,6 +25,8 @@ from dunnock.ops.window import Window, WindowAxis
 
 _LONGEST_UNROLLED = 11
 _MOST_EDGE_PATTERNS = 4
+_MOST_FIXED_POSITIONS = 4096
+"""The edges of a longer line do not matter, and finding them would take time."""
 _Inside: TypeAlias = frozenset[int] | Literal["checked", "clipped"]
 """The columns that a run of pixels reads, counted from its first. Or else it checks each of them against the border,
 or is a lone pixel that clips its own window."""
@@ -127,6 +129,8 @@ class WindowKernel(Kernel):
         """Where the width is known, each edge gets code of its own: start, repeats, length and columns of each kind."""
         axis, width, positions = self.window[-1], self.extents[-1], self._positions[-1]
         if not (isinstance(width, int) and isinstance(positions, int) and isinstance(axis.before, int)):
+            return None
+        if positions > _MOST_FIXED_POSITIONS:
             return None
         before = axis.before
 
