@@ -60,7 +60,7 @@ def setting_of(page):
         "held_out": samples,
         "batches": [np.ones((1, length), np.int64) for length in (3, 5)],
         "x": floats(3),
-        "filters": floats(3, 3, 1, 4),
+        "filters": floats(4, 3, 3, 1),
         "weights": floats(4, 4),
     }
 

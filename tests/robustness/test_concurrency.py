@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 PRELUDE = """
-import os, pickle, signal, sys, threading, time, warnings
+import gc, os, pickle, signal, sys, threading, time, warnings
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
+thresholds = gc.get_threshold()
 import dunnock
 from tests.insight.nets import network
 warnings.simplefilter("ignore", DeprecationWarning)
@@ -37,7 +38,10 @@ def test_eight_callers_of_one_session_each_get_a_lone_calls_answer():
 
 
 def test_sessions_are_compiled_and_run_at_once():
-    play("assert all(ThreadPoolExecutor(6).map(lambda n: is_right(n, model.compile(threads=1 + n % 3)), range(18)))")
+    play("""
+assert all(ThreadPoolExecutor(6).map(lambda n: is_right(n, model.compile(threads=1 + n % 3)), range(18)))
+assert gc.get_threshold() == thresholds
+""")
 
 
 def test_children_forked_during_runs_and_compiles_get_the_answer_and_exit_cleanly():

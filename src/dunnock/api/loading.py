@@ -7,12 +7,14 @@ from pathlib import Path
 
 from dunnock.api.model import Model
 from dunnock.formats.detection import is_ini, is_tflite
+from dunnock.ir.collector import young_collections_only
 from dunnock.ir.errors import error, within_memory
 
 _HUB_PREFIX = "hf://"
 
 
 @within_memory()
+@young_collections_only()
 def load(
     source: str | os.PathLike[str] | bytes,
     *,

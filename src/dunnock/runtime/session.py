@@ -16,6 +16,7 @@ from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.formats.imported import Imported
 from dunnock.formats.staged import Staged
+from dunnock.ir.collector import young_collections_only
 from dunnock.ir.errors import Problem, error, out_of_memory, quoted, raise_any, within_memory
 from dunnock.ir.types import Array
 from dunnock.runtime.binding import ShapesByName
@@ -33,6 +34,7 @@ class Session:
     """Made by `Model.compile`. Any number of threads may call it; they take turns."""
 
     @within_memory()
+    @young_collections_only()
     def __init__(
         self,
         source: Imported | Staged,
