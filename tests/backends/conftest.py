@@ -11,7 +11,8 @@ from tests.backends.fences import FencedBackend
 UNITS = {"avx512": AVX512, "avx2": AVX2, "neon": NEON}
 
 
-@pytest.fixture(params=[*UNITS, "reference"])
+# Real NEON code runs in tests/export/, though with no guard pages.
+@pytest.fixture(params=["avx512", "avx2", pytest.param("neon", marks=pytest.mark.long), "reference"])
 def backend(request, monkeypatch):
     """Each vector unit's lanes and tiles run on any host, since LLVM splits or widens vectors to fit it."""
     if request.param in UNITS:

@@ -44,7 +44,14 @@ def with_limits(monkeypatch, **changes):
 
 
 # A last bit moves minilm_int8 by several percent, since it quantises by each tensor's own range.
-@pytest.mark.parametrize("name", [name for name in (*NAMES, *published.OTHER_NAMES) if name != "minilm_int8"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in ALONE else pytest.mark.long)
+        for name in (*NAMES, *published.OTHER_NAMES)
+        if name != "minilm_int8"
+    ],
+)
 def test_a_real_model_agrees_with_the_cpu(name):
     if (path := published.path_of(name)) is None:
         pytest.skip("its file is absent")

@@ -14,8 +14,15 @@ FOR_EACH_TILE = [
     "batches-broadcast",
     "conv-strided-and-dilated-dynamic",
     "conv-grouped-given",
-    "gradient-of-conv-of-17-by-64-stride-2",
+    pytest.param("gradient-of-conv-of-17-by-64-stride-2", marks=pytest.mark.long),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _quick_builds(request, monkeypatch):
+    """PoCL's optimiser takes a third of these tests' time. The real models, and runs with --long, keep it."""
+    if not request.config.getoption("--long"):
+        monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 
 
 @pytest.mark.parametrize("name", ALL_CASES)

@@ -87,7 +87,7 @@ BAD_GRAPHS = {
     "domain 'local'": ("y", "(float[2] x) => (float[2] y) { y = local.Abs(x) }"),
     "input 'x' is not a dense tensor": (None, "(map(int64, float[2]) x, float[2] z) => (float[2] y) { y = Abs(z) }"),
     "declared as int64, but is computed as float32": ("y", "(float[2] x) => (int64[2] y) { y = Abs(x) }"),
-    "takes 12 bytes, but holds 8": (None, "() => (float[3] y) <float[3] w = {1, 2}> { y = Abs(w) }"),
+    "takes 12 bytes, but holds 8": ("y", "() => (float[3] y) <float[3] w = {1, 2}> { y = Abs(w) }"),
 }
 
 

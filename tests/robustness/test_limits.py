@@ -38,7 +38,7 @@ def test_sizes_beyond_a_limit_are_refused_by_node_before_anything_is_allocated()
     session = load(
         from_text("(float[n,1] a, float[n] b) => (float y) { sums = Add(a, b) y = ReduceMax(sums) }")
     ).compile()
-    x = np.zeros(2**19, np.float32)
+    x = np.zeros(2**21, np.float32)
     with pytest.raises(dunnock.DunnockError, match=r"Add 'sums'.*limit"):
         session.run({"a": x[:, None], "b": x})
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dunnock.ir.errors import DunnockError, error
 
 MOST_AXES = 32
-MOST_ELEMENTS = 2**36
+MOST_ELEMENTS = 2**40
 MOST_NODES = 200_000
 """Of a file, with its functions expanded and its loops unrolled."""
 DEEPEST_NESTING = 32

@@ -30,6 +30,7 @@ _TYPES_BY_NAME = {
     "FLOAT6E3M2": ("float6_e3m2fn", "int32_data"),
     "FLOAT4E2M1": ("float4_e2m1fn", "int32_data"),
 }
+_FIELD_TYPES = {"float_data": "f4", "double_data": "f8", "int32_data": "i4", "int64_data": "i8", "uint64_data": "u8"}
 _TYPES = {code: _TYPES_BY_NAME[name] for name, code in TensorProto.DataType.items() if name in _TYPES_BY_NAME}
 
 
@@ -94,7 +95,9 @@ class TensorReader:
             stored = tensor.raw_data
         else:
             field = _TYPES[tensor.data_type][1]
-            listed, holds_bits = np.array(getattr(tensor, field)), field == "int32_data" and dtype != BOOL
+            # Left to guess, NumPy takes a list with both small and very large integers for floats.
+            listed = np.array(getattr(tensor, field), _FIELD_TYPES[field])
+            holds_bits = field == "int32_data" and dtype != BOOL
             stored = listed.astype(f"u{dtype.itemsize}" if holds_bits else dtype).tobytes()
             if bits == 6:  # These alone are listed one to an entry, and not as they are packed.
                 stored, bits, expected = (listed.astype(UINT8) & 63).tobytes(), 8, count
