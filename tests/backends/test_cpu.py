@@ -9,6 +9,7 @@ import dunnock
 from dunnock.backends.cpu.generic import generalize
 from dunnock.backends.cpu.kernels.winograd import WinogradKernel
 from dunnock.backends.cpu.lowering.graph import lower
+from dunnock.backends.cpu.lowering.packing import drop_subnormals
 from dunnock.backends.cpu.native import cache, compiler
 from dunnock.backends.cpu.target import AVX512, NEON, Target
 from dunnock.backends.protocol import Options
@@ -146,3 +147,9 @@ def test_the_cases_of_long_products_reach_their_forms(name, holds):
     graph = optimize(CASES[name].graph(np.random.default_rng(0)), lambda node: True)
     (step,) = lower(graph, AVX512, 1).steps
     assert holds(step.kernel)
+
+
+def test_subnormal_weights_are_dropped_only_beside_ordinary_ones():
+    beside, alone = np.float32([0, -1e-39, 1.2e-38, 1]), np.float32([1e-39, 1e-30])
+    drop_subnormals(beside), drop_subnormals(alone)
+    assert (beside == np.float32([0, 0, 1.2e-38, 1])).all() and alone.all()

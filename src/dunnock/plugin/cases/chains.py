@@ -101,6 +101,10 @@ def long_product_cases() -> Cases:
         "deep-convolution",
         case(functools.partial(conv, stride=2, pads=(1, 1)), given(1, 7, 9, 300), fixed(3, 3, 300, 40)),
     )
+    yield (
+        "3x3-over-many-small-images",
+        case(same, given("b", 7, 7, 144), fixed(3, 3, 144, 160), sizes=over(b=[1, 3, 15]), tolerance=1e-4),
+    )
     levels = [level * np.float32(0.013) for level in np.arange(-127, 128, dtype=FLOAT32)]
     yield (
         "row-by-scaled-bytes",

@@ -177,7 +177,7 @@ class WinogradKernel(Kernel):
         whole, rest = divmod(self.block, height)
         tiles = k.hold(dims.ceil_div(count, height))
         for point in k.loop(points):
-            steps = dims.ceil_div(self.block, height) * max(self.channels // UNROLL, 1)
+            steps = tiles * max(self.channels // UNROLL, 1)
             lookahead = Lookahead(weights + (point + 1) * size, size, steps) if self.looks_ahead else None
 
             def multiply(first: Dim, rows: int, point: Dim = point, lookahead: Lookahead | None = lookahead) -> None:

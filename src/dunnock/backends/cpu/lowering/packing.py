@@ -20,8 +20,10 @@ Packer: TypeAlias = tuple[tuple[int, ...], Callable[[Array], None]]
 
 def drop_subnormals(weights: Array) -> None:
     """Intel's cores take a hundred cycles over each. Beside any ordinary weight they are far below the rounding."""
-    sizes = np.abs(weights)
-    if sizes.max(initial=0) > 2.0**-60:
+    # Without the sign, and with zero wrapped round to the top, the subnormals are the least of all bit patterns.
+    order = weights.view(np.uint32) * np.uint32(2)
+    order -= 1
+    if order.min(initial=1 << 24) < (1 << 24) - 1 and (sizes := np.abs(weights)).max() > 2.0**-60:
         weights[sizes < np.finfo(FLOAT32).smallest_normal] = 0
 
 

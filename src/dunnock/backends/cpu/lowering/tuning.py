@@ -128,7 +128,7 @@ class WinogradPlan:
 
 
 def _plan_winograd(
-    unit: VectorUnit, side: int, count: int, channels: int, filters: int, is_constant: bool
+    unit: VectorUnit, side: int, count: int, channels: int, filters: int, is_constant: bool, is_batched: bool
 ) -> WinogradPlan:
     points = (side + 2) ** 2
     weight_bytes = 4 * points * channels * filters
@@ -152,11 +152,16 @@ def _plan_winograd(
     tile, block = min(options, key=lambda option: product_cycles(*option))
     transforms = count * points * 4 * (channels + filters) / unit.lanes
     cycles = max(product_cycles(tile, block), weight_bytes / _MEMORY_BYTES_PER_CYCLE) + transforms
+    if is_batched and blocks == 1 and weight_bytes > 3 * unit.cache_bytes:
+        # Small images share each reading of the weights, if whole tiles serve a lone image about as well.
+        exact = min((t for t, _ in options if count % t.rows == 0), key=lambda t: product_cycles(t, count))
+        if product_cycles(exact, count) < 1.1 * product_cycles(tile, block):
+            tile, block = exact, count * (2 * most // count)
     return WinogradPlan(side, tile, block, streams, cycles)
 
 
 def choose_winograd(
-    unit: VectorUnit, height: Dim, width: Dim, channels: int, filters: int, *, is_constant: bool
+    unit: VectorUnit, height: Dim, width: Dim, channels: int, filters: int, *, is_constant: bool, is_batched: bool
 ) -> WinogradPlan | None:
     """For a 3x3 convolution with results of `height` by `width`. None where the direct form is about as fast."""
     if min(channels, filters) < _LEAST_WINOGRAD_CHANNELS or (
@@ -169,7 +174,7 @@ def choose_winograd(
     best = None
     for side in (2, 4):
         count = max(math.prod(math.ceil(size / side) for size in sizes), 1)
-        plan = _plan_winograd(unit, side, count, channels, filters, is_constant)
+        plan = _plan_winograd(unit, side, count, channels, filters, is_constant, is_batched)
         if plan.cycles < _WINOGRAD_MARGIN * (direct if best is None else best.cycles):
             best = plan
     return best

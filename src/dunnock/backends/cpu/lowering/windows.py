@@ -64,9 +64,9 @@ def winograd_plan(
 ) -> tuning.WinogradPlan | None:
     if op.groups > 1 or [(axis.size, axis.stride, axis.dilation) for axis in op.window] != [(3, 1, 1)] * 2:
         return None
-    _, height, width, filters = result
+    batch, height, width, filters = result
     assert isinstance(filters, int)
-    return tuning.choose_winograd(unit, height, width, depth, filters, is_constant=is_constant)
+    return tuning.choose_winograd(unit, height, width, depth, filters, is_constant=is_constant, is_batched=batch != 1)
 
 
 def lower_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> None:
