@@ -38,19 +38,21 @@ def graph_of(form: str, count: int) -> bytes:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10).SerializeToString()
 
 
-def seconds_to_first_result(file: bytes) -> float:
+def seconds_to_first_result(file: bytes, repeats: int = 1) -> float:
     start = time.perf_counter()
-    dunnock.load(file).compile(backends=["cpu"]).run({"x": np.ones((2, 8), np.float32)})
-    return time.perf_counter() - start
+    for _ in range(repeats):
+        dunnock.load(file).compile(backends=["cpu"]).run({"x": np.ones((2, 8), np.float32)})
+    return (time.perf_counter() - start) / repeats
 
 
 def main() -> None:
-    print_setting("Load, compile and first run, with a warm kernel cache. The best of two, taking turns.")
+    print_setting("Load, compile and first run, with a warm kernel cache. The median of three turns.")
     print_header("Graph", "2,000 nodes, s", "20,000 nodes, s", "Growth")
     for form in FORMS:
         files = [graph_of(form, count) for count in (2000, 20000)]
         seconds_to_first_result(files[0])
-        small, large = np.min([list(map(seconds_to_first_result, files)) for _ in range(2)], 0)
+        # Ten small graphs to a turn, so that both sides meet as much of the machine's noise.
+        small, large = np.median([list(map(seconds_to_first_result, files, (10, 1))) for _ in range(3)], 0)
         print_row(form, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}x")
 
 
