@@ -239,3 +239,11 @@ def test_float16_means_do_not_overflow(backends):
     x = np.full((1, 2, 40, 40), 100, np.float16)
     model = load(one_node("GlobalAveragePool", fed(*x.shape, dtype="float16")))
     np.testing.assert_array_equal(model.compile(backends=backends).run({"x0": x})["y0"], x[..., :1, :1], strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integer_powers_with_the_lowest_exponents(dtype):
+    lowest = np.iinfo(dtype).min
+    model = one_node("Pow", fed(4, 1, dtype=dtype), np.array([lowest, lowest + 1], dtype))
+    (found,) = load(model).compile().run({"x0": np.array([[-1], [1], [2], [-3]], dtype)}).values()
+    assert found.tolist() == [[1, -1], [1, 1], [0, 0], [0, 0]]

@@ -27,6 +27,11 @@ from tests.onnx_import.models import from_text, load
             "(float[1,1,9] x) => (float y) { y = MaxPool<kernel_shape=[1], strides=[4611686018427387904]>(x) }",
             "stride",
         ),
+        (
+            "(float[1,1,1,2] x, int64[1,1,1,2] i) => (float y) "
+            "{ y = MaxUnpool<kernel_shape=[9223372036854775807, 4]>(x, i) }",
+            "more bits",
+        ),
     ],
 )
 def test_a_file_beyond_a_limit_is_refused(text, said):

@@ -34,3 +34,10 @@ def check_shape(shape: Sequence[object]) -> None:
             count *= extent
     if abs(count) > MOST_ELEMENTS:
         raise beyond(f"a tensor of the shape {list(shape)} spans more elements", MOST_ELEMENTS)
+
+
+def check_numbers(numbers: Sequence[object]) -> None:
+    """Of what is about to become a tensor. Python's arithmetic on a file's sizes can outgrow every element type."""
+    for number in numbers:
+        if isinstance(number, int) and not -(2**63) <= number < 2**64:
+            raise beyond(f"its sizes give the number {number:,}, which has more bits", 64)

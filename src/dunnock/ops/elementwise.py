@@ -11,6 +11,7 @@ import numpy as np
 
 from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.graph import Checker, Operand, Value
+from dunnock.ir.limits import check_numbers
 from dunnock.ir.types import BOOL, FLOAT32, TEXT, Array, DType, TensorType, is_half
 from dunnock.ops.base import NUMERIC, Primitive, broadcast_shapes, check_kind, check_same_dtype, invalid
 from dunnock.ops.conversion import converted
@@ -25,7 +26,7 @@ def _divide(a: Array, b: Array) -> Any:
 def _power(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
         return np.power(a, b)
-    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b)))
+    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
 
 def _erf(x: Array) -> Array:
@@ -138,6 +139,7 @@ def as_value(operand: Operand, dtype: DType) -> Value:
         return cast(extents((operand,), ()), dtype)
     if dtype == TEXT and operand == 0:  # What fills a gap.
         return constant("", TEXT)
+    check_numbers([operand])
     return constant(Cast(dtype).evaluate(np.asarray(operand)))
 
 

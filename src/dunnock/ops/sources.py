@@ -11,6 +11,7 @@ import numpy.typing as npt
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Checker, Op, Value
+from dunnock.ir.limits import check_numbers
 from dunnock.ir.types import INT64, Array, DType, TensorType
 from dunnock.ops.base import Primitive, check_extents
 
@@ -59,6 +60,7 @@ class Extents(Primitive):
         return TensorType(self.dtype, self.shape)
 
     def evaluate(self) -> Array:
+        check_numbers(self.values)
         return np.array(self.values).astype(self.dtype).reshape(self.shape)
 
 
