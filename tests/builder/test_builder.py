@@ -115,3 +115,24 @@ def test_a_query_says_what_a_back_end_lacks():
     report = dunnock.query("matmul", wide, wide, backend="cpu")
     assert not report and "for float32, not float64" in str(report)
     assert "no operator" in causes(dunnock.query, "convolve", wide)[0]
+
+
+def test_backward_slices_of_a_dynamic_axis_are_numpys():
+    g, parts = GraphBuilder(), [np.s_[start:stop:-1] for start in (-5, -3, -1, 1, 7) for stop in (None, -9, 0)]
+    x = g.input("x", np.float32, ("n",))
+    session = g.build({str(part): g.slice(x, part) for part in parts}).compile()
+    for array in (np.arange(length, dtype=np.float32) for length in (1, 3, 6)):
+        assert [y.tolist() for y in session.run({"x": array}).values()] == [array[part].tolist() for part in parts]
+
+
+def test_a_float_state_leaves_the_type_of_the_result_to_the_caller():
+    g, square = GraphBuilder(), np.eye(2, dtype=np.float32)
+    x = g.input("x", np.float32, (3, 2, 2))
+    outputs, _ = g.rnn(x, square, square, state=square, dtype=np.int8, quantization=HALVES)
+    assert (outputs.dtype, outputs.quantization) == (np.int8, HALVES)
+
+
+def test_the_mean_of_unsigned_integers_is_unsigned():
+    g = GraphBuilder()
+    session = g.build({"y": g.mean(g.input("x", np.uint64, (2,)))}).compile()
+    assert session.run({"x": np.array([2**63, 0], np.uint64)})["y"] == 2**62

@@ -17,6 +17,7 @@ from dunnock.ops.elementwise import Elementwise
 from dunnock.ops.fused import Call
 from dunnock.passes import fusion
 from tests.insight.nets import AWKWARD, BRANCHING_INPUTS, IMAGE, branching, network
+from tests.onnx_import.models import from_text, load
 
 
 def real(name):
@@ -143,3 +144,17 @@ def test_the_command(tmp_path):
     assert sound.exit_code == 0 and "They agree" in sound.stdout and AWKWARD in sound.stdout
     wrong = CliRunner().invoke(app, [*command, "--against", str(tmp_path / "y.npy"), "--json"])
     assert wrong.exit_code == 1 and json.loads(wrong.stdout)["node"] == AWKWARD
+
+
+def test_imaginary_parts_count():
+    assert distance(np.array([3 + 8j], np.complex64), np.array([3 + 4j])) == pytest.approx(0.8)
+
+
+def test_the_items_of_a_sequence_are_compared_with_another_model():
+    text = """(float[3] x) => (float[3] y, seq(float[3]) s) <float k = {%d}>
+        { y = Relu(x) scaled = Mul(x, k) s = SequenceConstruct(scaled) }"""
+    ours, other = (load(from_text((text % k).replace("scaled", f"scaled{k}"))) for k in (1, 100))
+    inputs = {"x": np.array([1, 2, 3], np.float32)}
+    assert dunnock.verify(ours, inputs, against=ours).ok
+    errors = {layer.tensor: layer.error for layer in dunnock.verify(ours, inputs, against=other).layers}
+    assert errors["s[0]"] == pytest.approx(0.99)

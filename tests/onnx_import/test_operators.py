@@ -5,6 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
+from dunnock.api.model import imported_of
+from dunnock.ops.convolution import Conv
+from dunnock.passes.pipeline import decompose_all
 from tests.onnx_import.models import assert_matches_oracle, fed, floats, ints, load, one_node, weights
 
 IMAGE = fed("n", 4, "h", "w")
@@ -175,12 +178,24 @@ def test_operator(model, backends):
         (1, 3, 1, [0, 0], 2),
         (3, 2, 2, [3, 0], 1),
         (2, 3, 3, [0, 2], 0),
+        (3, 1, 4, [5, 2], 0),
+        (3, 2, 5, [1, 4], 1),
+        (2, 3, 7, [7, 0], 2),
         (2, 2, 1, [3, 4], 0),
     ],
 )
 def test_transposed_convolution(size, stride, dilation, pads, extra, backends):
     attributes = {"strides": [stride], "dilations": [dilation], "pads": pads, "output_padding": [extra]}
     assert_matches_oracle(one_node("ConvTranspose", fed("n", 3, "w"), weights(3, 2, size), **attributes), backends)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_transposed_convolution_does_not_multiply_the_gaps_of_its_dilation(stride):
+    model = load(one_node("ConvTranspose", fed(1, 1, 3), weights(1, 1, 2), strides=[stride], dilations=[65537]))
+    sizes = [
+        node.op.window[0].size for node in decompose_all(imported_of(model).graph).nodes if isinstance(node.op, Conv)
+    ]
+    assert sizes == [2]
 
 
 @pytest.mark.parametrize(("size", "stride", "pads"), [(3, 2, [0, 0]), (2, 2, [1, 1]), (3, 3, [1, 2]), (1, 3, [0, 0])])
@@ -247,3 +262,10 @@ def test_integer_powers_with_the_lowest_exponents(dtype):
     model = one_node("Pow", fed(4, 1, dtype=dtype), np.array([lowest, lowest + 1], dtype))
     (found,) = load(model).compile().run({"x0": np.array([[-1], [1], [2], [-3]], dtype)}).values()
     assert found.tolist() == [[1, -1], [1, 1], [0, 0], [0, 0]]
+
+
+def test_a_large_integer_exponent_keeps_its_parity(backends):
+    model = one_node("Pow", fed(3, 1), ints(2**24 + 1, 2**24 + 2, 3, -1))
+    inputs = {"x0": np.array([[-1], [1], [-2]], np.float32)}
+    (found,) = load(model).compile(backends=backends).run(inputs).values()
+    assert found.tolist() == [[-1, 1, -1, -1], [1, 1, 1, 1], [-np.inf, np.inf, -8, -0.5]]

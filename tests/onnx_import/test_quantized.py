@@ -119,6 +119,7 @@ ROUNDED = {
     "sigmoid": microsoft("QLinearSigmoid", IMAGE, *X, F(1 / 256), U8(0)),
     "leaky relu": microsoft("QLinearLeakyRelu", IMAGE, *X, F(0.0213), U8(60), alpha=0.2),
     "softmax": microsoft("QLinearSoftmax", u8("n", "h", 5), *X, F(1 / 256), U8(0), axis=1),
+    "softmax-of-opset-11": microsoft("QLinearSoftmax", u8("n", "h", 5), *X, F(1 / 256), U8(0)),
     "concat": microsoft("QLinearConcat", *Y, u8("n", 30), *X, u8("n", 20), *Y, axis=-1),
     "average": microsoft(
         "QLinearAveragePool", IMAGE, *X, F(0.0217), U8(9), kernel_shape=[3, 2], pads=[1, 0, 1, 1], strides=[2, 1]
@@ -129,6 +130,7 @@ ROUNDED = {
     "where": microsoft("QLinearWhere", fed("n", 40, dtype="bool"), u8("n", 40), *X, u8(40), *Y, F(0.0713), U8(99)),
 }
 ROUNDED["softmax"].graph.node[0].attribute.append(helper.make_attribute("opset", 13))
+ROUNDED["softmax-of-opset-11"].graph.node[0].attribute.append(helper.make_attribute("opset", 11))
 
 FLOAT = {
     "gemm": microsoft("QGemm", u8(20, "h"), *X, small(20, 6), F(0.01), I8(3), BIAS, transA=1),

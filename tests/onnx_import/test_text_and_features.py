@@ -53,6 +53,12 @@ def test_text(name, backends):
     assert_matches(TEXT_MODELS[name], WORDS, backends)
 
 
+@pytest.mark.parametrize("members", [r"\s", r"\d", r"\w", "[:space:]", "[:blank:]", "[:cntrl:]"])
+def test_a_hyphen_after_a_class_is_itself(members):
+    model = one_node("RegexFullMatch", fed("n", dtype="object"), pattern=f"[{members}-é]+")
+    assert_matches(model, np.array(["ABC", "123", "- é", "$#", "-", "à"], object), ["reference"])
+
+
 def test_numbers_are_read_from_text(backends):
     model = one_node("Cast", fed("n", dtype="object"), to=TensorProto.FLOAT)
     assert_matches(model, np.array(["1e-3", "-INF", "+7", "0.1"], object), backends)

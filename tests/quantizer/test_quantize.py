@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import dunnock
 from dunnock.api.model import imported_of
@@ -258,3 +259,10 @@ def test_a_range_does_not_depend_on_the_order_of_the_batches_and_drops_a_rare_ou
     assert chosen == choose_quantization([backward])
     assert 4 < (255 - chosen.zero_point) * chosen.scale < 30
     assert 3 < chosen.zero_point * chosen.scale < 6
+
+
+@pytest.mark.parametrize("to", [TensorProto.FLOAT16, TensorProto.BFLOAT16])
+def test_outputs_in_half_precision_are_judged_as_numbers(to):
+    model = build([node("MatMul", "x w", "z"), node("Cast", "z", "y", to=to)], {"x": (4, 64)}, "y", w=normal(0, 64, 64))
+    _, report = quantized(model, samples(4, 64))
+    assert report.layers and not reasons(report)

@@ -288,6 +288,7 @@ case("STRIDED_SLICE", FLOAT, strided((-1, 1, 2), (0, 3, 3), (1, 1, 1), shrinkAxi
 case("STRIDED_SLICE", FLOAT, strided((0, 0, 1), (0, 0, 4), (1, 1, 2), ellipsisMask=0b001, newAxisMask=0b010))
 case("STRIDED_SLICE", FLOAT, strided((1, 0), (3, 0), (1, 1), newAxisMask=0b10))
 case("STRIDED_SLICE", FLOAT, strided((1, 1, 4), (2, 3, -3), (1, 1, -1), offset=True))
+case("STRIDED_SLICE", FLOAT, strided((0, -9, 0), (9, -20, 9), (1, -1, 1)))
 case("STRIDED_SLICE", FLOAT, strided((-9, 9, -9), (9, -9, 2), (3, -2, 1)))
 case("DYNAMIC_UPDATE_SLICE", ALL, lambda f: ([f.x(4, 5, 6), f.x(1, 5, 3), fed([2, 1, 5], np.int32)], f.out()))
 case("DYNAMIC_UPDATE_SLICE", FLOAT, lambda f: ([f.x(4, 5), f.x(2, 2), ints(-1, 2)], f.out()))

@@ -28,7 +28,7 @@ def check(case: Case, ours: np.ndarray, peer: np.ndarray, is_quantized: bool) ->
         # One step of an 8-bit result, or the same share of a 16-bit one. That is far stricter than 2%.
         assert np.abs(ours.astype(np.int64) - peer).max() <= (1 if ours.itemsize == 1 else 32)
     elif ours.dtype.kind in "fc":
-        np.testing.assert_allclose(ours, peer, rtol=1e-5, atol=1e-5 * min(np.abs(peer).max(), 100))
+        np.testing.assert_allclose(ours, peer, rtol=1e-5, atol=1e-5 * min(np.abs(peer).max(initial=0), 100))
     else:
         np.testing.assert_array_equal(ours, peer)
 

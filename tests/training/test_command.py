@@ -85,6 +85,11 @@ def test_tables_as_people_save_them(text):
     assert (table.features.tolist(), table.labels.tolist()) == ([[1.5, -2], [300, 0.25]], ["cat", "dog"])
 
 
+def test_a_first_sample_of_the_class_target_is_no_header():
+    Path("t.csv").write_text("5,2,3,target\n4,5,6,other\n")
+    assert read_table(Path("t.csv"), 3, None).labels.tolist() == ["target", "other"]
+
+
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
@@ -114,6 +119,7 @@ def test_bad_tables(contents, message):
         ("dense.onnx points.npz --plot curves.doc", ".png"),
         ("dense.onnx points.npz --memory-budget 10", "smallest budget"),
         ("dense.onnx points.npz --label-column z", "holds 'x', 'y'"),
+        ("dense.onnx named.csv --loss mse", "names classes"),
         ("dense.onnx named.csv --validation points.csv", "not in the training data"),
     ],
 )

@@ -1,16 +1,23 @@
 """Every gradient rule against central differences, in float64."""
 
+import importlib
+import math
+import pkgutil
 import zlib
 
 import numpy as np
 import pytest
 
+import dunnock.ops
+from dunnock.api.model import Model, imported_of
+from dunnock.formats.imported import Imported
 from dunnock.ir.graph import Graph, Op, ancestry
 from dunnock.ir.types import FLOAT64, TensorType
 from dunnock.ops.base import Composite, Primitive
 from dunnock.ops.elementwise import FUNCTIONS, apply
 from dunnock.ops.normalization import BatchNorm
 from dunnock.ops.recurrence import Recurrence, trace_phase
+from dunnock.ops.reduction import reduce_all
 from dunnock.ops.sources import Input, constant
 from dunnock.plugin.cases.gradients import FUNCTION_CASES, weighted_sum
 from dunnock.train.autodiff import differentiate
@@ -18,6 +25,7 @@ from dunnock.train.gradients import SLOPES, gradient_of
 from dunnock.train.losses import NAMES, Loss
 from dunnock.train.modes import enter_training
 from dunnock.train.unrolling import unrolled
+from tests.onnx_import.models import fed, load, one_node
 
 STEP = 1e-6
 
@@ -70,6 +78,9 @@ def test_every_rule_has_a_case():
 
 
 def test_the_primitives_without_a_gradient_are_those_that_cannot_need_one():
+    for module in pkgutil.iter_modules(dunnock.ops.__path__, "dunnock.ops."):
+        importlib.import_module(module.name)
+
     def below(kind: type[Op]):
         return {each for child in kind.__subclasses__() for each in (child, *below(child))}
 
@@ -109,3 +120,41 @@ def test_a_recurrence_is_differentiated_as_it_runs():
     whole = weighted_sum(op(*arrays))
     loss = weighted_sum(unrolled(op, *arrays))
     assert_matches_differences(loss, arrays, list(arrays), function=lambda: evaluate(whole, arrays))
+
+
+POINTS = np.array([0, 1e-3, 0.3, 0.9, 1.5, 9, 18, 21, 40, 80, 100, 200, 1e4, 1e9], np.float32)
+SMOOTH = {
+    "Sinh": np.sinh,
+    "Cosh": np.cosh,
+    "Tanh": np.tanh,
+    "Asinh": np.arcsinh,
+    "Atan": np.arctan,
+    "Atanh": np.arctanh,
+    "Acosh": np.arccosh,
+    "Asin": np.arcsin,
+    "Acos": np.arccos,
+    "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
+    "Celu": lambda x: np.where(x < 0, np.expm1(x), x),
+    "Softplus": lambda x: np.logaddexp(x, 0),
+    "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2,
+    "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+}
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize("operator", SMOOTH)
+def test_activations_at_zero_and_far_out_in_float32(operator, backend):
+    x, meaning = np.concatenate([POINTS, -POINTS]).astype(FLOAT64), SMOOTH[operator]
+    with np.errstate(all="ignore"):
+        step = STEP * np.maximum(abs(x), 1)
+        expected = (meaning(x + step) - meaning(x - step)) / (2 * step)
+    x, expected = x[abs(expected) < 1e37], expected[abs(expected) < 1e37]
+    graph = imported_of(load(one_node(operator, fed(x.size), opset=22))).graph
+    (given,), (result,) = graph.inputs.values(), graph.outputs.values()
+    slope = differentiate(reduce_all("add", result), [given])[given]
+    session = Model(Imported(Graph(graph.inputs, {"slope": slope}), {}, {})).compile(backends=[backend])
+    found = session.run({"x0": x.astype(np.float32)})["slope"]
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=2e-6)

@@ -15,8 +15,7 @@ from dunnock.backends.registry import create_backends
 from dunnock.formats.problems import gathering
 from dunnock.ir.errors import DunnockError, Origin, Problem, error
 from dunnock.ir.info import TensorInfo, shown
-from dunnock.runtime.partition import assign
-from dunnock.runtime.schedule import prepare
+from dunnock.runtime.schedule import check_supported
 
 _NO_OPERATORS = ("input", "constant", "build")
 
@@ -98,7 +97,7 @@ def query(
         if made:
             with gathering(problems, origin):
                 graph = imported_of(g.build({str(number): x for number, x in enumerate(made)})).graph
-                assign(prepare(graph, backends, {}), backends, {})
+                check_supported(graph, backends)
     return Report(problems=tuple(dict.fromkeys(problems)), outputs=infos if made else ())
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 
 from dunnock.formats.onnx.writer.standard import Weight
@@ -15,6 +14,7 @@ from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.reduction import ArgExtreme
 from dunnock.ops.sources import Constant
 from dunnock.passes import layout
+from dunnock.passes.layout import majority_turn
 from dunnock.passes.rewrite import Rule
 
 
@@ -50,11 +50,7 @@ def _sink_past_many_inputs(node: Value, is_fixed: _Fixed) -> Value | None:
     """Fixed operands have no vote: the transposes that they are given here would otherwise move straight back."""
     if not isinstance(node.op, Pointwise | Concat):
         return None
-    variable = [source for source in node.inputs if not is_fixed(source)]
-    large = [source for source in variable if source.shape == node.shape or isinstance(node.op, Concat)] or variable
-    votes = Counter(s.op if isinstance(s.op, Transpose) and s.rank == node.rank else None for s in large)
-    turn, count = votes.most_common(1)[0]
-    if turn is None or 2 * count <= len(large):
+    if (turn := majority_turn(node, [source for source in node.inputs if not is_fixed(source)])) is None:
         return None
     inputs = [
         transpose(reshape(source, left_pad(source.shape, node.rank)), turn.inverse) if source.rank else source

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from dunnock.backends.protocol import ALIGNMENT, Buffer
+from dunnock.backends.protocol import Buffer, aligned
 from dunnock.ir.dims import Sizes
 
 _MOST_RETRIES = 24
@@ -45,7 +45,7 @@ def _chain(buffers: Sequence[Buffer], sizes: Sizes) -> dict[Buffer, _Block]:
     for buffer in sorted(buffers, key=lambda buffer: buffer.first):
         dying = next((old for old in buffer.overwrites if old.last == buffer.first and old not in taken), None)
         if dying is None:
-            blocks[buffer] = _Block(-(-sizes(buffer.size) // ALIGNMENT) * ALIGNMENT, buffer.first, buffer.last)
+            blocks[buffer] = _Block(aligned(sizes(buffer.size)), buffer.first, buffer.last)
         else:
             taken.add(dying)
             blocks[buffer] = blocks[dying]

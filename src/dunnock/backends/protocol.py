@@ -138,3 +138,7 @@ class DeviceBackend(Backend, Protocol):
     """A back end with memory of its own."""
 
     def compile_with_ends(self, graph: Graph, inputs: Sequence[End], outputs: Sequence[End]) -> Program: ...
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT

@@ -24,3 +24,10 @@ def check_spares(path: Path, source: str, option: str) -> None:
     source = os.path.expanduser(source)
     if os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
         raise error(f"{option} would write over {source!r}, which is being read", f"give {option} another path")
+
+
+def check_onnx_destination(path: Path, source: str) -> None:
+    if path.suffix != ".onnx":
+        raise error(f"-o takes an .onnx file, but got {str(path)!r}", "end the name in .onnx")
+    check_writable(path, "-o")
+    check_spares(path, source, "-o")

@@ -11,7 +11,7 @@ import typer
 
 import dunnock
 from dunnock.api.summary import input_shapes
-from dunnock.cli.destinations import check_spares, check_writable
+from dunnock.cli.destinations import check_onnx_destination
 from dunnock.cli.fitting import PictureFitter
 from dunnock.cli.options import (
     JsonOption,
@@ -26,7 +26,6 @@ from dunnock.cli.options import (
 from dunnock.cli.printing import errors_reported, format_amount, print_json, print_line
 from dunnock.cli.samples import Samples
 from dunnock.cli.scaling import parse_scaling
-from dunnock.ir.errors import error
 from dunnock.quantization.quantizer import DEFAULT_MAX_ERROR
 
 
@@ -49,10 +48,7 @@ def quantize(
 ) -> None:
     """Quantise a float model to 8 bits, and report the size, speed and error of each layer."""
     with errors_reported(as_json):
-        if destination.suffix != ".onnx":
-            raise error(f"-o takes an .onnx file, but got {str(destination)!r}", "end the name in .onnx")
-        check_writable(destination, "-o")
-        check_spares(destination, source, "-o")
+        check_onnx_destination(destination, source)
         model = dunnock.load(source, signature=signature, weights=weights)
         given = parse_shapes(shapes)
         if given:

@@ -81,7 +81,9 @@ def read_table(path: Path, width: int, label_column: str | None) -> Table:
 
 def _is_numbered_header(cells: list[str], width: int) -> bool:
     counted = [str(place) for place in range(width + 1)]
-    return any(cell.lower() in _LABEL_TITLES[:3] for cell in cells) or (width > 2 and cells == counted)
+    untitled = [cell for cell in cells if cell.lower() not in _LABEL_TITLES[:3]]
+    is_titled = len(untitled) < len(cells) and untitled in (counted[:width], counted[1:])
+    return is_titled or (width > 2 and cells == counted)
 
 
 def _rows(text: str, length: int) -> tuple[str, list[_Row]]:

@@ -16,9 +16,10 @@ import typer
 import dunnock
 from dunnock.api.summary import input_shapes
 from dunnock.cli.datasets import LabelledData, read_data
-from dunnock.cli.destinations import check_spares, check_writable
+from dunnock.cli.destinations import check_onnx_destination
 from dunnock.cli.fitting import PictureFitter
 from dunnock.cli.options import (
+    DEFAULT_BACKENDS,
     BackendOption,
     JsonOption,
     MeanOption,
@@ -166,7 +167,7 @@ def train(
                 weights=weights,
                 memory_budget=memory_budget,
                 plot=plot,
-                backends=backends or ("cpu", "reference"),
+                backends=backends or DEFAULT_BACKENDS,
                 threads=threads,
                 as_json=as_json,
             )
@@ -185,6 +186,8 @@ def train(
         )
         data = read_data(data_path, inputs, fitter, label_column)
         classes = data.class_names()
+        if classes and loss != "cross_entropy":
+            raise error(f"the data names classes, but the loss {loss!r} predicts numbers", "leave out --loss")
         data = data.numbered(classes)
         held_out = None if validation is None else read_data(validation, inputs, fitter, label_column).numbered(classes)
         if hold_out:
@@ -212,7 +215,7 @@ def train(
             memory_budget=memory_budget,
             clip_norm=clip_norm,
             output=trained_output,
-            backends=backends or ("cpu", "reference"),
+            backends=backends or DEFAULT_BACKENDS,
             threads=threads,
             shapes={i.name: (batch_size, *sample[i.name].shape[bool(fitter.fitted) :]) for i in inputs},
             seed=seed,
@@ -254,10 +257,7 @@ def train(
 
 
 def _check_destination(destination: Path, source: str, checkpoint: Path | None, plot: Path | None) -> None:
-    if destination.suffix != ".onnx":
-        raise error(f"-o takes an .onnx file, but got {str(destination)!r}", "end the name in .onnx")
-    check_writable(destination, "-o")
-    check_spares(destination, source, "-o")
+    check_onnx_destination(destination, source)
     if checkpoint is not None and checkpoint.resolve() == destination.resolve():
         raise error("--checkpoint and -o name one file", "give each its own")
     if plot is not None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dunnock.backends.cpu.image import Image
 from dunnock.backends.cpu.native.walker import Shared, Slot
 from dunnock.backends.cpu.program import CpuProgram
-from dunnock.backends.protocol import ALIGNMENT
+from dunnock.backends.protocol import ALIGNMENT, aligned
 from dunnock.ir.dims import Sizes
 from dunnock.ir.types import Array
 from dunnock.runtime.schedule import Schedule
@@ -43,10 +43,6 @@ class Standalone:
     arena_bytes: int
 
 
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
-
-
 def stand_alone(
     schedule: Schedule, sizes: Sizes, counts: tuple[int, int], firsts: Sequence[Array], threads: int
 ) -> Standalone:
@@ -55,8 +51,8 @@ def stand_alone(
     assert isinstance(stage.program, CpuProgram)
     end, states = plan.layout.size + plan.memory.scratch, []
     for first in firsts:
-        states.append(State(first.tobytes(), end, end + _aligned(first.nbytes)))
-        end += 2 * _aligned(first.nbytes)
+        states.append(State(first.tobytes(), end, end + aligned(first.nbytes)))
+        end += 2 * aligned(first.nbytes)
     return Standalone(
         image=stage.program.image(sizes, plan.layout.offsets),
         ends=[*stage.inputs, *stage.outputs],

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
-from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph, Op, Value, ancestry
@@ -142,18 +139,6 @@ class _Batcher:
             positions = checked(positions, extent) + along(Iota(self._batch)(), 0, positions.rank) * extent
             x = reshape(rows, with_extent(x.shape, axis, self._batch * extent))
         return move_axis(Take(axis)(x, positions), axis, 0)
-
-
-def with_sizes(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
-    """The graph with some of its named dimensions replaced."""
-    copies: dict[Value, Value] = {}
-    for node in [*graph.inputs.values(), *graph.nodes]:
-        if node not in copies:
-            op = dims.map_dims(node.op, partial(dims.substitute, sizes=sizes))
-            copies[node] = node if op == node.op and not node.inputs else op(*(copies[x] for x in node.inputs))
-            copies[node].origins = node.origins
-    inputs, outputs = ({name: copies[value] for name, value in end.items()} for end in (graph.inputs, graph.outputs))
-    return Graph(inputs, outputs)
 
 
 def widen_to_batch(graph: Graph, names: list[str], batch: Dim) -> Graph:

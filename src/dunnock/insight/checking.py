@@ -13,8 +13,7 @@ from dunnock.formats.imported import Imported
 from dunnock.formats.problems import gathering
 from dunnock.ir.errors import DunnockError, Problem
 from dunnock.runtime.binding import sizes_from_shapes
-from dunnock.runtime.partition import assign
-from dunnock.runtime.schedule import prepare
+from dunnock.runtime.schedule import check_supported
 from dunnock.runtime.unfolding import open_signature
 
 
@@ -44,7 +43,7 @@ def check(
             open_signature(imported, shapes).check_shapes(shapes)
     if isinstance(imported, Imported):
         with gathering(problems):
-            assign(prepare(imported.graph, created, {}), created, {})
+            check_supported(imported.graph, created)
     if training:
         from dunnock.train.feasibility import check_gradients
 

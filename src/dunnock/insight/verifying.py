@@ -57,7 +57,8 @@ def distance(found: Array, expected: Array) -> float:
     if expected.dtype.kind in "OTU" or found.dtype.kind in "OTU":
         return 0.0 if np.array_equal(found, expected) else math.inf
     with np.errstate(all="ignore"):
-        found, expected = found.astype(FLOAT64), expected.astype(FLOAT64)
+        wide = np.complex128 if "c" in (found.dtype.kind, expected.dtype.kind) else FLOAT64
+        found, expected = found.astype(wide), expected.astype(wide)
         # What a mask sets to -inf or -3.4e38 in both would drown every error.
         counts = ((np.abs(expected) < 1e18) | (found != expected)) & ~(np.isnan(found) & np.isnan(expected))
         scale = max(float(np.linalg.norm(expected[counts])), 0.01 * math.sqrt(max(expected.size, 1)))
@@ -120,6 +121,8 @@ class _Comparison:
         outputs = {theirs.name: ours.name for theirs, ours in zip(other.outputs, self._model.outputs)}
         if set(outputs) == set(outputs.values()):
             outputs = {name: name for name in outputs}
+        for their_name, name in list(outputs.items()):
+            outputs |= {their_name + item.removeprefix(name): item for item in found if item.startswith(f"{name}[")}
 
         def compare(key: str, expected: Array) -> None:
             name = outputs.get(key, key[1:])

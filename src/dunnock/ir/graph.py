@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
+from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr, Shape
 from dunnock.ir.errors import Origin
 from dunnock.ir.limits import check_shape
@@ -152,6 +154,15 @@ def ancestry(
     return ordered
 
 
+def copied(nodes: Iterable[Value], replacements: Mapping[Value, Value]) -> dict[Value, Value]:
+    """Each of `nodes`, inputs first, with each key of `replacements` giving way to a value of the same type."""
+    copies = dict(replacements)
+    for node in nodes:
+        if node not in copies:
+            copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
+    return copies
+
+
 class Graph:
     """Named inputs and outputs. `nodes` holds only what the outputs need, so dead code never appears.
 
@@ -178,3 +189,15 @@ class Graph:
     def use_counts(self) -> Counter[Value]:
         """How many nodes read each value. Being an output counts as a reader."""
         return Counter([*self.outputs.values(), *(source for node in self.nodes for source in set(node.inputs))])
+
+
+def with_sizes(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
+    """The graph with some of its named dimensions replaced."""
+    copies: dict[Value, Value] = {}
+    for node in [*graph.inputs.values(), *graph.nodes]:
+        if node not in copies:
+            op = dims.map_dims(node.op, partial(dims.substitute, sizes=sizes))
+            copies[node] = node if op == node.op and not node.inputs else op(*(copies[x] for x in node.inputs))
+            copies[node].origins = node.origins
+    inputs, outputs = ({name: copies[value] for name, value in end.items()} for end in (graph.inputs, graph.outputs))
+    return Graph(inputs, outputs)

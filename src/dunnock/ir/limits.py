@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from dunnock.ir.errors import DunnockError, error
@@ -41,3 +42,10 @@ def check_numbers(numbers: Sequence[object]) -> None:
     for number in numbers:
         if isinstance(number, int) and not -(2**63) <= number < 2**64:
             raise beyond(f"its sizes give the number {number:,}, which has more bits", 64)
+
+
+def check_fits(subject: str, size: int) -> None:
+    """Before allocating: a system that overcommits would grant the memory, and later kill the process."""
+    if size > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        cause = f"{subject} would take {size:,} bytes, and this machine has {memory:,}"
+        raise error(cause, "check the sizes in the model, or use a smaller batch_size")

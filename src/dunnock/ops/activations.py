@@ -18,8 +18,12 @@ def elu(x: Value, alpha: float) -> Value:
     return where(x < 0, expm1_below_one(x) * alpha, x)
 
 
+def hard_sigmoid(x: Value) -> Value:
+    return clip(x * (1 / 6) + 0.5, 0, 1)
+
+
 def hard_swish(x: Value) -> Value:
-    return x * clip(x * (1 / 6) + 0.5, 0, 1)
+    return x * hard_sigmoid(x)
 
 
 def sign(x: Value) -> Value:

@@ -14,7 +14,7 @@ from dunnock.ir.graph import Checker
 from dunnock.ir.types import INT32, UINT8, Array, TensorType
 from dunnock.ops.base import Primitive
 from dunnock.ops.movement import Movement
-from dunnock.ops.window import Window, border, slide, tap_ranges, taps
+from dunnock.ops.window import Window, border, slide, tap_count, tap_ranges, taps
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class PoolChoice(Primitive):
     window: Window
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
-        dtype = UINT8 if math.prod(axis.size for axis in self.window) <= 256 else INT32
+        dtype = UINT8 if tap_count(self.window) <= 256 else INT32
         return TensorType(dtype, (*slide(check, self.window, x), x.shape[-1]))
 
     def evaluate(self, x: Array) -> Array:

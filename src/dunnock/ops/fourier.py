@@ -13,7 +13,7 @@ from dunnock.ir.graph import Value
 from dunnock.ir.types import Array, DType
 from dunnock.ops.base import mismatch
 from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import move_axis, narrow, pad, reshape
+from dunnock.ops.movement import move_axis, narrow, reshape, resized
 from dunnock.ops.sources import constant
 
 _LONGEST = 1 << 24
@@ -48,9 +48,7 @@ def checked_length(length: int) -> int:
 
 
 def with_length(x: Value, length: int) -> Value:
-    """The last axis cut short, or filled up with zeros."""
-    zeros = (0,) * x.rank
-    return narrow(pad(x, zeros, (*zeros[1:], dims.maximum(length - x.shape[-1], 0))), x.rank - 1, 0, length)
+    return resized(x, x.rank - 1, length)
 
 
 def _roots(steps: Array, period: int) -> Array:

@@ -7,13 +7,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
 from dunnock.ops.elementwise import Elementwise, apply, as_value, cast, clip, where
 from dunnock.ops.gathering import take_points
 from dunnock.ops.movement import unsqueeze
+from dunnock.ops.rearranging import mirrored
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,7 @@ def zero_outside(tap: Tap, extent: Dim) -> Tap:
 
 
 def reflected(tap: Tap, extent: Dim, *, repeats_edge: bool) -> Tap:
-    period = 2 * extent if repeats_edge else dims.maximum(2 * extent - 2, 1)
-    phase = apply("remainder", tap.position, period)
-    return Tap(apply("minimum", phase, apply("subtract", period - repeats_edge, phase)), tap.weight)
+    return Tap(mirrored(tap.position, extent, repeats_edge=repeats_edge), tap.weight)
 
 
 def weighted_readings(x: Value, image: Value, axes: Sequence[Sequence[Tap]]) -> Iterator[Value]:

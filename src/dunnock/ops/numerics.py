@@ -29,7 +29,9 @@ def expm1(x: Value) -> Value:
 
 
 def softplus(x: Value) -> Value:
-    return apply("maximum", x, 0) + log1p(apply("exp", -apply("abs", x)))
+    """Both halves take the same side at 0, where `maximum` and `abs` would leave no slope."""
+    is_positive = x > 0
+    return where(is_positive, x, 0) + log1p(apply("exp", where(is_positive, -x, x)))
 
 
 def round_half_away(x: Value) -> Value:

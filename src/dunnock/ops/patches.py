@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from dunnock.ir import dims
@@ -17,7 +16,7 @@ from dunnock.ops.movement import along, broadcast_to, reshape, transpose
 from dunnock.ops.reduction import reduce
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.sources import Iota, constant
-from dunnock.ops.window import Window
+from dunnock.ops.window import Window, tap_count
 
 
 def window_coordinates(window: Window, space: Shape) -> list[Value]:
@@ -43,7 +42,7 @@ def peak_positions(x: Value, peaks: Value, window: Window, *, column_major: bool
     """Where in the whole of `x` each window first has its peak. Both have their channels first."""
     space, planes, points = x.shape[2:], dims.product(x.shape[:2]), dims.product(peaks.shape[2:])
     size = dims.product(space)
-    positions = reshape(window_positions(window, space), (math.prod(axis.size for axis in window), points))
+    positions = reshape(window_positions(window, space), (tap_count(window), points))
     seen = Take(1)(reshape(x, (planes, size)), positions)
     is_peak = apply("equal", seen, reshape(peaks, (planes, 1, points)))
     is_peak = apply("and", apply("or", is_peak, apply("not", apply("equal", seen, seen))), positions > -1)

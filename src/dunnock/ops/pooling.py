@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -17,7 +16,7 @@ from dunnock.ops.elementwise import FUNCTIONS
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.reduction import identity_of
 from dunnock.ops.sources import constant
-from dunnock.ops.window import Window, slide, taps
+from dunnock.ops.window import Window, slide, tap_count, taps
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Pool(Primitive):
         return x.with_shape((*slide(check, self.window, x), x.shape[-1]))
 
     def flops(self, result: TensorType, x: TensorType) -> Dim:
-        return result.size * math.prod(axis.size for axis in self.window)
+        return result.size * tap_count(self.window)
 
     def evaluate(self, x: Array) -> Array:
         parts = (under for _, under in taps(self.window, x, identity_of(self.function, x.dtype)))
@@ -58,6 +57,6 @@ class AveragePool(Composite):
             for axis, (before, after) in zip(self.window, self.counted)
         )
         if not any(axis.is_padded for axis in uncounted):
-            return total / math.prod(axis.size for axis in self.window)
+            return total / tap_count(self.window)
         space = (before + extent + after for extent, (before, after) in zip(x.shape[1:], self.counted))
         return total / Pool("add", uncounted)(broadcast_to(constant(1, x.dtype), (1, *space, 1)))

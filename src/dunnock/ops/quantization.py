@@ -1,6 +1,6 @@
 """Between real numbers and the integers that store them.
 
-A quantised operator is written as its float form between `Dequantize` and `Quantize`. `passes/quantized.py` turns that
+A quantised operator is written as its float form between `Dequantize` and `Quantize`. `passes.quantized` turns that
 into integer arithmetic, the same for every back end.
 """
 
@@ -18,9 +18,9 @@ from dunnock.ir.types import FLOAT32, INT64, UINT8, Array, DType, Quantization, 
 from dunnock.ops.base import Composite, check_kind, invalid, mismatch
 from dunnock.ops.elementwise import Pointwise, apply, cast, clip, where
 from dunnock.ops.indexing import Take
-from dunnock.ops.movement import BroadcastTo, Reshape, Slice, Transpose, reshape
+from dunnock.ops.movement import BroadcastTo, Reshape, Slice, Transpose
 from dunnock.ops.numerics import round_half_away
-from dunnock.ops.reduction import Combiner, reduce
+from dunnock.ops.reduction import Combiner, reduce_all
 from dunnock.ops.sources import constant
 
 
@@ -57,7 +57,7 @@ def saturate(x: Value, zero_point: int | Value, dtype: DType) -> Value:
 
 
 def _end_of_range(function: Combiner, x: Value) -> Value:
-    return apply(function, reshape(reduce(function, x, range(x.rank)), ()), 0)
+    return apply(function, reduce_all(function, x), 0)
 
 
 def dynamic_scale(x: Value) -> Value:

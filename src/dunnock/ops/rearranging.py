@@ -38,6 +38,13 @@ def slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: int) -> Value:
     return narrow(x, axis, 0 if count == 0 else start, count, 1 if count in (0, 1) else step)
 
 
+def slice_as_numpy(x: Value, axis: int, start: Dim, end: Dim, step: int) -> Value:
+    """A backward slice that starts before the first element is empty, where ONNX's takes that element."""
+    if step < 0 and start != -1:
+        end = dims.select(dims.at_least(start + x.shape[axis], 0), end, x.shape[axis])
+    return slice_axis(x, axis, start, end, step)
+
+
 def pad_from_itself(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
     if before == after == 0:
         return x
@@ -47,14 +54,15 @@ def pad_from_itself(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> 
         positions = clip(positions, 0, extent - 1)
     elif mode == "wrap":
         positions = apply("remainder", positions, extent)
-    elif mode == "symmetric":
-        phase = apply("remainder", positions, 2 * extent)
-        positions = apply("minimum", phase, apply("subtract", 2 * extent - 1, phase))
     else:
-        period = dims.maximum(2 * (extent - 1), 1)
-        phase = apply("remainder", positions, period)
-        positions = apply("minimum", phase, apply("subtract", period, phase))
+        positions = mirrored(positions, extent, repeats_edge=mode == "symmetric")
     return Take(axis)(x, positions)
+
+
+def mirrored(positions: Value, extent: Dim, *, repeats_edge: bool) -> Value:
+    period = 2 * extent if repeats_edge else dims.maximum(2 * extent - 2, 1)
+    phase = apply("remainder", positions, period)
+    return apply("minimum", phase, apply("subtract", period - repeats_edge, phase))
 
 
 def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:

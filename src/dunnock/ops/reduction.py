@@ -14,7 +14,7 @@ from dunnock.ir.graph import Checker, Value
 from dunnock.ir.types import INT64, Array, DType, TensorType, kind_of
 from dunnock.ops.base import NUMERIC, Composite, Primitive, check_kind, mismatch
 from dunnock.ops.elementwise import FUNCTIONS, apply, where
-from dunnock.ops.movement import along
+from dunnock.ops.movement import along, reshape
 from dunnock.ops.sources import Iota
 
 Combiner: TypeAlias = Literal["add", "multiply", "maximum", "minimum"]
@@ -84,3 +84,8 @@ def reduce(function: Combiner, x: Value, axes: Sequence[int]) -> Value:
 
 def mean(x: Value, axes: Sequence[int]) -> Value:
     return reduce("add", x, axes) / dims.product(x.shape[axis] for axis in axes)
+
+
+def reduce_all(function: Combiner, x: Value) -> Value:
+    """To a scalar."""
+    return reshape(reduce(function, x, range(x.rank)), ())

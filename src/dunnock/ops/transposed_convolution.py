@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value
 from dunnock.ops.base import with_extent
 from dunnock.ops.convolution import Conv
-from dunnock.ops.movement import narrow, pad, reshape, transpose, unsqueeze
+from dunnock.ops.movement import flip, narrow, reshape, resized, transpose, unsqueeze
 from dunnock.ops.window import Window, WindowAxis
 
 
@@ -21,6 +22,10 @@ def transposed_conv(x: Value, weights: Value, window: Window, lengths: Sequence[
     That multiplies none of the zeros which the textbook form puts between the input's elements. `weights` is
     [channels, filters / groups, *window], and the window's padding is what to cut from the start of the full result.
     """
+    # A dilation beyond the stride would put more zeros between the weights than the stride puts between the inputs.
+    for place, axis in enumerate(window, 1):
+        x = _spread(x, place, axis.stride) if axis.dilation > axis.stride else x
+    window = tuple(replace(axis, stride=1) if axis.dilation > axis.stride else axis for axis in window)
     rank, group_filters = len(window), weights.shape[1]
     inner, skipped = zip(*map(_phase_axis, window, x.shape[1:], lengths))
     phases = Conv(inner, groups)(x, _phase_weights(weights, window, groups))
@@ -31,9 +36,17 @@ def transposed_conv(x: Value, weights: Value, window: Window, lengths: Sequence[
     interleaved = itertools.chain(*((1 + index, rank + 2 + index) for index in range(rank)))
     phases = transpose(phases, [0, *interleaved, rank + 1, 2 * rank + 2])
     result = reshape(phases, [batch, *(n * stride for n, stride in zip(positions, strides)), groups * group_filters])
-    for axis, (start, length) in enumerate(zip(skipped, lengths), 1):
-        result = narrow(result, axis, start, length)
+    for place, (start, length) in enumerate(zip(skipped, lengths), 1):
+        result = narrow(result, place, start, length)
     return result
+
+
+def _spread(x: Value, axis: int, spacing: int) -> Value:
+    """With `spacing - 1` zeros after each position."""
+    if spacing == 1:
+        return x
+    spaced = resized(unsqueeze(x, [axis + 1]), axis + 1, spacing)
+    return reshape(spaced, with_extent(x.shape, axis, x.shape[axis] * spacing))
 
 
 def _taps_per_phase(axis: WindowAxis) -> int:
@@ -45,14 +58,8 @@ def _phase_axis(axis: WindowAxis, extent: Dim, length: Dim) -> tuple[WindowAxis,
     taps = _taps_per_phase(axis)
     first = dims.minimum(axis.before // axis.stride, taps - 1)
     last = dims.maximum((axis.before + length - 1) // axis.stride, extent - 1)
-    return WindowAxis(taps, before=taps - 1 - first, after=last - extent + 1), axis.before - first * axis.stride
-
-
-def _resized(x: Value, axis: int, extent: int) -> Value:
-    """Cut one axis short, or fill it up with zeros."""
-    zeros = (0,) * x.rank
-    grown = pad(x, zeros, with_extent(zeros, axis, dims.maximum(extent - x.shape[axis], 0)))
-    return narrow(grown, axis, 0, extent)
+    inner = axis if axis.stride == 1 else WindowAxis(taps)
+    return replace(inner, before=taps - 1 - first, after=last - extent + 1), axis.before - first * axis.stride
 
 
 def _phase_weights(weights: Value, window: Window, groups: int) -> Value:
@@ -61,12 +68,10 @@ def _phase_weights(weights: Value, window: Window, groups: int) -> Value:
     weights = reshape(weights, [groups, channels // groups, group_filters, *sizes])
     places = range(3, 3 + 2 * len(window), 2)
     for place, axis in zip(places, window):
-        taps, shape = _taps_per_phase(axis), weights.shape
-        if axis.dilation > 1:
-            spread = _resized(unsqueeze(weights, [place + 1]), place + 1, axis.dilation)
-            weights = reshape(spread, with_extent(shape, place, axis.size * axis.dilation))
-        weights = reshape(_resized(weights, place, taps * axis.stride), with_extent(shape, place, taps, axis.stride))
-        weights = narrow(weights, place, taps - 1, taps, -1)
+        taps, shape = axis.size if axis.stride == 1 else _taps_per_phase(axis), weights.shape
+        weights = weights if axis.stride == 1 else _spread(weights, place, axis.dilation)
+        weights = reshape(resized(weights, place, taps * axis.stride), with_extent(shape, place, taps, axis.stride))
+        weights = flip(weights, place)
     weights = transpose(weights, [*places, 1, 0, *(place + 1 for place in places), 2])
     filters = groups * math.prod(axis.stride for axis in window) * group_filters
     return reshape(weights, [*weights.shape[: len(window) + 1], filters])

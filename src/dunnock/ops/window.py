@@ -63,7 +63,7 @@ def slide(check: Checker, window: Window, x: TensorType) -> Shape:
     if x.rank != len(window) + 2 or not window:
         raise invalid(f"a window over {len(window)} axes needs an input of rank {len(window) + 2}, not {x.rank}")
     lengths = [number for axis in window for number in (axis.span, axis.stride, axis.dilation, axis.before, axis.after)]
-    longest = max(math.prod(axis.size for axis in window), *(number for number in lengths if isinstance(number, int)))
+    longest = max(tap_count(window), *(number for number in lengths if isinstance(number, int)))
     if longest > LONGEST_WINDOW:
         raise beyond(f"its window has a size, stride, dilation or padding of {longest:,}, more", LONGEST_WINDOW)
     for axis, extent in zip(window, x.shape[1:]):
@@ -101,3 +101,7 @@ def rounded_up(axis: WindowAxis, extent: Dim) -> WindowAxis:
     after = dims.minimum(axis.after + axis.stride - 1, axis.span - 1)
     longer = replace(axis, after=dims.maximum(axis.after, after))
     return axis if longer.positions(extent) == axis.positions(extent) else longer
+
+
+def tap_count(window: Window) -> int:
+    return math.prod(axis.size for axis in window)

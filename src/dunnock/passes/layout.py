@@ -55,15 +55,19 @@ def sink_past_one_input(node: Value) -> Value | None:
     return turn(moved(node.inputs[0].inputs[0], *node.inputs[1:]))
 
 
+def majority_turn(node: Value, variable: list[Value]) -> Transpose | None:
+    """The transpose that most of the large operands among `variable` come from."""
+    large = [source for source in variable if source.shape == node.shape or isinstance(node.op, Concat)] or variable
+    votes = Counter(s.op if isinstance(s.op, Transpose) and s.rank == node.rank else None for s in large)
+    turn, count = votes.most_common(1)[0] if votes else (None, 0)
+    return turn if 2 * count > len(large) else None
+
+
 def sink_past_many_inputs(node: Value) -> Value | None:
     """Work in the layout that most of the large operands are stored in."""
     if not isinstance(node.op, Pointwise | Concat):
         return None
-    variable = [source for source in node.inputs if data_of(source) is None]
-    large = [source for source in variable if source.shape == node.shape or isinstance(node.op, Concat)] or variable
-    votes = Counter(s.op if isinstance(s.op, Transpose) and s.rank == node.rank else None for s in large)
-    turn, count = votes.most_common(1)[0] if votes else (None, 0)
-    if turn is None or 2 * count <= len(large):
+    if (turn := majority_turn(node, [source for source in node.inputs if data_of(source) is None])) is None:
         return None
     inputs = [
         source

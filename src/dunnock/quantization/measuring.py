@@ -11,7 +11,7 @@ import numpy as np
 from dunnock.api.model import Model
 from dunnock.formats.imported import Imported
 from dunnock.ir.graph import Graph, Value
-from dunnock.ir.types import FLOAT32, FLOAT64, Array
+from dunnock.ir.types import FLOAT32, FLOAT64, Array, kind_of, widened_dtype
 from dunnock.ops.quantization import Dequantize
 from dunnock.ops.sources import data_of
 from dunnock.runtime.session import Session
@@ -63,14 +63,15 @@ class OutputError:
             for name, expected in self._exact.run(batch).items():
                 sums[name] += _noise_and_signal(found[name], expected)
         errors = {name: relative_error(*pair) for name, pair in sums.items()}
-        return max(error if graph.outputs[name].dtype.kind == "f" else error**2 for name, error in errors.items())
+        return max(error if kind_of(graph.outputs[name].dtype) == "f" else error**2 for name, error in errors.items())
 
 
 def _noise_and_signal(found: Array, expected: Array) -> tuple[float, float]:
     if found.shape != expected.shape:
         return math.inf, 1
-    if expected.dtype.kind != "f":
+    if kind_of(expected.dtype) != "f":
         return int(np.count_nonzero(found != expected)), expected.size
+    found, expected = (x.astype(widened_dtype(x.dtype), copy=False) for x in (found, expected))
     # What a mask sets to -inf or -3.4e38 is the same in both, and would drown every error.
     counted = (np.abs(expected) < math.sqrt(np.finfo(expected.dtype).max)) | (found != expected)
     counted &= ~(np.isnan(found) & np.isnan(expected))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from dunnock.ir.graph import Graph, Op, Value, ancestry
+from dunnock.ir.graph import Graph, Op, Value, ancestry, copied
 from dunnock.ir.types import UINT8, Quantization
 from dunnock.ops.elementwise import Elementwise
 from dunnock.ops.quantization import Dequantize, Quantize
@@ -83,10 +83,7 @@ def round_trip(x: Value, quantization: Quantization) -> Value:
 
 def recomputed(result: Value, old: Value, new: Value) -> Value:
     """`result`, with `new` in the place of `old`."""
-    copies = {old: new}
-    for node in ancestry([result], stop=[old]):
-        copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
-    return copies[result]
+    return copied(ancestry([result], stop=[old]), {old: new})[result]
 
 
 def _made_for(original: Value, op: Op, *inputs: Value) -> Value:

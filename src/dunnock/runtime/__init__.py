@@ -1,1 +1,1 @@
-"""Internal. Partitioning, memory planning and sessions."""
+"""Internal. Partitioning, checking sizes, and sessions."""

@@ -94,7 +94,7 @@ class Piece:
     @staticmethod
     def _answer(value: Value, arrays: dict[Value, Array], symbols: dict[str, int]) -> Array:
         if isinstance(value.op, Extents):
-            return np.array(Sizes(symbols).shape(value.op.values)).astype(value.dtype).reshape(value.op.shape)
+            return Sizes(symbols).bind(value.op).evaluate()
         return arrays[value]
 
 

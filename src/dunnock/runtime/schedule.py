@@ -71,6 +71,11 @@ def prepare(graph: Graph, backends: Sequence[Backend], hints: partition.Hints) -
     return order_updates(partition.with_own_outputs(graph))
 
 
+def check_supported(graph: Graph, backends: Sequence[Backend]) -> None:
+    """Raises with every node that none of the back ends would take. It compiles nothing."""
+    partition.assign(prepare(graph, backends, {}), backends, {})
+
+
 class Run:
     """A schedule bound to sizes and memory. `results` are the shapes and types of its outputs."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 
 from dunnock.backends.protocol import Backend
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph, Value, copied
 from dunnock.ops.sources import Constant, Input
 from dunnock.runtime.partition import Hints
 from dunnock.runtime.schedule import Schedule
@@ -58,7 +58,5 @@ class Schedules:
 
 def _graph(inputs: list[Value], nodes: list[Value], outputs: list[Value]) -> Graph:
     named = {str(place): Input(str(place), value.type)() for place, value in enumerate(inputs)}
-    copies = dict(zip(inputs, named.values()))
-    for node in nodes:
-        copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
+    copies = copied(nodes, dict(zip(inputs, named.values())))
     return Graph(named, {str(place): copies[value] for place, value in enumerate(outputs)})

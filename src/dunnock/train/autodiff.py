@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Value, ancestry
+from dunnock.ops.elementwise import Elementwise, is_call
 from dunnock.ops.quantization import Saturate
 from dunnock.ops.sources import constant
-from dunnock.train.gradients import gradient_of, has_gradient
+from dunnock.train.gradients import gradient_in_branch, gradient_of, has_gradient
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ def differentiate(
     problems.extend(
         Problem(cause="it is quantised, so it has no gradient", remedy=remedy).at(x.origin) for x in rounded
     )
+    branches = _within_branches(nodes)
     for node in reversed(nodes):
         if node in variables or (gradient := gradients.pop(node, None)) is None:
             continue
@@ -44,6 +46,8 @@ def differentiate(
                 continue
             if shortcut is not None:
                 share = shortcut.rule(gradient, index)
+            elif node in branches and has_gradient(node.op):
+                share = gradient_in_branch(node, gradient, index)
             else:
                 # Past a node with no gradient, any stand-in serves to find the others.
                 share = gradient_of(node.op, node, gradient, index) if has_gradient(node.op) else source
@@ -51,6 +55,17 @@ def differentiate(
             _credit(gradients[source], node)
     raise_any(problems)
     return gradients
+
+
+def _within_branches(nodes: list[Value]) -> set[Value]:
+    """The element-wise nodes that reach the last node only as a choice of some `where`."""
+    within, outside = set(), {nodes[-1]}
+    for node in reversed(nodes):
+        if node not in outside and isinstance(node.op, Elementwise):
+            within.add(node)
+        else:
+            outside.update(node.inputs[:1] if is_call(node, "where") else node.inputs)
+    return within
 
 
 class _Credited:

@@ -25,6 +25,7 @@ from dunnock.ops.movement import (
     Slice,
     Transpose,
     broadcast_to,
+    flip,
     move_axis,
     narrow,
     pad,
@@ -119,6 +120,13 @@ def _elementwise(op: Elementwise, node: Value, g: Value, index: int) -> Value:
     return unbroadcast(SLOPES[op.function][index](g, node, *node.inputs), node.inputs[index].shape)
 
 
+def gradient_in_branch(node: Value, g: Value, index: int) -> Value:
+    """For an element-wise node that only `where` reads. Where it is passed over, its slope may be infinite or NaN."""
+    assert isinstance(node.op, Elementwise)
+    slope = SLOPES[node.op.function][index](g, node, *node.inputs)
+    return unbroadcast(slope if slope is g else where(apply("equal", g, 0), 0, slope), node.inputs[index].shape)
+
+
 @gradient_of.register
 def _cast(op: Cast, node: Value, g: Value, index: int) -> Value:
     return cast(g, node.inputs[0].dtype)
@@ -150,7 +158,7 @@ def _slice(op: Slice, node: Value, g: Value, index: int) -> Value:
     if count == 0:
         return broadcast_to(constant(0, g.dtype), shape)
     if op.step < 0:
-        g, start = narrow(g, axis, count - 1, count, -1), start - (count - 1) * step
+        g, start = flip(g, axis), start - (count - 1) * step
     span = dims.maximum((count - 1) * step + 1, 0) if step > 1 else count
     if step > 1:
         spread = _padded_on(unsqueeze(g, [axis + 1]), axis + 1, 0, step - 1)

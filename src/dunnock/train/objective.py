@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from dunnock.formats.batching import widen_to_batch, with_sizes
+from dunnock.formats.batching import widen_to_batch
 from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph, Value, with_sizes
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ops.elementwise import cast
 from dunnock.ops.recurrence import Recurrence

@@ -12,9 +12,8 @@ from dunnock.ir.graph import Graph, Value, ancestry
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, TensorType
 from dunnock.ops.dropout import Chance, Dropout
 from dunnock.ops.elementwise import apply, cast, where
-from dunnock.ops.movement import reshape
 from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.reduction import reduce
+from dunnock.ops.reduction import reduce_all
 from dunnock.ops.sources import Input
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import Shortcut, differentiate
@@ -51,7 +50,7 @@ class Objective:
 
 def clip_by_norm(gradients: Gradients, limit: float) -> Gradients:
     """Scale all together, so that their joint L2 norm is at most `limit`."""
-    squares = [cast(reshape(reduce("add", g * g, range(g.rank)), ()), FLOAT32) for g in gradients.values()]
+    squares = [cast(reduce_all("add", g * g), FLOAT32) for g in gradients.values()]
     factor = apply("minimum", limit / (apply("sqrt", sum(squares[1:], squares[0])) + 1e-6), 1)
     return {variable: gradient * cast(factor, gradient.dtype) for variable, gradient in gradients.items()}
 

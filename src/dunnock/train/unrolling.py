@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph, Value
-from dunnock.ops.base import with_extent
 from dunnock.ops.fused import compute_formula
 from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Concat, broadcast_to, narrow, reshape, unsqueeze
+from dunnock.ops.movement import Concat, broadcast_to, narrow, unsqueeze
+from dunnock.ops.rearranging import pick
 from dunnock.ops.recurrence import Recurrence
 from dunnock.ops.sources import Input, constant
 from dunnock.passes.rewrite import Rewriter
@@ -17,7 +17,7 @@ def _rows(x: Value, axis: int) -> list[Value]:
     count = x.shape[axis]
     if not isinstance(count, int):
         raise error(f"its sequence has the dynamic length {count}", "fix it with shapes=, to train that layer")
-    return [reshape(narrow(x, axis, place, 1), with_extent(x.shape, axis)) for place in range(count)]
+    return [pick(x, axis, place) for place in range(count)]
 
 
 def unrolled(op: Recurrence, gates: Value, weights: Value, initial: Value, parameters: Value) -> Value:

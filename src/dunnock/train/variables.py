@@ -14,7 +14,7 @@ import numpy as np
 from dunnock.formats.imported import Imported
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import Problem, error, quoted, raise_any
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph, Value, copied
 from dunnock.ir.types import FLOAT32, Array
 from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import Cast, is_call
@@ -147,10 +147,7 @@ def lift_variables(
 
 def substituted(graph: Graph, replacements: Mapping[Value, Value]) -> dict[str, Value]:
     """The graph's outputs, with each key of `replacements` giving way to a value of the same type."""
-    copies = dict(replacements)
-    for node in graph.nodes:
-        if node not in copies:
-            copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
+    copies = copied(graph.nodes, replacements)
     return {name: copies[value] for name, value in graph.outputs.items()}
 
 

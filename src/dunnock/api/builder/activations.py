@@ -11,7 +11,7 @@ from dunnock.api.builder.tensor import Operand, Result, Tensor
 from dunnock.ir.types import DType, Quantization
 from dunnock.ops import activations
 from dunnock.ops.base import NUMERIC
-from dunnock.ops.elementwise import apply, clip
+from dunnock.ops.elementwise import apply
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.numerics import softplus
 
@@ -51,7 +51,7 @@ class Activations(Core):
 
     def hard_sigmoid(self, x: Operand, /, **result: Unpack[Result]) -> Tensor:
         """clip(x / 6 + 0.5, 0, 1)."""
-        return self._smooth("hard_sigmoid", lambda v: clip(v * (1 / 6) + 0.5, 0, 1), x, result)
+        return self._smooth("hard_sigmoid", activations.hard_sigmoid, x, result)
 
     def sigmoid(self, x: Operand, /, **result: Unpack[Result]) -> Tensor:
         """A quantised result spans 0 to 1 unless told otherwise."""

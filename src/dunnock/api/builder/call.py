@@ -288,10 +288,6 @@ class Call(Rules):
             self.refuse("its indices are plain int64 or int32", "give one of those as dtype=, and no quantization=")
         return Stored(cast(value, dtype))
 
-    def refuse_format(self) -> None:
-        if self.asked_dtype is not None or self.asked_quantization is not None:
-            self.refuse("the types of its results are fixed", "leave dtype= and quantization= out")
-
     def give(self, *results: Stored) -> tuple[Tensor, ...]:
         self._results = list(results)
         if not self.problems:

@@ -195,11 +195,7 @@ def _indexed(call: Call, x: Value, index: tuple[Index, ...]) -> Value:
                 call.refuse("a step must not be 0", spoils_shapes=True)
             ends = zip((entry.start, entry.stop), (0, _FAR) if step >= 0 else (-1, -_FAR))
             start, stop = (usual if end is None else call.shape("a slice", [end], -(2**63))[0] for end, usual in ends)
-            is_before_all = step < 0 and dims.at_least(start + x.shape[axis], 0) == 0
-            x, axis = (
-                rearranging.slice_axis(x, axis, *((0, 0) if is_before_all else (start, stop)), step or 1),
-                axis + 1,
-            )
+            x, axis = rearranging.slice_as_numpy(x, axis, start, stop, step or 1), axis + 1
         else:
             x = rearranging.pick(x, axis, call.integer("an index", entry))
     return x

@@ -54,7 +54,8 @@ class _State:
             return call.store(value)
         dtype, quantization = self._held.value.dtype, self._held.quantization
         if quantization is None:
-            return Stored(cast(value, dtype))
+            is_asked = call.asked_dtype is not None or call.asked_quantization is not None
+            return call.store(value) if is_asked else Stored(cast(value, dtype))
         quantization = replace(quantization, axis=quantization.axis and value.rank - 1)
         return Stored(Quantize(dtype, quantization)(cast(value, FLOAT32)), quantization)
 

@@ -95,7 +95,11 @@ class Reduction(Core):
         """Integers round toward zero."""
         with self._call("mean", result) as call:
             value = call.real(x, "x", NUMERIC)
-            wide = widened(value) if kind_of(value.dtype) == "f" else cast(value, INT64)
+            wide = (
+                widened(value)
+                if kind_of(value.dtype) == "f"
+                else cast(value, value.dtype if value.dtype.itemsize == 8 else INT64)
+            )
             return call.finish(cast(_reduced(call, mean, wide, axis, keepdims), value.dtype))
 
     def vector_norm(

@@ -21,7 +21,7 @@ from dunnock.backends.cpu.native.walker import Record
 from dunnock.backends.cpu.native.walks import Walks
 from dunnock.backends.cpu.target import Target
 from dunnock.backends.lowering.views import Activation, Measured, Storage, Weight
-from dunnock.backends.protocol import ALIGNMENT, Buffer, Executable, Stop, Watch
+from dunnock.backends.protocol import Buffer, Executable, Stop, Watch, aligned
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import DunnockError, Origin
 from dunnock.ir.types import Array
@@ -58,17 +58,13 @@ class _Call:
         return self.kernel.work
 
 
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
-
-
 def _place_weights(weights: Sequence[Weight]) -> dict[Storage, Array]:
     """One block holds them in the order of use, so that reading ahead runs on from each layer into the next."""
-    block = pages.allocate(sum(_aligned(weight.size) for weight in weights if weight.shared is None))
+    block = pages.allocate(sum(aligned(weight.size) for weight in weights if weight.shared is None))
     placed: dict[Storage, Array] = {}
     for weight in weights:
         if weight.shared is None:
-            placed[weight], block = block[: weight.size], block[_aligned(weight.size) :]
+            placed[weight], block = block[: weight.size], block[aligned(weight.size) :]
             weight.fill(placed[weight])
         else:
             placed[weight] = weight.shared
@@ -127,7 +123,7 @@ class CpuProgram:
         self._unplaced, self._writers = {}, {}  # They hold the model's own arrays.
 
     def scratch_bytes(self, sizes: Sizes) -> int:
-        return self._threads * _aligned(max(map(sizes, self._scratch_sizes), default=0))
+        return self._threads * aligned(max(map(sizes, self._scratch_sizes), default=0))
 
     def bind(
         self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
@@ -172,7 +168,7 @@ class CpuProgram:
         weights, homes = bytearray(), {place: (Base.ARENA, offsets[buffer]) for place, buffer in self._buffers.items()}
         for place, block in blocks.items():
             homes[place] = (Base.WEIGHTS, len(weights))
-            weights += block.tobytes().ljust(_aligned(block.nbytes), b"\0")
+            weights += block.tobytes().ljust(aligned(block.nbytes), b"\0")
         table = self._table(sizes)
         for step, call in enumerate(self._calls):
             record = table[step * len(Record) :]

@@ -22,7 +22,7 @@ from dunnock.ops.sources import Iota
 
 
 def _has_arithmetic(dtype: DType) -> bool:
-    """Of float16 and bfloat16 it has only casts, which is all that the passes leave."""
+    """float16 and bfloat16 count, since the passes leave only casts of them."""
     return kind_of(dtype) in "biuf"
 
 

@@ -17,7 +17,7 @@ from dunnock.backends.opencl.device import driver_failures
 from dunnock.backends.opencl.memory import FAULT_BYTES, Memory, Offsets, lay_out
 from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
-from dunnock.backends.protocol import ALIGNMENT, Buffer, End, Executable, Stop, Watch
+from dunnock.backends.protocol import Buffer, End, Executable, Stop, Watch, aligned
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.types import Array, TensorType
@@ -55,7 +55,7 @@ class OpenclProgram:
         self.weight_bytes, self._must_tune = 0, tuner.is_wanted()
         for weight in (each for each in self._storage if isinstance(each, Weight)):
             self._weight_offsets[weight] = self.weight_bytes
-            self.weight_bytes += -(-weight.size // ALIGNMENT) * ALIGNMENT
+            self.weight_bytes += aligned(weight.size)
 
     def finish(self) -> None:
         with driver_failures("to upload the weights"):

@@ -75,8 +75,8 @@ class Source:
         self.do("}")
 
     @contextlib.contextmanager
-    def loop(self, stop: Dim | str, start: int | str = 0, step: int = 1) -> Iterator[str]:
-        name, end = self._name(), stop if isinstance(stop, str) else self.n(stop)
+    def loop(self, stop: Dim, start: int | str = 0, step: int = 1) -> Iterator[str]:
+        name, end = self._name(), self.n(stop)
         with self.block(f"for (int {name} = {start}; {name} < {end}; {name} += {step})"):
             yield name
 

@@ -20,8 +20,7 @@ from dunnock.formats.problems import gathering
 from dunnock.ir.errors import DunnockError, Origin, Problem, error, raise_any
 from dunnock.ir.graph import Value, ancestry
 from dunnock.ir.types import Array, Quantization
-from dunnock.runtime.partition import assign
-from dunnock.runtime.schedule import prepare
+from dunnock.runtime.schedule import check_supported
 
 _GIVING_INDICES = (Op.ARG_MAX, Op.TOP_K, Op.SHAPE, Op.RANK)
 _FILTERED = (Op.CONV2D, Op.CONV2D_TRANSPOSE, Op.DEPTHWISE_CONV2D_NATIVE, Op.FULL_CONNECTION)
@@ -146,7 +145,7 @@ def is_available(network: Network, number: int, names: Sequence[str]) -> bool:
     backends = create_backends(names, checked_options(1, "float32"))
     try:
         alone = translate(replace(network, operations=[operation], inputs=inputs, outputs=operation.outputs))
-        assign(prepare(imported_of(alone).graph, backends, {}), backends, {})
+        check_supported(imported_of(alone).graph, backends)
     except NeedsValues:
         return True
     except DunnockError:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from dunnock.ir.errors import error
 from dunnock.ir.types import FLOAT32, Array
 
 FAMILIES = ("lecun", "xavier", "he")
@@ -44,13 +42,6 @@ class Weight:
         return np.zeros(self.used_shape, FLOAT32)
 
 
-def check_fits(subject: str, size: int) -> None:
-    """Before allocating: a system that overcommits would grant the memory, and later kill the process."""
-    if size > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
-        cause = f"{subject} would take {size:,} bytes, and this machine has {memory:,}"
-        raise error(cause, "check the sizes in the model, or use a smaller batch_size")
-
-
 def _fill(weight: Weight, array: Array, generator: np.random.Generator) -> None:
     family, _, law = weight.initializer.partition("_")
     if family not in FAMILIES:
@@ -71,9 +62,9 @@ def _fill(weight: Weight, array: Array, generator: np.random.Generator) -> None:
         array *= 2 * math.sqrt(variance if family == "lecun" else 3 * variance)
 
 
-def initial_values(weights: Iterable[Weight], seed: int = 0) -> dict[str, Array]:
+def initial_values(weights: Iterable[Weight]) -> dict[str, Array]:
     """Each in its `used_shape`."""
-    generator, arrays = np.random.default_rng(seed), {}
+    generator, arrays = np.random.default_rng(0), {}
     for weight in weights:
         arrays[weight.name] = weight.zeros()
         _fill(weight, arrays[weight.name], generator)

@@ -82,8 +82,18 @@ class Node:
         self._unread_inputs = {index for index, value in enumerate(inputs) if value is not None}
 
     def inner(self, proto: NodeProto, inputs: Sequence[Item], opset: int) -> Node:
-        """A node of the function that defines this one."""
+        """Another operator's node, converted as a part of this one."""
         return Node(proto, inputs, opset, self._context)
+
+    def refuse_inputs(self, **indices: int) -> None:
+        for name, index in indices.items():
+            if self.optional(index) is not None:
+                raise unsupported(f"its input {name}")
+
+    def refuse_flags(self, *names: str) -> None:
+        for name in names:
+            if number := self.integer(name, 0):
+                raise unsupported(f"{name}={number}")
 
     def check_all_read(self) -> None:
         if self._unread_attributes:

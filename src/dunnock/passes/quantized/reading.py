@@ -16,7 +16,7 @@ from dunnock.ops.integer import SIGN_SHIFT, IntegerProduct, flip_sign
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
 from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.quantization import Dequantize, parameters
+from dunnock.ops.quantization import Dequantize, parameters, with_axis_moved
 from dunnock.ops.reduction import Reduce
 from dunnock.ops.sources import constant, data_of, scalar_of
 
@@ -97,19 +97,12 @@ def _move_channels(node: Value) -> Value | None:
     """Where each channel has its own scale, the move must keep the channels as one axis."""
     real = node.inputs[0]
     assert isinstance(real.op, Dequantize)
-    quantization, old = real.op.quantization, real.op.quantization.axis
-    assert old is not None
-    match node.op:
-        case Transpose(order):
-            axes = [order.index(old)]
-        case Reshape(shape):
-            place = dims.product(real.shape[:old]), real.shape[old]
-            axes = [axis for axis, extent in enumerate(shape) if (dims.product(shape[:axis]), extent) == place]
-        case Slice(axis) if axis != old:
-            axes = [old]
-        case _:
-            axes = []
-    return Dequantize(replace(quantization, axis=axes[0]))(node.op(real.inputs[0])) if axes else None
+    moved: Quantization | None = None
+    if isinstance(node.op, Transpose | Reshape):
+        moved = with_axis_moved(real.op.quantization, node)
+    elif isinstance(node.op, Slice) and node.op.axis != real.op.quantization.axis:
+        moved = real.op.quantization
+    return None if moved is None else Dequantize(moved)(node.op(real.inputs[0]))
 
 
 def multiply_integers(node: Value) -> Value | None:

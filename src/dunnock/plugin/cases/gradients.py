@@ -16,7 +16,7 @@ from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
 from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
-from dunnock.ops.reduction import reduce
+from dunnock.ops.reduction import reduce, reduce_all
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.sources import Iota, constant
 from dunnock.plugin.cases.edges import GEOMETRIES, conv, over, relu, window
@@ -75,7 +75,7 @@ FUNCTION_CASES = dict(sorted(functions()))
 
 def weighted_sum(y: Value) -> Value:
     """Unequal weights, so that a gradient in the wrong place shows."""
-    return reshape(reduce("add", apply("sin", y * 0.7 + _places(y)), range(y.rank)), ())
+    return reduce_all("add", apply("sin", y * 0.7 + _places(y)))
 
 
 def _places(y: Value) -> Value:

@@ -55,6 +55,7 @@ def reduction_cases() -> Cases:
             sizes=over(n=[0, 1, 7, 16, 17, 33]),
         ),
     )
+    yield "long-running-total", case(Accumulate("add", 0), given(200_000, values=(0.1,)))
     yield (
         "running-totals-of-a-view-wrap",
         case(lambda x: Accumulate("add", 0)(transpose(x, (1, 0))), given(19, 6, dtype=np.int8)),

@@ -9,9 +9,9 @@ from dunnock.formats.nntrainer.weights import Weight
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import FLOAT32
 from dunnock.ops.elementwise import apply
-from dunnock.ops.movement import broadcast_to, reshape
+from dunnock.ops.movement import broadcast_to
 from dunnock.ops.normalization import Softmax
-from dunnock.ops.reduction import reduce
+from dunnock.ops.reduction import reduce_all
 from dunnock.ops.sources import Input, constant
 from dunnock.train.autodiff import Shortcut
 from dunnock.train.losses import Loss
@@ -27,7 +27,7 @@ def label_name(head: str) -> str:
 
 
 def _sum(x: Value) -> Value:
-    return reshape(reduce("add", x, range(x.rank)), ())
+    return reduce_all("add", x)
 
 
 def _cost(type: str, scores: Value, label: Value) -> tuple[Value, Mapping[Value, Shortcut]]:

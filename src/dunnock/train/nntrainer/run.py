@@ -10,8 +10,8 @@ import numpy as np
 from dunnock.backends.protocol import Backend
 from dunnock.formats.nntrainer.network import Network
 from dunnock.formats.nntrainer.weight_file import Progress
-from dunnock.formats.nntrainer.weights import check_fits
 from dunnock.ir.errors import error
+from dunnock.ir.limits import check_fits
 from dunnock.ir.types import FLOAT32, Array
 from dunnock.train.budget import BATCH
 from dunnock.train.engine import Engine

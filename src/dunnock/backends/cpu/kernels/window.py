@@ -21,7 +21,7 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import INT16, INT32, DType
 from dunnock.ops.reduction import identity_of
-from dunnock.ops.window import Window, WindowAxis
+from dunnock.ops.window import Window, WindowAxis, tap_count
 
 _LONGEST_UNROLLED = 11
 _MOST_EDGE_PATTERNS = 4
@@ -71,7 +71,7 @@ class WindowKernel(Kernel):
 
     @property
     def work(self) -> Dim:
-        taps = math.prod(axis.size for axis in self.window)
+        taps = tap_count(self.window)
         return dims.product(self._positions) * (self.channels // 8 + 1) * (taps + self.output.cost)
 
     @property

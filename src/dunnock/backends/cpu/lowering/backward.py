@@ -11,7 +11,7 @@ from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.lowering.ledger import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.ops.backward import ConvWeightGradient, PoolChoice, Unpool
-from dunnock.ops.window import Window
+from dunnock.ops.window import Window, tap_count
 
 _MOST_DEPTHWISE_VECTORS = 4
 
@@ -32,7 +32,7 @@ def lower_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradien
         )
     else:
         tile = tuning.choose_whole_tile(unit, channels, filters)
-    tiles = math.ceil(channels / tile.rows) * math.prod(axis.size for axis in op.window)
+    tiles = math.ceil(channels / tile.rows) * tap_count(op.window)
     last, operands = len(x.shape) - 1, Operands()
     kernel = WeightGradientKernel(
         image=_image(operands, x, op.window),

@@ -11,6 +11,7 @@ from dunnock.backends.cpu.kernels.tile import Tile
 from dunnock.backends.cpu.target import Dot, VectorUnit
 from dunnock.ir.dims import Dim
 
+_LEAST_BATCHED_EXTENT = 32
 _UNKNOWN_EXTENT = 840
 """Large, and a multiple of every likely tile."""
 _MOST_ROWS = 8
@@ -26,12 +27,12 @@ _WINOGRAD_MARGIN = 0.8
 """Its weights take up to 4 times the memory, so it must win by this much."""
 
 
-def typical(extent: Dim, least_trusted: int = 32) -> int:
+def typical(extent: Dim) -> int:
     """The size to tune for. A large multiple of one dynamic dimension is taken to be a batch, of one."""
     if isinstance(extent, int):
         return max(extent, 1)
     match list(extent.terms.items()):
-        case [((_,), factor)] if factor >= least_trusted:
+        case [((_,), factor)] if factor >= _LEAST_BATCHED_EXTENT:
             return factor
     return _UNKNOWN_EXTENT
 

@@ -20,6 +20,7 @@ def _generator_digest() -> str:
     files = sorted(
         file for part in ("backends/cpu", "backends/lowering", "ir", "ops") for file in (package / part).rglob("*.py")
     )
+    files.append(package / "backends/protocol.py")
     return hashlib.sha256(b"".join(file.read_bytes() for file in files) + LLVM_VERSION.encode()).hexdigest()
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from dunnock.backends.lowering.ledger import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.expressions import Term, cast
@@ -18,6 +16,7 @@ from dunnock.ops.backward import ConvWeightGradient
 from dunnock.ops.convolution import Conv
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.nibbles import NibbleMatMul
+from dunnock.ops.window import tap_count
 
 
 def _add_matrices(steps: Steps, a: View, zero_point: int, right: Factor, split: int, sink: Sink) -> None:
@@ -93,7 +92,7 @@ def add_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> None
 def add_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient: View, sink: Sink) -> None:
     *_, depth, filters = sink.result.shape
     image, columns, last = Image(x, op.window, gradient.shape[:-1]), filters // op.groups, len(x.shape) - 1
-    taps, pixels = math.prod(axis.size for axis in op.window), dims.product(image.positions)
+    taps, pixels = tap_count(op.window), dims.product(image.positions)
     if depth == 1 and op.groups > 1:
 
         def term(k: Source, result: str, pixel: str) -> Term:

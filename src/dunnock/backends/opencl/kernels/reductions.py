@@ -23,6 +23,22 @@ _NEIGHBOURS = 16
 """Work-items that must read side by side to use a whole line of memory."""
 
 
+def _running_total(k: Source, function: Combiner, dtype: DType) -> tuple[Term, Callable[[Term], None]]:
+    """A variable, and what takes one more element into it. A float sum is Kahan's, since a device may lack float64."""
+    total = k.hold(literal(identity_of(function, dtype), dtype))
+    lost = k.hold(literal(0, dtype)) if (function, dtype) == ("add", FLOAT32) else None
+
+    def include(element: Term) -> None:
+        value = k.hold(element)
+        if lost is None:
+            k.do(f"{total} = {call(function, total, value)};")
+        else:
+            k.do(f"{value} -= {lost};", f"const float sum = {total} + {value};")
+            k.do(f"{lost} = isfinite(sum) ? sum - {total} - {value} : 0;", f"{total} = sum;")
+
+    return total, include
+
+
 class _Team:
     """The `size` work-items that share the result `number`. Those past the last result repeat it, and write nothing."""
 
@@ -41,15 +57,9 @@ class _Team:
     def reduce(self, function: Combiner, dtype: DType, element: Callable[[str], Term]) -> Term:
         """Every member gets the result."""
         k = self._k
-        total = k.hold(literal(identity_of(function, dtype), dtype))
-        lost = k.hold(literal(0, dtype)) if (function, dtype) == ("add", FLOAT32) else None
+        total, include = _running_total(k, function, dtype)
         with k.loop(self.length, self.member, self.size) as place:
-            value = k.hold(element(place))
-            if lost is None:
-                k.do(f"{total} = {call(function, total, value)};")
-            else:  # Kahan's sum, since a device may lack float64.
-                k.do(f"{value} -= {lost};", f"const float sum = {total} + {value};")
-                k.do(f"{lost} = isfinite(sum) ? sum - {total} - {value} : 0;", f"{total} = sum;")
+            include(element(place))
         if self.size > 1:
             parts, first = k.local(c_type(dtype), k.group), f"{self._item} - {self.member} * {self._spacing}"
             own, distance = Term(f"{parts}[{self._item}]", dtype), self.size
@@ -140,10 +150,9 @@ def add_accumulate(steps: Steps, op: Accumulate, x: View, sink: Sink) -> None:
     x, sink, split = _with_axes_last(x, (op.axis,)), _along(sink, (op.axis,)), len(x.shape) - 1
 
     def write(k: Source, _: object) -> None:
-        row, total = k.each(dims.product(x.shape[:-1])), k.hold(literal(identity_of(op.function, x.dtype), x.dtype))
+        row, (total, include) = k.each(dims.product(x.shape[:-1])), _running_total(k, op.function, x.dtype)
         with k.loop(x.shape[-1]) as place:
-            value = k.at(x, row, place, split)
-            k.do(f"{total} = {call(op.function, total, value)};")
+            include(k.at(x, row, place, split))
             k.write(sink, [total], row, place, split)
 
     steps.add("accumulate", write)

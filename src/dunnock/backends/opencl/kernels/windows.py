@@ -15,7 +15,7 @@ from dunnock.ir.dims import Shape
 from dunnock.ir.types import FLOAT32, INT32, kind_of
 from dunnock.ops.backward import Unpool
 from dunnock.ops.reduction import Combiner, identity_of
-from dunnock.ops.window import Window
+from dunnock.ops.window import Window, tap_count
 
 
 def centered(x: Term, zero_point: int) -> Term:
@@ -33,7 +33,7 @@ class Image:
 
     @property
     def taps(self) -> int:
-        return math.prod(axis.size for axis in self.window)
+        return tap_count(self.window)
 
     def locate(self, k: Source, pixel: str, tap: str, channel: str) -> tuple[Term, str]:
         """The element under a tap, and the condition that it is no padding."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from dunnock.ir.graph import Value
 from dunnock.ops.activations import elu, gelu, leaky_relu
-from dunnock.ops.elementwise import apply, where
+from dunnock.ops.elementwise import apply
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.numerics import softplus
 
@@ -19,15 +19,10 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "leaky_relu": lambda x: leaky_relu(x, 0.01),
     "elu": lambda x: elu(x, 1),
     "selu": lambda x: elu(x, 1.6732632423543772) * 1.0507009873554805,
-    "softplus": lambda x: _softplus(x),
-    "mish": lambda x: x * apply("tanh", _softplus(x)),
+    "softplus": softplus,
+    "mish": lambda x: x * apply("tanh", softplus(x)),
     "swish": lambda x: x * apply("sigmoid", x),
     "gelu": lambda x: gelu(x, approximate=False),
     "tanh_gelu": lambda x: gelu(x, approximate=True),
     "sigmoid_gelu": lambda x: x * apply("sigmoid", x * 1.702),
 }
-
-
-def _softplus(x: Value) -> Value:
-    """The general form is made of two kinks that cancel, and so has no slope at exactly 0."""
-    return where(apply("equal", x, 0), x * 0.5 + 0.6931471805599453, softplus(x))

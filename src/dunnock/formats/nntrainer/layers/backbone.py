@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dunnock.formats.batching import widen_to_batch, with_sizes
+from dunnock.formats.batching import widen_to_batch
 from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.registry import MANY, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED
 from dunnock.formats.problems import unsupported
-from dunnock.ir.graph import Value
+from dunnock.ir.graph import Value, with_sizes
 from dunnock.ir.types import FLOAT32
 from dunnock.ops.movement import reshape
 from dunnock.ops.sources import Constant, constant

@@ -9,7 +9,7 @@ from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.interpolation import interpolate, linear_taps, reflected
-from dunnock.ops.movement import along, broadcast_to, move_axis, narrow
+from dunnock.ops.movement import along, broadcast_to, flip, move_axis
 from dunnock.ops.reduction import mean, reduce
 from dunnock.ops.sources import Iota
 
@@ -52,8 +52,7 @@ def _flip(layer: Layer) -> Value:
     x = layer.x
     for axis, direction in ((2, "vertical"), (3, "horizontal")):
         if direction in layer["flip_direction"]:
-            flipped = narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
-            x = where(layer.chance((layer.batch, 1, 1, 1), direction) < 0.5, flipped, x)
+            x = where(layer.chance((layer.batch, 1, 1, 1), direction) < 0.5, flip(x, axis), x)
     return x
 
 

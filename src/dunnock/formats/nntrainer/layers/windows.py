@@ -9,14 +9,11 @@ from dunnock.formats.nntrainer.layers.registry import WEIGHTED, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED, Kind, Properties, Schema
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.movement import broadcast_to, move_axis, reshape, transpose
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.reduction import mean, reduce
-from dunnock.ops.resampling import blend
-from dunnock.ops.sources import Iota
+from dunnock.ops.resampling import resize
 from dunnock.ops.transposed_convolution import transposed_conv
 from dunnock.ops.window import Window, WindowAxis, padded_same
 
@@ -140,8 +137,5 @@ def _upsample2d(layer: Layer) -> Value:
         spaced = reshape(x, (batch, channels, height, 1, width, 1))
         blocks = broadcast_to(spaced, (batch, channels, height, down, width, across))
         return reshape(blocks, (batch, channels, height * down, width * across))
-    for axis, factor in ((2, down), (3, across)):
-        centres = (cast(Iota(x.shape[axis] * factor)(), FLOAT32) + 0.5) / factor - 0.5
-        below = apply("floor", centres)
-        x = blend(x, axis, [below, below + 1], [1 - (centres - below), centres - below])
-    return x
+    sizes = (x.shape[2] * down, x.shape[3] * across)
+    return move_axis(resize(move_axis(x, 1, 3), sizes, is_linear=True, aligns_corners=False, offset=0.5), 3, 1)

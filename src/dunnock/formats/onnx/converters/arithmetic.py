@@ -17,7 +17,7 @@ from dunnock.ops.elementwise import Cast, Elementwise, apply, cast, where
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.numerics import expm1, log1p
 from dunnock.ops.small_types import ROUND_MODES, stored_as
-from dunnock.ops.sources import constant
+from dunnock.ops.sources import constant, scalar_of
 
 _SAME_MEANING = {
     **{name: name.lower() for name in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Sin", "Sqrt", "Tan")},
@@ -65,7 +65,12 @@ def _pow(node: Node) -> Value:
     working = base.dtype if exponent.dtype == base.dtype else widened_dtype(base.dtype)
     if kind_of(base.dtype) != "f" and kind_of(exponent.dtype) == "f":
         working = FLOAT64
-    return cast(apply("power", cast(base, working), cast(exponent, working)), base.dtype)
+    result, fixed = apply("power", cast(base, working), cast(exponent, working)), scalar_of(exponent)
+    if kind_of(working) == "f" and kind_of(exponent.dtype) != "f" and (fixed is None or abs(fixed) > 2**24):
+        # As a float, a large exponent is always even.
+        is_odd = cast(apply("and", exponent, 1), BOOL)
+        result = where(apply("and", is_odd, base < 0), -apply("abs", result), result)
+    return cast(result, base.dtype)
 
 
 @converts("Reciprocal")

@@ -14,9 +14,10 @@ from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import Item, Turn
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, INT64
-from dunnock.ops.base import check_kind, invalid, mismatch, normalize_axis, with_extent
+from dunnock.ops.base import check_kind, invalid, mismatch, normalize_axis
 from dunnock.ops.elementwise import apply, cast
-from dunnock.ops.movement import Concat, move_axis, narrow, reshape, unsqueeze
+from dunnock.ops.movement import Concat, move_axis, reshape, unsqueeze
+from dunnock.ops.rearranging import pick
 from dunnock.ops.sources import constant
 
 MOST_TURNS = 10_000
@@ -90,10 +91,6 @@ def _loop(node: Node) -> list[Item]:
     return [*now.carried, *(_stack([rows[place] for rows in now.scanned], info) for place, info in enumerate(declared))]
 
 
-def row_of(x: Value, axis: int, position: int) -> Value:
-    return reshape(narrow(x, axis, position, 1), with_extent(x.shape, axis))
-
-
 def _per_tensor(node: Node, name: str, count: int) -> tuple[int, ...]:
     numbers = node.integers(name, (0,) * count)
     if len(numbers) != count:
@@ -136,7 +133,7 @@ def _scan(node: Node) -> list[Item]:
     )
     length = _common_extent(node, inputs, axes)
     rows = [
-        [row_of(x, axis, length - 1 - turn if flip else turn) for x, axis, flip in zip(inputs, axes, backward)]
+        [pick(x, axis, length - 1 - turn if flip else turn) for x, axis, flip in zip(inputs, axes, backward)]
         for turn in range(min(length, MOST_TURNS + 1))
     ]
     results, scanned = _scan_rows(node, list(states), rows)
@@ -159,9 +156,9 @@ def _batched_scan(node: Node) -> list[Item]:
     samples: list[list[Item]] = []
     for sample in range(_common_extent(node, tensors, [0] * len(tensors))):
         rows = [
-            [row_of(row_of(x, 0, sample), 0, length - 1 - turn if flip else turn) for x, flip in zip(inputs, backward)]
+            [pick(pick(x, 0, sample), 0, length - 1 - turn if flip else turn) for x, flip in zip(inputs, backward)]
             for turn in range(min(length, MOST_TURNS + 1))
         ]
-        last, scanned = _scan_rows(node, [row_of(state, 0, sample) for state in states], rows, sample * length)
+        last, scanned = _scan_rows(node, [pick(state, 0, sample) for state in states], rows, sample * length)
         samples.append([*last, *map(_stack, scanned, declared[len(states) :])])
     return [_stack([results[place] for results in samples], info) for place, info in enumerate(declared)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dunnock.formats.onnx.converters.registry import DOMAINS, converts
+from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.ir.graph import Value
@@ -18,7 +18,6 @@ from dunnock.ops.sources import constant
 from dunnock.ops.text import Find
 
 MACHINE_LEARNING = "ai.onnx.ml"
-DOMAINS.setdefault(MACHINE_LEARNING, {})
 
 
 def _listed(node: Node, role: str) -> Array:

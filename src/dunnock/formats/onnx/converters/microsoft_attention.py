@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from dunnock.formats.onnx.converters.control import row_of
 from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.microsoft_rotary import join_heads, split_heads
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
@@ -24,19 +22,8 @@ from dunnock.ops.matmul import MatMul, matmul
 from dunnock.ops.movement import Concat, broadcast_to, move_axis, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.numerics import widened
+from dunnock.ops.rearranging import pick, split
 from dunnock.ops.sources import Iota, constant
-
-
-def refuse_inputs(node: Node, **indices: int) -> None:
-    for name, index in indices.items():
-        if node.optional(index) is not None:
-            raise unsupported(f"its input {name}")
-
-
-def refuse_flags(node: Node, *names: str) -> None:
-    for name in names:
-        if number := node.integer(name, 0):
-            raise unsupported(f"{name}={number}")
 
 
 def score_scale(node: Node, head_size: Dim) -> float:
@@ -80,21 +67,16 @@ def _after(past: Value, new: Value) -> Value:
     return Concat(2)(cast(past, new.dtype), new)
 
 
-def _pieces(x: Value, sizes: Sequence[Dim]) -> list[Value]:
-    x = reshape(x, (*x.shape[:-1], sum(sizes)))
-    return [narrow(x, x.rank - 1, sum(sizes[:place]), size) for place, size in enumerate(sizes)]
-
-
 def _self_attention(
     node: Node, projected: Value, mask: Value | None, past: Value | None, bias: Value | None
 ) -> list[Value]:
-    refuse_flags(node, "do_rotary", "past_present_share_buffer")
+    node.refuse_flags("do_rotary", "past_present_share_buffer")
     heads, sizes = node.positive("num_heads"), node.integers("qkv_hidden_sizes", ()) or (projected.shape[-1] // 3,) * 3
     if len(sizes) != 3 or (past is not None and past.rank != 5):
         raise invalid("its qkv_hidden_sizes must be three numbers, and its past must have five axes")
-    query, key, value = (split_heads(part, heads) for part in _pieces(projected, sizes))
+    query, key, value = (split_heads(part, heads) for part in split(projected, projected.rank - 1, sizes))
     if past is not None:
-        key, value = _after(row_of(past, 0, 0), key), _after(row_of(past, 0, 1), value)
+        key, value = _after(pick(past, 0, 0), key), _after(pick(past, 0, 1), value)
     result = _attend(node, query, key, value, 0 if past is None else past.shape[3], mask, bias)
     if not any(node.output_names[1:]):
         return [result]
@@ -103,7 +85,7 @@ def _self_attention(
 
 @converts("Attention", domain=MICROSOFT)
 def _attention(node: Node) -> list[Value]:
-    refuse_inputs(node, past_sequence_length=6)
+    node.refuse_inputs(past_sequence_length=6)
     node.ignore("rotary_embedding_dim")  # It means nothing without do_rotary.
     x = node.floating(min_rank=3)
     projected = plus(matmul(widened(x), widened(node.input(1, min_rank=2))), node.optional(2))
@@ -126,7 +108,7 @@ def _unpacked(packed: Value, parts: int) -> list[Value]:
     """[batch, length, heads, parts, size] to `parts` of [batch, heads, length, size]."""
     if packed.rank != 5 or packed.shape[3] != parts:
         raise invalid(f"{packed.type} must have five axes, of which the fourth holds {parts} packed tensors")
-    return [transpose(row_of(widened(packed), 3, part), (0, 2, 1, 3)) for part in range(parts)]
+    return [transpose(pick(widened(packed), 3, part), (0, 2, 1, 3)) for part in range(parts)]
 
 
 def _projections(node: Node, heads: int) -> list[Value]:
@@ -141,7 +123,8 @@ def _projections(node: Node, heads: int) -> list[Value]:
     if bias is None:
         return parts
     biases = [
-        reshape(b, (heads, 1, x.shape[3])) for b, x in zip(_pieces(bias, [heads * x.shape[3] for x in parts]), parts)
+        reshape(b, (heads, 1, x.shape[3]))
+        for b, x in zip(split(bias, bias.rank - 1, [heads * x.shape[3] for x in parts]), parts)
     ]
     # A key and a value that come by heads are from a cache, and have their bias already.
     biased = 1 if key is not None and key.rank == 4 else 3
@@ -150,7 +133,7 @@ def _projections(node: Node, heads: int) -> list[Value]:
 
 @converts("MultiHeadAttention", domain=MICROSOFT)
 def _multi_head_attention(node: Node) -> list[Value]:
-    refuse_inputs(node, past_sequence_length=8, cache_indirection=9)
+    node.refuse_inputs(past_sequence_length=8, cache_indirection=9)
     (query, key, value), past = _projections(node, node.positive("num_heads")), node.optional(6)
     if past is not None:
         key, value = _after(node.input(6, min_rank=4), key), _after(node.input(7, min_rank=4), value)

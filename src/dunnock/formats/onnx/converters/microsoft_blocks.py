@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dunnock.formats.onnx.converters.microsoft_attention import refuse_flags, refuse_inputs
 from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
@@ -57,8 +56,8 @@ def _column_zero_points(given: Value | None, bits: int, columns: int, blocks: in
 
 @converts("MatMulNBits", domain=MICROSOFT)
 def _matmul_nbits(node: Node) -> Value:
-    refuse_inputs(node, g_idx=4)
-    refuse_flags(node, "weight_prepacked")
+    node.refuse_inputs(g_idx=4)
+    node.refuse_flags("weight_prepacked")
     node.ignore("accuracy_level")  # It allows narrower arithmetic, and does not demand it.
     a, bits, block = node.floating(min_rank=1), _bits(node), node.positive("block_size")
     depth, columns = node.positive("K"), node.positive("N")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dunnock.formats.onnx.converters.microsoft_attention import refuse_flags, refuse_inputs, score_scale
+from dunnock.formats.onnx.converters.microsoft_attention import score_scale
 from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.microsoft_rotary import join_heads, rotate, split_heads
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
@@ -25,8 +25,8 @@ from dunnock.ops.sources import Iota, constant, extents
 
 
 def _refuse_rarities(node: Node) -> None:
-    refuse_inputs(node, k_scale=12, v_scale=13, q_norm_weight=14, k_norm_weight=15, query_seqlens=16)
-    refuse_flags(node, "sliding_window_cache", "qk_output", "kv_cache_bit_width")
+    node.refuse_inputs(k_scale=12, v_scale=13, q_norm_weight=14, k_norm_weight=15, query_seqlens=16)
+    node.refuse_flags("sliding_window_cache", "qk_output", "kv_cache_bit_width")
     node.ignore("qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon")  # They concern only the weights refused above.
     for name in ("k_quant_type", "v_quant_type"):
         node.choice(name, ["NONE"])

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from onnx import TensorProto
-
+from dunnock.formats.onnx.converters.normalization import for_statistics, root_mean_square
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, FLOAT64, INT32
+from dunnock.ir.types import FLOAT32, INT32
 from dunnock.ops.activations import gelu
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import apply, cast
@@ -61,10 +60,6 @@ def _fused_matmul(node: Node) -> Value:
     return product if alpha == 1 else product * alpha
 
 
-def _root_mean_square(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
-    return apply("sqrt", mean(x * x, axes) + epsilon)
-
-
 def _with_gain(x: Value, gain: Value) -> Value:
     return broadcast_to(x * cast(gain, x.dtype), x.shape)
 
@@ -73,8 +68,8 @@ def _with_gain(x: Value, gain: Value) -> Value:
 def _simplified_layer_normalization(node: Node) -> list[Value]:
     """ONNX Runtime writes this one into the standard domain."""
     x, gain = node.floating(), node.floating(1)
-    wide = cast(x, FLOAT64) if node.integer("stash_type", TensorProto.FLOAT) == TensorProto.DOUBLE else widened(x)
-    level = _root_mean_square(wide, tuple(range(node.axis(x.rank, -1), x.rank)), node.number("epsilon", 1e-5))
+    wide = for_statistics(node, x)
+    level = root_mean_square(wide, tuple(range(node.axis(x.rank, -1), x.rank)), node.number("epsilon", 1e-5))
     return [cast(_with_gain(wide / level, gain), gain.dtype), 1 / level]
 
 
@@ -85,10 +80,10 @@ def _skip_layer_normalization(node: Node) -> list[Value]:
     total = plus(plus(widened(x), node.optional(4 if is_centered else 3)), node.input(1))
     if is_centered:
         center = mean(total, axes)
-        level = _root_mean_square(total - center, axes, epsilon)
+        level = root_mean_square(total - center, axes, epsilon)
         result = plus(_with_gain(Standardize(axes, epsilon)(total), gain), node.optional(3))
     else:
-        level = _root_mean_square(total, axes, epsilon)
+        level = root_mean_square(total, axes, epsilon)
         center, result = broadcast_to(constant(0, FLOAT32), level.shape), _with_gain(total / level, gain)
     return [cast(result, x.dtype), cast(center, FLOAT32), cast(1 / level, FLOAT32), cast(total, x.dtype)]
 

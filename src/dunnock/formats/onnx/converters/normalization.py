@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from onnx import TensorProto
 
@@ -49,7 +49,7 @@ def _epsilon(node: Node) -> float:
     return node.number("epsilon", 1e-5)
 
 
-def _for_statistics(node: Node, x: Value) -> Value:
+def for_statistics(node: Node, x: Value) -> Value:
     """`x` in at least the precision that `stash_type` asks for."""
     return cast(x, FLOAT64) if node.integer("stash_type", TensorProto.FLOAT) == TensorProto.DOUBLE else widened(x)
 
@@ -91,7 +91,7 @@ def _group_normalization(node: Node) -> Value:
     x, groups = node.floating(min_rank=2), node.positive("num_groups")
     batch, channels, *space = x.shape
     grouped = reshape(x, [batch, groups, channels // groups * dims.product(space)])
-    standard = cast(Standardize((2,), _epsilon(node))(_for_statistics(node, grouped)), x.dtype)
+    standard = cast(Standardize((2,), _epsilon(node))(for_statistics(node, grouped)), x.dtype)
     if node.opset < 21:  # The scale and the bias had one element for each group, not for each channel.
         return reshape(_scale_channels(node, standard), x.shape)
     return _scale_channels(node, reshape(standard, x.shape))
@@ -100,13 +100,13 @@ def _group_normalization(node: Node) -> Value:
 @converts("LayerNormalization")
 def _layer_normalization(node: Node) -> list[Value]:
     x, epsilon = node.floating(), _epsilon(node)
-    axes, wide = tuple(range(node.axis(x.rank, -1), x.rank)), _for_statistics(node, x)
+    axes, wide = tuple(range(node.axis(x.rank, -1), x.rank)), for_statistics(node, x)
     result = cast(Standardize(axes, epsilon)(wide), x.dtype) * node.input(1)
     if (bias := node.optional(2)) is not None:
         result = result + bias
     center = mean(wide, axes)
     centered = wide - center
-    inverse_deviation = 1 / apply("sqrt", mean(centered * centered, axes) + epsilon)
+    inverse_deviation = 1 / root_mean_square(centered, axes, epsilon)
     stash = dtype_of(node.integer("stash_type", TensorProto.FLOAT), "its stash_type")
     return [broadcast_to(result, x.shape), cast(center, stash), cast(inverse_deviation, stash)]
 
@@ -114,8 +114,8 @@ def _layer_normalization(node: Node) -> list[Value]:
 @converts("RMSNormalization")
 def _rms_normalization(node: Node) -> Value:
     x, gain = node.floating(), node.floating(1)
-    axes, wide = range(node.axis(x.rank, -1), x.rank), _for_statistics(node, x)
-    unit = wide / apply("sqrt", mean(wide * wide, axes) + _epsilon(node))
+    axes, wide = range(node.axis(x.rank, -1), x.rank), for_statistics(node, x)
+    unit = wide / root_mean_square(wide, axes, _epsilon(node))
     return broadcast_to(cast(unit, gain.dtype) * gain, x.shape)
 
 
@@ -146,3 +146,7 @@ def _local_response_normalization(node: Node) -> Value:
     nearby = sum_of_neighbours(wide * wide, size)
     level = nearby * (node.number("alpha", 1e-4) / size) + node.number("bias", 1)
     return channels_first(cast(wide / apply("power", level, node.number("beta", 0.75)), x.dtype))
+
+
+def root_mean_square(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    return apply("sqrt", mean(x * x, axes) + epsilon)

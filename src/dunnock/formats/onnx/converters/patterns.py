@@ -7,19 +7,19 @@ import warnings
 
 from dunnock.formats.problems import unsupported
 
-# RE2's classes hold only ASCII characters.
+# RE2's classes hold only ASCII characters. Each ends in a range, so that a hyphen after it starts none.
 _NAMED = {
     "alnum": "0-9A-Za-z",
     "alpha": "A-Za-z",
     "ascii": r"\x00-\x7f",
-    "blank": r"\t ",
-    "cntrl": r"\x00-\x1f\x7f",
+    "blank": r" \t-\t",
+    "cntrl": r"\x7f\x00-\x1f",
     "digit": "0-9",
     "graph": "!-~",
     "lower": "a-z",
     "print": " -~",
     "punct": r"!-/:-@\[-`{-~",
-    "space": r"\t-\r ",
+    "space": r" \t-\r",
     "upper": "A-Z",
     "word": "0-9A-Z_a-z",
     "xdigit": "0-9A-Fa-f",
@@ -28,7 +28,7 @@ _CLASSES = {
     **{f"[:{name}:]": members for name, members in _NAMED.items()},
     r"\d": _NAMED["digit"],
     r"\D": r"\x00-/:-\U0010ffff",
-    r"\s": r"\t\n\f\r ",
+    r"\s": r" \t\n\f-\r",
     r"\S": r"\x00-\x08\x0b\x0e-\x1f!-\U0010ffff",
     r"\w": _NAMED["word"],
 }

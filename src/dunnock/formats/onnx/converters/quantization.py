@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from onnx import TensorProto, helper
 
+from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.registry import MICROSOFT, convert, converts
 from dunnock.formats.onnx.converters.scales import Scaling, read_scaling, spread
 from dunnock.formats.onnx.converters.windows import sliding_window
@@ -110,22 +111,18 @@ def _scaled_matmul(a: Value, b: Value, a_scaling: Scaling, b_scaling: Scaling, y
     return _without_added_axes(total * (gain if y_scale is None else gain / spread(y_scale, total, None)), a, b)
 
 
-def _with_addend(result: Value, addend: Value | None) -> Value:
-    return result if addend is None else broadcast_to(result + cast(addend, result.dtype), result.shape)
-
-
 @converts("MatMulIntegerToFloat", domain=MICROSOFT)
 def _matmul_integer_to_float(node: Node) -> Value:
     a, b = node.input(0, min_rank=1), node.input(1, min_rank=1)
     scalings = read_scaling(node, 2, zero_index=4), read_scaling(node, 3, zero_index=5)
-    return cast(_with_addend(_scaled_matmul(a, b, *scalings), node.optional(6)), node.input(2).dtype)
+    return cast(plus(_scaled_matmul(a, b, *scalings), node.optional(6)), node.input(2).dtype)
 
 
 @converts("DynamicQuantizeMatMul", domain=MICROSOFT)
 def _dynamic_quantize_matmul(node: Node) -> Value:
     a, scale, zero_point = _quantize_dynamically(cast(node.floating(min_rank=1), FLOAT32))
     result = _scaled_matmul(a, node.input(1, min_rank=1), Scaling(scale, zero_point), read_scaling(node, 2))
-    return _with_addend(result, node.optional(4))
+    return plus(result, node.optional(4))
 
 
 def _integer_conv(node: Node, x: Value, weights: Value, x_zero: Value | None, weights_zero: Value | None) -> Value:
@@ -195,7 +192,7 @@ def _qlinear_conv(node: Node) -> Value:
         return _stored(node, _as_given(node, _in_float(node, "Conv", inputs, (*_WINDOW, "dilations", "group"))), 6)
     total = _integer_conv(node, _channels_first(node, x), weights, x_scaling.zero_point, scaling.zero_point)
     gain = spread(x_scaling.scale, total, None) * spread(scaling.scale, total, -1) / spread(y_scaling.scale, x, None)
-    result = y_scaling.round(cast(_with_addend(total, bias), FLOAT32) * gain, y_scaling.dtype_or(x.dtype))
+    result = y_scaling.round(cast(plus(total, bias), FLOAT32) * gain, y_scaling.dtype_or(x.dtype))
     return _as_given(node, move_axis(result, -1, 1))
 
 
@@ -218,7 +215,7 @@ def _qgemm(node: Node) -> Value:
     if (bias := node.optional(6)) is not None:
         if dims.equal(b_scaling.scale.type.size, 1) != 1:
             bias = broadcast_to(bias, (*bias.shape[:-1], result.shape[-1]))
-        result = _with_addend(result, a_scaling.times(b_scaling, -1).dequantize(bias))
+        result = plus(result, a_scaling.times(b_scaling, -1).dequantize(bias))
     if (alpha := node.number("alpha", 1)) != 1:
         result = result * alpha
     return result if node.optional(7) is None else _stored(node, result, 7)
@@ -245,7 +242,10 @@ def _qlinear_unary(node: Node) -> Value:
 
 @converts("QLinearSoftmax", domain=MICROSOFT)
 def _qlinear_softmax(node: Node) -> Value:
-    return _stored(node, _in_float(node, "Softmax", [_real_input(node)], ("axis",), node.positive("opset")), 3)
+    opset = node.positive("opset")  # In every opset, the axis is by default the last.
+    return _stored(
+        node, _in_float(node, "Softmax", [_real_input(node)], ("axis",), opset if node.has("axis") else 13), 3
+    )
 
 
 @converts("QLinearAveragePool", "QLinearGlobalAveragePool", domain=MICROSOFT)

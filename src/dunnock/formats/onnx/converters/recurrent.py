@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 from onnx import helper
 
-from dunnock.formats.onnx.converters.control import row_of
 from dunnock.formats.onnx.converters.registry import convert, converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
@@ -19,8 +18,9 @@ from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import apply, cast, clip, where
 from dunnock.ops.gathering import checked, from_start
 from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
+from dunnock.ops.movement import Concat, broadcast_to, flip, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.numerics import widened
+from dunnock.ops.rearranging import pick
 from dunnock.ops.recurrence import Recurrence, Rule, trace_phase
 from dunnock.ops.sources import Iota, constant
 
@@ -123,16 +123,12 @@ _KINDS = {
 
 
 def _of_direction(node: Node, index: int, direction: int, *shape: Dim) -> Value:
-    return reshape(row_of(widened(node.input(index, min_rank=2)), 0, direction), shape)
+    return reshape(pick(widened(node.input(index, min_rank=2)), 0, direction), shape)
 
 
 def _while_running(rule: Rule, state: int) -> Rule:
     """The last gate is 1 within a sample's own length. Beyond it, the state stays."""
     return lambda x, r, s, p: where(x[-1] > 0, rule(x, r, s, p), s[state])
-
-
-def _backward(x: Value) -> Value:
-    return narrow(x, 0, x.shape[0] - 1, x.shape[0], -1)
 
 
 def _run_direction(
@@ -161,9 +157,7 @@ def _run_direction(
         is_running = reshape(Iota(steps)(), (steps, 1, 1)) < lengths
         gates = Concat(2)(gates, broadcast_to(cast(unsqueeze(is_running, [2]), x.dtype), (steps, samples, 1, units)))
     states = sum(len(rules) for _, _, rules in cell.phases)
-    starts = [
-        broadcast_to(zero, (samples, units)) if first is None else row_of(first, 0, direction) for first in firsts
-    ]
+    starts = [broadcast_to(zero, (samples, units)) if first is None else pick(first, 0, direction) for first in firsts]
     starts += [broadcast_to(zero, (samples, units))] * (states - len(starts))
     initial = Concat(1)(*(reshape(start, (samples, 1, units)) for start in starts))
     phases = tuple(
@@ -176,13 +170,13 @@ def _run_direction(
         for source, products, rules in cell.phases
     )
     recurrent = transpose(_of_direction(node, 2, direction, count * units, units), (1, 0))
-    history = Recurrence(phases)(_backward(gates) if is_reverse else gates, recurrent, initial, cell.parameters)
+    history = Recurrence(phases)(flip(gates, 0) if is_reverse else gates, recurrent, initial, cell.parameters)
     last = reshape(narrow(history, 0, steps - 1, 1), initial.shape)
-    outputs = row_of(_backward(history) if is_reverse else history, 2, 0)
-    finals = [row_of(last, 1, state) for state in range(len(firsts))]
+    outputs = pick(flip(history, 0) if is_reverse else history, 2, 0)
+    finals = [pick(last, 1, state) for state in range(len(firsts))]
     if is_running is None:
         return [outputs, *finals]
-    return [where(is_running, outputs, 0), *(where(row_of(is_running, 0, 0), final, 0) for final in finals)]
+    return [where(is_running, outputs, 0), *(where(pick(is_running, 0, 0), final, 0) for final in finals)]
 
 
 @converts(*_KINDS)

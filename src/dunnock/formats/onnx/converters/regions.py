@@ -13,7 +13,7 @@ from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.movement import narrow, reshape
 from dunnock.ops.numerics import widened
-from dunnock.ops.reduction import reduce
+from dunnock.ops.reduction import reduce, reduce_all
 from dunnock.ops.regions import Regions
 
 
@@ -24,7 +24,7 @@ def _rois(node: Node, columns: int) -> Value:
 
 def _regions(node: Node, boxes: Value, images: Value, bins: Sequence[int]) -> Regions:
     def largest(counts: Value, _: Dim) -> Dim:
-        most = reshape(reduce("maximum", counts, range(counts.rank)), ())
+        most = reduce_all("maximum", counts)
         found: Dim = node.elements(reduce("maximum", reshape(apply("maximum", most, 1), (1,)), [0])).item()
         return found
 

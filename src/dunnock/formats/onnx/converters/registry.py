@@ -16,7 +16,7 @@ MICROSOFT = "com.microsoft"
 
 CONVERTERS: dict[str, Converter] = {}
 """Those of the standard operators."""
-DOMAINS: dict[str, dict[str, Converter]] = {**dict.fromkeys(STANDARD_DOMAINS, CONVERTERS), MICROSOFT: {}}
+DOMAINS: dict[str, dict[str, Converter]] = dict.fromkeys(STANDARD_DOMAINS, CONVERTERS)
 
 
 def converts(*operators: str, domain: str = "") -> Callable[[Converter], Converter]:

@@ -6,7 +6,6 @@ import itertools
 
 from onnx import AttributeProto
 
-from dunnock.formats.onnx.converters.control import row_of
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.staged import Item
@@ -14,6 +13,7 @@ from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
 from dunnock.ops.base import check_same_dtype, invalid, mismatch
 from dunnock.ops.movement import Concat, narrow, unsqueeze
+from dunnock.ops.rearranging import pick
 from dunnock.ops.sources import constant
 
 
@@ -88,7 +88,7 @@ def _split(node: Node) -> list[Item]:
     axis = node.axis(x.rank, 0)
     extent = node.pin(x.shape[axis])
     if node.optional(1) is None:
-        return [tuple(narrow(x, axis, at, 1) if keeps else row_of(x, axis, at) for at in range(extent))]
+        return [tuple(narrow(x, axis, at, 1) if keeps else pick(x, axis, at) for at in range(extent))]
     sizes = list(node.fixed_integers(1, "split"))
     if node.input(1).rank == 0 and sizes[0] > 0:
         sizes = [min(sizes[0], extent - start) for start in range(0, extent, sizes[0])]

@@ -22,7 +22,7 @@ def _other_side(x: Value) -> Value:
 
 
 def _odd(x: Value, of_size: Callable[[Value], Value]) -> Value:
-    result = of_size(apply("abs", x))
+    result = of_size(where(x < 0, -x, x))  # `abs` has no slope at 0.
     return where(x < 0, -result, result)
 
 

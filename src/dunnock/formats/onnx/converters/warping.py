@@ -26,18 +26,15 @@ from dunnock.ops.interpolation import (
     zero_outside,
 )
 from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Concat, along, broadcast_to, move_axis, narrow, reshape, transpose
+from dunnock.ops.movement import Concat, along, broadcast_to, move_axis, reshape, transpose
 from dunnock.ops.numerics import widened
 from dunnock.ops.patches import window_coordinates
+from dunnock.ops.rearranging import pick
 from dunnock.ops.sources import Iota, constant
 from dunnock.ops.window import slide
 
 _TAPS = {"linear": linear_taps, "nearest": nearest_taps, "cubic": cubic_taps}
 _OLD_TAPS = {"bilinear": linear_taps, "nearest": nearest_taps, "bicubic": cubic_taps}
-
-
-def _component(x: Value, index: int) -> Value:
-    return reshape(narrow(x, x.rank - 1, index, 1), x.shape[:-1])
 
 
 def _grid_taps(node: Node, unit: Value, extent: Dim) -> list[Tap]:
@@ -58,7 +55,9 @@ def _grid_sample(node: Node) -> Value:
     batch, _, *space = x.shape
     grid = widened(node.floating(1, min_rank=x.rank))
     grid = expect_shape(grid, (batch, *grid.shape[1 : x.rank - 1], len(space)), "grid")
-    axes = [_grid_taps(node, _component(grid, len(space) - 1 - axis), extent) for axis, extent in enumerate(space)]
+    axes = [
+        _grid_taps(node, pick(grid, grid.rank - 1, len(space) - 1 - axis), extent) for axis, extent in enumerate(space)
+    ]
     real = widened(x) if widened(x).dtype.kind == "f" else cast(x, FLOAT64)
     return channels_first(cast(interpolate(channels_last(real), along(Iota(batch)(), 0, x.rank - 1), axes), x.dtype))
 
@@ -99,7 +98,7 @@ def _deform_conv(node: Node) -> Value:
     axes = []
     for axis, (start, extent) in enumerate(zip(window_coordinates(window, space), space)):
         start = cast(reshape(broadcast_to(start, (*sizes, *positions)), (places, points)), offsets.dtype)
-        coordinate = near_axis(start + _component(offsets, axis), extent)
+        coordinate = near_axis(start + pick(offsets, offsets.rank - 1, axis), extent)
         axes.append([zero_outside(tap, extent) for tap in linear_taps(coordinate)])
     images = widened(expect_shape(x, (batch, channels, *space), "input"))
     images = channels_last(reshape(images, (batch * parts, channels // parts, *space)))

@@ -10,7 +10,7 @@ import numpy as np
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph, Value, copied
 from dunnock.ir.types import BOOL, INT64, TensorType
 from dunnock.ops.bits import Bitcast
 from dunnock.ops.control import Body, Branch, Loop
@@ -22,9 +22,7 @@ from dunnock.ops.sources import Input, constant
 
 
 def _inlined(body: Body, arguments: Sequence[Value]) -> list[Value]:
-    copies = dict(zip(body.inputs, arguments))
-    for node in body.nodes:
-        copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
+    copies = copied(body.nodes, dict(zip(body.inputs, arguments)))
     return [copies[value] for value in body.outputs]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +19,7 @@ from dunnock.ops.movement import move_axis, narrow, pad, reshape, transpose
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.reduction import identity_of
 from dunnock.ops.sources import constant
-from dunnock.ops.window import Window, WindowAxis, border
+from dunnock.ops.window import Window, WindowAxis, border, tap_count
 
 _MOST_POOLED_AXES = 3
 
@@ -123,7 +122,7 @@ def _pool(pool: Pool, node: Value, x: Value) -> Value:
             return _channels_first("MaxPool", node.type, x, **attributes)
     elif pool.function == "add" and (attributes := _average_attributes(pool.window, x)) is not None:
         means = _channels_first("AveragePool", node.type, x, count_include_pad=1, **attributes)
-        return means * math.prod(axis.size for axis in pool.window)
+        return means * tap_count(pool.window)
     x = _padded(x, pool.window, identity_of(pool.function, x.dtype))
     for place, axis in enumerate(pool.window, 1):
         parts = [_under(x, place, axis, tap) for tap in range(axis.size)]

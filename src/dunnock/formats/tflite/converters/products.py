@@ -16,6 +16,7 @@ from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import move_axis, reshape, transpose
 from dunnock.ops.quantization import Dequantize, of_sums
+from dunnock.ops.rearranging import reshape_open
 from dunnock.ops.sources import constant
 from dunnock.ops.transposed_convolution import transposed_conv
 
@@ -97,7 +98,7 @@ def _fully_connected(node: Node) -> Value:
     x = node.floating(min_rank=1)
     weights = node.weights(1, rank=2)
     if not node.option("keep_num_dims"):
-        x = reshape(x, [x.type.size // weights.shape[1], weights.shape[1]])
+        x = reshape_open(x, [-1, weights.shape[1]])
     rows = x if x.rank > 1 else reshape(x, [1, *x.shape])
     return reshape(_finish(node, MatMul()(rows, transpose(weights, (1, 0)))), [*x.shape[:-1], weights.shape[0]])
 

@@ -17,6 +17,7 @@ from dunnock.ops.elementwise import clip
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Concat, move_axis, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.quantization import rounded_to
+from dunnock.ops.rearranging import reshape_open
 from dunnock.ops.recurrent import Gate, LstmCell, unroll
 from dunnock.ops.reduction import reduce
 
@@ -57,7 +58,7 @@ def _as_given(node: Node, sequence: Value) -> Value:
 
 def _state(node: Node, index: int, x: Value) -> Value:
     state = node.floating(index)
-    return reshape(state, (x.shape[1], state.type.size // x.shape[1] if state.rank != 2 else state.shape[1]))
+    return reshape_open(state, (x.shape[1], state.shape[1] if state.rank == 2 else -1))
 
 
 def _update(node: Node, index: int, state: Value) -> None:

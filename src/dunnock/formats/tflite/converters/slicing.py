@@ -14,7 +14,7 @@ from dunnock.ops.elementwise import apply, cast, clip, where
 from dunnock.ops.gathering import from_start
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Concat, along, narrow, reshape, unsqueeze
-from dunnock.ops.rearranging import pick, slice_axis
+from dunnock.ops.rearranging import pick, slice_as_numpy
 from dunnock.ops.sources import Iota, constant
 
 
@@ -89,7 +89,7 @@ def _strided_slice(node: Node) -> Value:
             if is_relative and place not in open_ends:
                 start = dims.select(dims.at_least(start, 0), start, start + extent)
                 stop = dims.select(dims.at_least(start + stop, 0), start + stop, -extent - 1)
-            x, axis = slice_axis(x, axis, start, stop, step), axis + 1
+            x, axis = slice_as_numpy(x, axis, start, stop, step), axis + 1
     return x
 
 
