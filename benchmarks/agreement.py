@@ -23,5 +23,5 @@ def _relative_error(ours: np.ndarray, peer: np.ndarray) -> float:
         return math.inf
     exact = peer.astype(np.float64)
     # The floor keeps an output that is nearly all zeros from turning rounding into a large relative error.
-    error = float(np.linalg.norm(ours - exact) / max(np.linalg.norm(exact), 0.01 * math.sqrt(exact.size)))
+    error = float(np.linalg.norm(ours - exact) / max(np.linalg.norm(exact), 0.01 * math.sqrt(exact.size or 1)))
     return math.inf if math.isnan(error) else error

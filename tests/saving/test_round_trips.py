@@ -19,7 +19,13 @@ from tests.saving.files import checked_bytes, model_of, open_runner
 
 MOST_SIZES = 5
 NEAR_TIE = 0.01
-LEFT_TO_THE_RUNTIME = ("pool-keeps-nan", "maximum-keeps-nan", "a-long-sum-stays-accurate", "cast-to-float16")
+LEFT_TO_THE_RUNTIME = (
+    "pool-keeps-nan",
+    "maximum-keeps-nan",
+    "a-long-sum-stays-accurate",
+    "long-running-total",
+    "cast-to-float16",
+)
 """docs/saving.md says so: ONNX defines neither the maximum of NaN, nor the precision in which a sum is kept, and
 ONNX Runtime rounds a float64 twice on its way to float16."""
 REFUSED = [name for name in CASES if "bfloat16" in name]
