@@ -79,6 +79,10 @@ def layer(**fields) -> Operator:
     [
         (layer(quantSpec=[1, 2]), "a field of a newer schema"),
         (Operator("FULLY_CONNECTED", [sample(1, 4), sample(2, 0)], [Tensor()], options("FullyConnected")), "open"),
+        (
+            Operator("RANGE", [weight(0, np.int32), weight(np.nan, np.float32), weight(1, np.int32)], [Tensor()]),
+            "float32",
+        ),
         (layer(weightsFormat=1), "weights_format=1"),
         (layer(fusedActivationFunction=5), "fused_activation_function=5"),
         (Operator("ABS", [sample(2)], [Tensor()], options("LeakyRelu", alpha=0.5)), "its option 'alpha'"),

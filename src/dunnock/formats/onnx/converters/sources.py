@@ -9,7 +9,7 @@ from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT64, TEXT, Array
-from dunnock.ops.base import invalid
+from dunnock.ops.base import check_same_dtype, invalid
 from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.ranges import arange, diagonal_numbers
@@ -59,6 +59,7 @@ def _size(node: Node) -> Value:
 def _range(node: Node) -> Value:
     node.ignore("stash_type")  # Narrow floats are always counted in float32.
     start, limit, delta = (node.scalar(index, role) for index, role in enumerate(("start", "limit", "delta")))
+    check_same_dtype(*(node.input(index).type for index in range(3)))
     return arange(node.input(0), node.input(2), start, limit, delta)
 
 

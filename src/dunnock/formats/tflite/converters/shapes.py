@@ -6,7 +6,7 @@ from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
 from dunnock.ir.graph import Checker, Value
 from dunnock.ir.types import INT32, INT64, DType
-from dunnock.ops.base import broadcast_shapes, invalid, normalize_axis
+from dunnock.ops.base import broadcast_shapes, check_same_dtype, invalid, normalize_axis
 from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
 from dunnock.ops.ranges import arange
 from dunnock.ops.rearranging import reshape_open, squeeze
@@ -82,4 +82,5 @@ def _zeros_like(node: Node) -> Value:
 @converts("RANGE")
 def _range(node: Node) -> Value:
     start, limit, delta = (node.scalar(index, role) for index, role in enumerate(("start", "limit", "delta")))
+    check_same_dtype(*(node.stored(index).type for index in range(3)))
     return arange(node.stored(0), node.stored(2), start, limit, delta)
