@@ -17,8 +17,8 @@ def graph_of(form: str, count: int) -> bytes:
     """Residual blocks, one chain of element-wise nodes, or branches that are all alive until they are joined."""
     random, nodes, weights, last, ends = np.random.default_rng(0), [], [], "x", []
 
-    def add(operator: str, *inputs: str, **attributes: int) -> str:
-        nodes.append(helper.make_node(operator, inputs, [name := f"t{len(nodes)}"], **attributes))
+    def add(operator: str, *inputs: str) -> str:
+        nodes.append(helper.make_node(operator, inputs, [name := f"t{len(nodes)}"]))
         return name
 
     def weight(*shape: int) -> str:

@@ -14,7 +14,6 @@ from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.reduction import ArgExtreme
 from dunnock.ops.sources import Constant
 from dunnock.passes import layout
-from dunnock.passes.layout import majority_turn
 from dunnock.passes.rewrite import Rule
 
 
@@ -50,7 +49,7 @@ def _sink_past_many_inputs(node: Value, is_fixed: _Fixed) -> Value | None:
     """Fixed operands have no vote: the transposes that they are given here would otherwise move straight back."""
     if not isinstance(node.op, Pointwise | Concat):
         return None
-    if (turn := majority_turn(node, [source for source in node.inputs if not is_fixed(source)])) is None:
+    if (turn := layout.majority_turn(node, [source for source in node.inputs if not is_fixed(source)])) is None:
         return None
     inputs = [
         transpose(reshape(source, left_pad(source.shape, node.rank)), turn.inverse) if source.rank else source

@@ -9,7 +9,7 @@ import numpy as np
 
 from dunnock.backends.protocol import Buffer, Executable, Options, StepInfo, Stop, Watch
 from dunnock.ir.dims import Sizes
-from dunnock.ir.errors import DunnockError
+from dunnock.ir.errors import DunnockError, located
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import TEXT, Array
 from dunnock.ops.base import Primitive
@@ -85,7 +85,7 @@ class ReferenceProgram:
                 try:
                     result = op.evaluate(*(arrays[source] for source in node.inputs))
                 except DunnockError as failure:
-                    raise DunnockError(*(problem.at(node.origin) for problem in failure.problems)) from None
+                    raise located(failure, node.origin) from None
                 if node not in arrays:  # Text owns memory of any size, so it lasts for this run only.
                     arrays[node] = np.empty(sizes.shape(node.shape), TEXT)
                 assert (result.shape, result.dtype) == (arrays[node].shape, node.dtype), node

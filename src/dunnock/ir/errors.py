@@ -53,6 +53,10 @@ def error(cause: str, remedy: str, origin: Origin | None = None) -> DunnockError
     return DunnockError(Problem(cause=cause, remedy=remedy).at(origin))
 
 
+def located(failure: DunnockError, origin: Origin | None) -> DunnockError:
+    return DunnockError(*(problem.at(origin) for problem in failure.problems))
+
+
 def raise_any(problems: Iterable[Problem]) -> None:
     if distinct := tuple(dict.fromkeys(problems)):
         raise DunnockError(*distinct)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.errors import DunnockError, error
+from dunnock.ir.errors import DunnockError, error, located
 from dunnock.ir.graph import Checker, Value, ancestry
 from dunnock.ir.types import BOOL, UINT8, Array, TensorType
 from dunnock.ops.base import Composite, Primitive, invalid
@@ -51,7 +51,7 @@ class Body:
             try:
                 arrays[node] = node.op.evaluate(*(arrays[source] for source in node.inputs))
             except DunnockError as failure:
-                raise DunnockError(*(problem.at(node.origin) for problem in failure.problems)) from None
+                raise located(failure, node.origin) from None
         return [arrays[value] for value in self.outputs]
 
 

@@ -192,3 +192,11 @@ def resized(x: Value, axis: int, extent: int) -> Value:
     zeros = (0,) * x.rank
     grown = pad(x, zeros, with_extent(zeros, axis, dims.maximum(extent - x.shape[axis], 0)))
     return narrow(grown, axis, 0, extent)
+
+
+def spaced_out(x: Value, axis: int, spacing: int) -> Value:
+    """With `spacing - 1` zeros after each position."""
+    if spacing == 1:
+        return x
+    spaced = resized(unsqueeze(x, [axis + 1]), axis + 1, spacing)
+    return reshape(spaced, with_extent(x.shape, axis, x.shape[axis] * spacing))

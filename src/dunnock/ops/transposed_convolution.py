@@ -12,7 +12,7 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value
 from dunnock.ops.base import with_extent
 from dunnock.ops.convolution import Conv
-from dunnock.ops.movement import flip, narrow, reshape, resized, transpose, unsqueeze
+from dunnock.ops.movement import flip, narrow, reshape, resized, spaced_out, transpose
 from dunnock.ops.window import Window, WindowAxis
 
 
@@ -24,7 +24,7 @@ def transposed_conv(x: Value, weights: Value, window: Window, lengths: Sequence[
     """
     # A dilation beyond the stride would put more zeros between the weights than the stride puts between the inputs.
     for place, axis in enumerate(window, 1):
-        x = _spread(x, place, axis.stride) if axis.dilation > axis.stride else x
+        x = spaced_out(x, place, axis.stride) if axis.dilation > axis.stride else x
     window = tuple(replace(axis, stride=1) if axis.dilation > axis.stride else axis for axis in window)
     rank, group_filters = len(window), weights.shape[1]
     inner, skipped = zip(*map(_phase_axis, window, x.shape[1:], lengths))
@@ -39,14 +39,6 @@ def transposed_conv(x: Value, weights: Value, window: Window, lengths: Sequence[
     for place, (start, length) in enumerate(zip(skipped, lengths), 1):
         result = narrow(result, place, start, length)
     return result
-
-
-def _spread(x: Value, axis: int, spacing: int) -> Value:
-    """With `spacing - 1` zeros after each position."""
-    if spacing == 1:
-        return x
-    spaced = resized(unsqueeze(x, [axis + 1]), axis + 1, spacing)
-    return reshape(spaced, with_extent(x.shape, axis, x.shape[axis] * spacing))
 
 
 def _taps_per_phase(axis: WindowAxis) -> int:
@@ -68,8 +60,9 @@ def _phase_weights(weights: Value, window: Window, groups: int) -> Value:
     weights = reshape(weights, [groups, channels // groups, group_filters, *sizes])
     places = range(3, 3 + 2 * len(window), 2)
     for place, axis in zip(places, window):
-        taps, shape = axis.size if axis.stride == 1 else _taps_per_phase(axis), weights.shape
-        weights = weights if axis.stride == 1 else _spread(weights, place, axis.dilation)
+        taps, shape = axis.size, weights.shape
+        if axis.stride > 1:  # Otherwise the inner window keeps the dilation.
+            taps, weights = _taps_per_phase(axis), spaced_out(weights, place, axis.dilation)
         weights = reshape(resized(weights, place, taps * axis.stride), with_extent(shape, place, taps, axis.stride))
         weights = flip(weights, place)
     weights = transpose(weights, [*places, 1, 0, *(place + 1 for place in places), 2])

@@ -11,7 +11,7 @@ import numpy as np
 from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
-from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
+from dunnock.ir.errors import DunnockError, Problem, error, located, quoted, raise_any
 from dunnock.ir.graph import Checker, Value
 from dunnock.ir.limits import check_shape
 from dunnock.ir.types import BOOL, TEXT, Array, DType, TensorType, is_numpy_type
@@ -36,13 +36,13 @@ class Requirements:
                 try:
                     sizes.bind(op).infer(Checker(), *sizes.bind(types))
                 except DunnockError as failure:
-                    raise DunnockError(*(problem.at(origin) for problem in failure.problems)) from None
+                    raise located(failure, origin) from None
                 raise error(f"it cannot work where {sizes.symbols}", "give inputs of other sizes", origin)
         for shape, origin in self._shapes.items():
             try:
                 check_shape(sizes.shape(shape))
             except DunnockError as failure:
-                raise DunnockError(failure.problems[0].at(origin)) from None
+                raise located(failure, origin) from None
         return sizes
 
 

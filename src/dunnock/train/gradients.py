@@ -30,8 +30,8 @@ from dunnock.ops.movement import (
     narrow,
     pad,
     reshape,
+    spaced_out,
     transpose,
-    unsqueeze,
 )
 from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
@@ -161,8 +161,7 @@ def _slice(op: Slice, node: Value, g: Value, index: int) -> Value:
         g, start = flip(g, axis), start - (count - 1) * step
     span = dims.maximum((count - 1) * step + 1, 0) if step > 1 else count
     if step > 1:
-        spread = _padded_on(unsqueeze(g, [axis + 1]), axis + 1, 0, step - 1)
-        g = narrow(reshape(spread, with_extent(g.shape, axis, count * step)), axis, 0, span)
+        g = narrow(spaced_out(g, axis, step), axis, 0, span)
     return reshape(_padded_on(g, axis, start, shape[axis] - start - span), shape)
 
 

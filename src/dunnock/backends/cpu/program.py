@@ -23,7 +23,7 @@ from dunnock.backends.cpu.target import Target
 from dunnock.backends.lowering.views import Activation, Measured, Storage, Weight
 from dunnock.backends.protocol import Buffer, Executable, Stop, Watch, aligned
 from dunnock.ir.dims import Dim, Sizes
-from dunnock.ir.errors import DunnockError, Origin
+from dunnock.ir.errors import DunnockError, Origin, located
 from dunnock.ir.types import Array
 from dunnock.ops.indexing import index_error
 
@@ -209,5 +209,4 @@ class CpuProgram:
 
 def _explain_fault(call: _Call, value: int, sizes: Sizes) -> DunnockError:
     assert isinstance(call.kernel, IndexingKernel), "no other kernel can fault"
-    (problem,) = index_error(value, sizes(call.kernel.extent)).problems
-    return DunnockError(problem.at(next(iter(call.origins), None)))
+    return located(index_error(value, sizes(call.kernel.extent)), next(iter(call.origins), None))

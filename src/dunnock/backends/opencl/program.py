@@ -19,7 +19,7 @@ from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
 from dunnock.backends.protocol import Buffer, End, Executable, Stop, Watch, aligned
 from dunnock.ir.dims import Sizes
-from dunnock.ir.errors import DunnockError, error
+from dunnock.ir.errors import error, located
 from dunnock.ir.types import Array, TensorType
 from dunnock.ops.indexing import index_error
 
@@ -167,8 +167,9 @@ class _Bound:
         if self._fault[0]:
             step = program._steps[self._fault[0] - 1]
             assert step.index_extent is not None
-            (problem,) = index_error(int(self._fault[1]), self._sizes(step.index_extent)).problems
-            raise DunnockError(problem.at(next(iter(step.origins), None)))
+            raise located(
+                index_error(int(self._fault[1]), self._sizes(step.index_extent)), next(iter(step.origins), None)
+            )
         for port, array in zip(program._outputs, outputs):
             if port.end.is_copied:
                 array[...] = staged[port.storage]

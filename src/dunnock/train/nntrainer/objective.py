@@ -26,19 +26,15 @@ def label_name(head: str) -> str:
     return f"(label) {head}"
 
 
-def _sum(x: Value) -> Value:
-    return reduce_all("add", x)
-
-
 def _cost(type: str, scores: Value, label: Value) -> tuple[Value, Mapping[Value, Shortcut]]:
     if type in ("mse", "cross_sigmoid"):
         return Loss("mse" if type == "mse" else "binary_cross_entropy", -1)(scores, label)
     if type == "cross_softmax":
         probabilities, batch = Softmax(3)(scores), scores.shape[0]
-        cost = -_sum(label * apply("log", probabilities + 1e-20)) / batch
+        cost = -reduce_all("add", label * apply("log", probabilities + 1e-20)) / batch
         return cost, {cost: Shortcut((scores,), lambda g, _: (probabilities - label) * (g / batch))}
     # The others report no loss, unless their input is not finite.
-    cost = _sum(scores * 0)
+    cost = reduce_all("add", scores * 0)
     sources = (scores,) if type == "constant_derivative" else ()
     return cost, {cost: Shortcut(sources, lambda g, _: broadcast_to(g, scores.shape))}
 
@@ -70,7 +66,7 @@ def objective_of(network: Network, *, decays_apart: bool) -> Objective:
         for weight, value in network.weights.items():
             if weight.regularizer:
                 # What is reported is the norm, though the gradient, which `_adjusted` adds, is that of its square.
-                penalty = apply("sqrt", _sum(value * value)) * (0.5 * weight.regularizer)
+                penalty = apply("sqrt", reduce_all("add", value * value)) * (0.5 * weight.regularizer)
                 total, shortcuts[penalty] = total + penalty, Shortcut((), lambda g, _: g)
         return total, shortcuts
 
