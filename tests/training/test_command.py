@@ -77,6 +77,9 @@ def test_killed_and_resumed_it_ends_at_the_same_weights():
         "My birds;;\n\na;b;kind\n1,5;-2;cat\n300;0,25;dog",
         "Label\ta\tb\t\ncat\t1.5\t-2\t\ndog\t300\t0.25\t\n",
         "0,1,label\n1.5,-2,cat\n300,0.25,dog\n",
+        "1,2,target\n1.5,-2,cat\n300,0.25,dog\n",
+        "400,410,label\n1.5,-2,cat\n300,0.25,dog\n",
+        "Class;400,5;410\ncat;1,5;-2\ndog;300;0,25\n",
     ],
 )
 def test_tables_as_people_save_them(text):
@@ -85,9 +88,18 @@ def test_tables_as_people_save_them(text):
     assert (table.features.tolist(), table.labels.tolist()) == ([[1.5, -2], [300, 0.25]], ["cat", "dog"])
 
 
-def test_a_first_sample_of_the_class_target_is_no_header():
-    Path("t.csv").write_text("5,2,3,target\n4,5,6,other\n")
-    assert read_table(Path("t.csv"), 3, None).labels.tolist() == ["target", "other"]
+@pytest.mark.parametrize(
+    ("text", "label_column", "labels"),
+    [
+        ("5,2,3,target\n4,5,6,other\n7,8,9,target\n", None, ["target", "other", "target"]),
+        ("a,b,c,kind\n5,2,3,target\n4,5,6,other\n", None, ["target", "other"]),
+        ("400,410,420,target\n5,2,3,1\n4,5,6,0\n", None, [1, 0]),
+        ("400,410,420,Kind\n5,2,3,cat\n4,5,6,cat\n", "kind", ["cat", "cat"]),
+    ],
+)
+def test_a_header_of_numbers_is_told_from_a_first_sample(text, label_column, labels):
+    Path("t.csv").write_text(text)
+    assert read_table(Path("t.csv"), 3, label_column).labels.tolist() == labels
 
 
 @pytest.mark.parametrize(
@@ -97,6 +109,8 @@ def test_a_first_sample_of_the_class_target_is_no_header():
         (b"1,2,3,4,0\n1,2,n/a,4,1\n", "'n/a'"),
         (b"1,2,3,4,0\n1,2,3,1\n1,2,3,4,0\n", "line 2 of 't.csv' has 4 cell(s)"),
         (b"1,2,3,4,0\n1,2,3,4,1\n1,2,3,4,2\n1,2,3,4,?\n", "numbers and text"),
+        (b"5,2,3,4,target\n4,5,6,7,other\n", "may be a header, or the only sample of the class 'target'"),
+        (b"40,41,42,43,kind\n1,2,3,4,cat\n5,6,7,8,cat\n", "may be a header"),
         (b"1,2,0\n1,2,1\n", "takes 4 numbers and a label"),
         (b"1,2,3,4,0\n1,2,3,4,3\n", "label 3.0 of sample 1"),
         ("1,2,3,4,0".encode("utf-16"), "UTF-8"),

@@ -54,8 +54,8 @@ def read_table(path: Path, width: int, label_column: str | None) -> Table:
     # Titles may stand above the header, which is the last row that has no sample's numbers.
     first = next((at for at, (_, cells) in enumerate(rows) if 2 * count_numbers(cells) >= max(width, 1)), len(rows))
     titles = rows[first - 1][1] if first and len(rows[first - 1][1]) > 1 else []
-    # pandas calls unnamed columns 0, 1, 2 and so on.
-    if first < len(rows) and _is_numbered_header(rows[first][1], width):
+    is_titled = len(titles) == width + 1 and all(titles)
+    if first < len(rows) and _is_numbered_header(file, rows[first:], is_titled, label_column, number):
         titles, first = rows[first][1], first + 1
     samples = rows[first:]
     if not samples or Counter(len(cells) for _, cells in samples).most_common(1)[0][0] != width + 1:
@@ -79,11 +79,32 @@ def read_table(path: Path, width: int, label_column: str | None) -> Table:
     return Table(features, np.array([cells[column] for _, cells in samples]) if np.isnan(labels).any() else labels)
 
 
-def _is_numbered_header(cells: list[str], width: int) -> bool:
-    counted = [str(place) for place in range(width + 1)]
-    untitled = [cell for cell in cells if cell.lower() not in _LABEL_TITLES[:3]]
-    is_titled = len(untitled) < len(cells) and untitled in (counted[:width], counted[1:])
-    return is_titled or (width > 2 and cells == counted)
+def _is_numbered_header(
+    file: str, rows: list[_Row], is_titled: bool, label_column: str | None, number: Callable[[str], float]
+) -> bool:
+    """Whether the first row names its features by number, as in a spectrum. Where nothing tells, it is an error."""
+    line, cells = rows[0]
+    counted = [str(place) for place in range(len(cells))]  # As pandas calls unnamed columns.
+    words = [at for at, cell in enumerate(cells) if cell and math.isnan(number(cell))]
+    if not words:
+        return len(cells) > 3 and cells == counted
+    column = words[0]
+    word = cells[column].casefold()
+    below = Counter(row[column].casefold() for _, row in rows[1:] if len(row) == len(cells) and row != cells)
+    if word in below:
+        return False
+    is_counted = cells[:column] + cells[column + 1 :] in (counted[:-1], counted[1:])
+    is_over_numbers = not any(math.isnan(number(cell)) for cell in below)
+    if word in ("label", "class", (label_column or "").casefold()):
+        return True
+    if word in _LABEL_TITLES and (is_counted or is_over_numbers):
+        return True
+    if not is_titled and not is_over_numbers and (word == "target" or min(below.values()) > 1):
+        raise error(
+            f"line {line} of {file!r} may be a header, or the only sample of the class {cells[column]!r}",
+            "if it is a header, call that column 'label'; if it is a sample, move it further down",
+        )
+    return False
 
 
 def _rows(text: str, length: int) -> tuple[str, list[_Row]]:
