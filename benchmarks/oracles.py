@@ -27,7 +27,9 @@ class Agreement(NamedTuple):
 
 
 def open_oracle(path: Path, *, optimized: bool = True) -> Runner:
-    return (open_litert if path.suffix == ".tflite" else open_onnxruntime)(path, threads=1, optimized=optimized)
+    if path.suffix == ".tflite":
+        return open_litert(path, threads=1, optimized=optimized)
+    return open_onnxruntime(path, threads=1, optimized=optimized, exact=True)
 
 
 def judge(name: str, run: Runner, batch: int = 1) -> Agreement:
@@ -47,6 +49,9 @@ def judge(name: str, run: Runner, batch: int = 1) -> Agreement:
         # A last-bit change moves this model by several percent, so each runtime is set against the float model.
         exact = results(open_oracle(model_path("minilm")))
         return Agreement(_distance(ours, exact), CHAOTIC_ALLOWANCE * _distance(default, exact))
+    if path.suffix == ".onnx":
+        # Its plain kernels may saturate, and their distance from the others would then excuse any error.
+        return Agreement(_distance(ours, default), QUANTIZED_TOLERANCE)
     # The oracle's two sets of kernels round differently, and neither is more right than the other.
     plain = results(open_oracle(path, optimized=False))
     nearest = min(_distance(ours, default), _distance(ours, plain))

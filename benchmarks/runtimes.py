@@ -20,12 +20,14 @@ def open_dunnock(path: Path, threads: int, backend: str, precision: str = "float
     return dunnock.load(path).compile(backends=backend.split(","), threads=threads, precision=precision).run
 
 
-def open_onnxruntime(path: Path, threads: int, *, optimized: bool = True) -> Runner:
+def open_onnxruntime(path: Path, threads: int, *, optimized: bool = True, exact: bool = False) -> Runner:
+    """Without VNNI its 8-bit products saturate unless they are made `exact`, which needs its optimiser."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _ERRORS_ONLY
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

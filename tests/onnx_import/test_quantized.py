@@ -1,15 +1,14 @@
 """ONNX's quantised forms. ONNX's own node cases for them run in test_conformance.py."""
 
 import numpy as np
-import onnxruntime
 import pytest
-from huggingface_hub import hf_hub_download
 from onnx import helper
 
 import dunnock
 from benchmarks.agreement import output_error
-from benchmarks.inputs import MINILM_REPOSITORY, imagenet_images, tokenized_passages
-from benchmarks.models import STORED_MODELS, model_path
+from benchmarks.inputs import tokenized_passages
+from benchmarks.models import model_path
+from benchmarks.oracles import open_oracle
 from dunnock.api.model import imported_of
 from dunnock.ops.quantization import Dequantize, Quantize
 from tests.onnx_import.models import SIZES, Fed, fed, floats, from_text, load, one_node, run_oracle, weights
@@ -245,34 +244,11 @@ def test_a_bad_node_is_refused_by_name(model, cause):
         load(model)
 
 
-def open_exact_oracle(path, *, optimize):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.add_session_config_entry("session.x64quantprecision", "1")  # No saturation where VNNI is missing.
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
-    return lambda inputs: dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs)))
-
-
-def test_shufflenet_agrees_with_onnx_runtime():
-    path = STORED_MODELS / "shufflenet_v2_qlinear.onnx"
-    if not path.is_file():
-        pytest.skip(f"{path.name} is absent")
-    session = dunnock.load(path).compile(threads=1)
-    oracles = [open_exact_oracle(path, optimize=optimize) for optimize in (False, True)]
-    for seed in range(2):
-        inputs = {"input": imagenet_images(1, seed)}
-        ours, (plain, optimized) = session.run(inputs), (oracle(inputs) for oracle in oracles)
-        allowed = max(0.02, 2 * output_error(plain, optimized))
-        assert min(output_error(ours, plain), output_error(ours, optimized)) <= allowed
-
-
 def test_quantized_minilm_is_as_close_to_the_float_one_as_in_onnx_runtime():
     """Its result is chaotic in the last bits of its softmax, so only the mean distance can be compared."""
-    path = hf_hub_download(MINILM_REPOSITORY, "onnx/model_quantized.onnx")
-    runs = dunnock.load(path).compile(threads=1).run, open_exact_oracle(path, optimize=True)
-    exact = open_exact_oracle(model_path("minilm"), optimize=True)
+    path = model_path("minilm_int8")
+    runs = dunnock.load(path).compile(threads=1).run, open_oracle(path)
+    exact = open_oracle(model_path("minilm"))
     passages, distances = tokenized_passages(20, seed=0), []
     for inputs in ({name: ids[None, :32] for name, ids in zip(passages, row)} for row in zip(*passages.values())):
         distances.append([output_error(run(inputs), exact(inputs)) for run in runs])
