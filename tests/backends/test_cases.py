@@ -1,3 +1,5 @@
+import platform
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,13 @@ def test_agrees_with_the_reference(name, backend):
 @pytest.mark.parametrize("name", QUANTIZED_CASES)
 def test_gives_the_bytes_of_the_reference(name, backend):
     check(name, QUANTIZED_CASES[name], [backend])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs x86-64")
+@pytest.mark.parametrize("name", [name for name in QUANTIZED_CASES if "extreme" in name or "dynamic" in name])
+def test_the_16_bit_products_of_older_cpus_are_exact(name, monkeypatch):
+    monkeypatch.setenv("DUNNOCK_CPU", "x86-64")
+    check(name, QUANTIZED_CASES[name], create_backends(["cpu"], Options(threads=1)))
 
 
 @pytest.mark.parametrize("name", BACKWARD_CASES)

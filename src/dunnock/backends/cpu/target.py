@@ -18,6 +18,9 @@ class Dot(Enum):
 
     VNNI = "VNNI"
     SDOT = "NEON dot product"
+    MAGNITUDES = "bytes by the weights' magnitudes"
+    SIGNS = "the bytes' magnitudes by weights above -128"
+    SMALL_WEIGHTS = "bytes by weights too small to saturate"
     PAIRS = "16-bit pairs"
     PORTABLE = "portable"
 
@@ -39,7 +42,7 @@ class VectorUnit:
 
 
 AVX512 = VectorUnit("AVX-512", lanes=16, registers=32, has_masks=True, cache_bytes=1 << 20)
-AVX2 = VectorUnit("AVX2", lanes=8, registers=16, has_masks=False, cache_bytes=512 << 10)
+AVX2 = VectorUnit("AVX2", lanes=8, registers=16, has_masks=False, cache_bytes=512 << 10, dot=Dot.MAGNITUDES)
 SSE = VectorUnit("SSE", lanes=4, registers=16, has_masks=False, cache_bytes=256 << 10)
 NEON = VectorUnit("NEON", lanes=4, registers=32, has_masks=False, cache_bytes=256 << 10, dot=Dot.PORTABLE)
 

@@ -65,6 +65,9 @@ def product_cases() -> Cases:
     for weight, make in itertools.product((127, -128), (fixed, given)):
         operands = given(9, 600, values=[255], **u8), make(600, 19, values=[weight], **s8)
         yield f"255-by-{weight}-{make.__name__}-does-not-saturate", exact(MatMul(), *operands)
+    for rows, (low, high) in itertools.product((1, 9), [(-64, 64), (-65, 64), (-64, 65), (-127, 127), (-128, 127)]):
+        operands = given(rows, 41, values=[0, 255], **u8), fixed(41, 19, values=[low, high], **s8)
+        yield f"{rows}-rows-of-extreme-bytes-by-weights-from-{low}-to-{high}", exact(MatMul(9), *operands)
     zero_points = given(values=range(100), **s32), given(6, values=range(100), **s32)
     for left, right in itertools.product((u8, s8), repeat=2):
         name = f"{left['dtype'].__name__}-by-{right['dtype'].__name__}-with-run-time-zero-points"

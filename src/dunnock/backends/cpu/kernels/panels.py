@@ -96,7 +96,8 @@ def pack_bytes(
 ) -> None:
     """`run` is the depth at each tap. Columns beyond `width` keep stale integers, whose sums nothing reads."""
     words, nothing = dims.ceil_div(run, BYTES_PER_WORD), literal(k, 0, INT32)
-    zero_points = dot.split_left(nothing.like(int.from_bytes(bytes([zero] * BYTES_PER_WORD), "little", signed=True)))
+    method, zeros = k.unit.dot, int.from_bytes(bytes([zero] * BYTES_PER_WORD), "little", signed=True)
+    zero_points = dot.split_left(method, nothing.like(zeros))
     for column, count in k.vectors(width):
         excess = Variable(nothing)
         for tap, word in k.nest([(0, taps), (0, words)]):
@@ -108,5 +109,5 @@ def pack_bytes(
                     loaded = start.load(count, layout.stride).convert("zext", INT32)
                     packed.value = packed.value.apply("or", loaded.apply("shift_left", 8 * place))
             (panel + ((1 + tap * words + word) * tile.columns + column)).store(packed.value)
-            excess.value = dot.dot_product(excess.value, zero_points, dot.split_right(packed.value))
+            excess.value = dot.dot_product(method, excess.value, zero_points, dot.split_right(method, packed.value))
         (panel + column).store(-excess.value)

@@ -23,6 +23,7 @@ from dunnock.backends.cpu.kernels.tile import (
     Sums,
     Tile,
 )
+from dunnock.backends.cpu.target import Dot
 from dunnock.backends.lowering.axes import Axes, unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
@@ -105,6 +106,8 @@ class ProductKernel(Kernel):
     passes: int = 1
     """Each takes all the tiles through its share of the taps, so that only that much of a panel need be cached."""
     has_byte_weights: bool = False
+    dot: Dot | None = None
+    """Set for 8 bits."""
 
     @property
     def title(self) -> str:
@@ -265,8 +268,8 @@ class _Task:
 
     def _first_sums(self, rows: Sequence[Dim]) -> Sums:
         k, kernel, shape = self._k, self._kernel, (len(rows), self._tile.vectors)
-        if kernel.left.zero_point is not None:
-            return IntegerSums(k, *shape, self._panel)
+        if kernel.dot is not None:
+            return IntegerSums(k, *shape, self._panel, kernel.dot)
         if kernel.left.is_bfloat:
             return BfloatSums(k, *shape)
         if kernel.has_byte_weights:

@@ -9,6 +9,7 @@ from dunnock.backends.cpu.codegen import dot
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal, splat
+from dunnock.backends.cpu.target import Dot
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, INT8, INT32
@@ -51,6 +52,8 @@ class Lookahead:
 class Sums:
     """A block of float32 results, held in registers."""
 
+    _is_unrolled = True
+
     def __init__(
         self, k: Builder, rows: int, vectors: int, initial: Pointer | None = None, row_stride: Dim = 0
     ) -> None:
@@ -68,7 +71,7 @@ class Sums:
         """Add the products of `depth` elements of each row, `stride` apart, and as many rows of the packed `panel`."""
         k = self._k
         for start, count in k.blocks(depth, unroll):
-            for step in range(count) if isinstance(count, int) else k.loop(count):
+            for step in range(count) if isinstance(count, int) and self._is_unrolled else k.loop(count):
                 elements = ((row + (start + step) * stride).load(stride=0) for row in rows)
                 self._step(elements, panel + (start + step) * self._vectors * k.lanes)
             if lookahead is not None and count == unroll:
@@ -142,6 +145,12 @@ class BfloatSums(Sums):
 class IntegerSums(Sums):
     """Int32 results. The rows are adjacent bytes, and a word of the panel holds one column's weights for four."""
 
+    def __init__(self, k: Builder, rows: int, vectors: int, initial: Pointer, method: Dot) -> None:
+        super().__init__(k, rows, vectors, initial)
+        self._method = method
+        # Given several steps at once, LLVM regroups these additions and runs out of registers.
+        self._is_unrolled = rows <= 2 or method not in (Dot.MAGNITUDES, Dot.SMALL_WEIGHTS)
+
     def accumulate(
         self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, lookahead: Lookahead | None, unroll: int
     ) -> None:
@@ -153,11 +162,11 @@ class IntegerSums(Sums):
             self._step(elements, panel + words * self._vectors * k.lanes)
 
     def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
-        weights = [dot.split_right(weight) for weight in self._load_row(panel)]
+        weights = [dot.split_right(self._method, weight) for weight in self._load_row(panel)]
         for element, sums in zip(elements, self._sums):
-            left = dot.split_left(element)
+            left = dot.split_left(self._method, element)
             for weight, total in zip(weights, sums):
-                total.value = dot.dot_product(total.value, left, weight)
+                total.value = dot.dot_product(self._method, total.value, left, weight)
 
 
 def _partial_word(start: Pointer, count: Dim) -> Vec:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dunnock.backends.cpu.codegen.dot import left_shift
+from dunnock.backends.cpu.codegen.dot import excess
 from dunnock.backends.cpu.kernels.product import Patches
 from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, Tile
 from dunnock.backends.cpu.target import Dot
@@ -56,7 +56,7 @@ def byte_packer(weights: Array, groups: int, tile: Tile, left: Patches, dot: Dot
         padded = np.zeros((*panels, taps, words * BYTES_PER_WORD, tile.columns), INT8)
         padded[..., :run, :] = plain.reshape(*panels, taps, run, tile.columns)
         by_word = padded.reshape(*panels, taps * words, BYTES_PER_WORD, tile.columns).swapaxes(-1, -2)
-        packed.view(INT32)[:, :, 0] = padded.sum((2, 3), INT32) * (left_shift(dot) - zero_point)
+        packed.view(INT32)[:, :, 0] = -excess(dot, padded, zero_point, (2, 3))
         packed.view(INT8).reshape(*panels, 1 + taps * words, tile.columns, BYTES_PER_WORD)[:, :, 1:] = by_word
 
     return (*panels, 1 + taps * words, tile.columns), fill

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from dunnock.backends.cpu.codegen.dot import best_for
 from dunnock.backends.cpu.kernels.panels import Nibbles, Unpacked
 from dunnock.backends.cpu.kernels.product import Patches, ProductKernel
 from dunnock.backends.cpu.kernels.tile import Tile
@@ -63,6 +64,8 @@ def add_product(
     """`layout` describes `right` as it lies. It is used unless `right` is a constant that can be packed ahead."""
     unit, is_integer = steps.unit, left.zero_point is not None
     data = steps.data_of(right) if (groups_are_columns or groups == 1) and nibbles is None else None
+    if is_integer and data is not None:
+        unit = replace(unit, dot=best_for(unit.dot, data, has_few_rows=tuning.is_often_few(rows)))
     row_count, column_count, depth = map(tuning.typical, (rows, columns, left.taps.size * left.steps))
     row_depth = max(tuning.typical(left.steps), depth // 3)  # Neighbouring patches overlap.
     by_lines = data is not None and groups == 1 and _repays_lines(unit, left, column_count, depth)
@@ -103,7 +106,7 @@ def add_product(
     elif data is not None:
         assert isinstance(groups, int)
         if is_integer:
-            key = groups, tile.columns, left.depth, left.zero_point
+            key = groups, tile.columns, left.depth, left.zero_point, unit.dot
             right = steps.packed(right, key, *byte_packer(data, groups, tile, left, unit.dot))
         elif left.is_bfloat:
             right = steps.packed(right, ("bfloat16", tile.columns), *bfloat_packer(data, tile))
@@ -125,6 +128,7 @@ def add_product(
         shares_weights=by_lines,
         passes=passes,
         has_byte_weights=narrow is not None,
+        dot=unit.dot if is_integer else None,
     )
     steps.add(kernel, operands)
 

@@ -37,18 +37,26 @@ def typical(extent: Dim) -> int:
     return _UNKNOWN_EXTENT
 
 
+def is_often_few(rows: Dim) -> bool:
+    """A lone dynamic dimension may be a batch, of one."""
+    return rows <= 2 if isinstance(rows, int) else [(len(atoms), by) for atoms, by in rows.terms.items()] == [(1, 1)]
+
+
 def tiles_for(unit: VectorUnit, is_integer: bool = False) -> Iterator[Tile]:
     is_split = is_integer and unit.dot not in (Dot.VNNI, Dot.SDOT)
     for vectors in range(1, _MOST_VECTORS + 1):
-        operands = 2 * vectors + 4 if is_split else vectors + 1
+        operands = (1 if unit.dot is Dot.SIGNS else 2) * vectors + 4 if is_split else vectors + 1
         most_rows = min((unit.registers - operands) // vectors, _MOST_ROWS)
         yield from (Tile(rows, vectors, unit.lanes) for rows in range(most_rows, 0, -1))
 
 
-def _cycles(tile: Tile, rows: int, columns: int) -> float:
+def _cycles(tile: Tile, rows: int, columns: int, dot: Dot | None = None) -> float:
     """For one step of depth, on a core that starts two multiply-adds and two loads in a cycle."""
 
     def cycles(height: int) -> float:
+        if dot is Dot.MAGNITUDES:
+            # Four instructions for each sum, and three to prepare each vector of weights.
+            return ((4 * height + 3) * tile.vectors + height / 2 + 2) / 3
         # Eight sums are needed to hide the latency of each. Loads take slots even when they are not the limit.
         return max(height * tile.vectors, height + tile.vectors, 8) / 2 + (height + 1.5 * tile.vectors) / 6
 
@@ -64,7 +72,7 @@ def choose_tile(unit: VectorUnit, rows: int, columns: int, depth: int, is_intege
         for tile in tiles_for(unit, is_integer)
         if tile.vectors <= 2 or rows <= tile.rows or 4 * depth * tile.columns <= unit.cache_bytes // 4
     )
-    return min(fitting, key=lambda tile: _cycles(tile, rows, columns))
+    return min(fitting, key=lambda tile: _cycles(tile, rows, columns, unit.dot if is_integer else None))
 
 
 def choose_passes(unit: VectorUnit, rows: int, columns: int, depth: int, parts: int) -> int:
@@ -80,7 +88,8 @@ def choose_passes(unit: VectorUnit, rows: int, columns: int, depth: int, parts: 
 def repays_lines(unit: VectorUnit, lines: int, width: int, columns: int, depth: int, is_integer: bool) -> bool:
     """Whether tiles that keep to one line of an image waste little, and the weights can stay cached between lines."""
     by_line, whole = (
-        _cycles(choose_tile(unit, rows, columns, depth, is_integer), rows, columns) for rows in (width, lines * width)
+        _cycles(choose_tile(unit, rows, columns, depth, is_integer), rows, columns, unit.dot if is_integer else None)
+        for rows in (width, lines * width)
     )
     return 4 * depth * columns <= unit.cache_bytes // 4 and lines * by_line <= 1.05 * whole
 
