@@ -191,7 +191,8 @@ def test_attention_with_a_bias_and_narrower_values(bias_axes):
 def test_quantized_attention(dtype, by_column):
     shape = (3 * HIDDEN,) if by_column else ()
     scales = np.asarray(whole(5, *shape) / 1000 + 0.002, np.float32)
-    matrix, zero_points = (whole(100, *axes, dtype=dtype) for axes in ((24, 3 * HIDDEN), shape))
+    shift = 50 * (dtype == np.int8)  # Without VNNI, the oracle saturates on signed weights beyond 64.
+    matrix, zero_points = (np.asarray(whole(100, *axes) - shift, dtype) for axes in ((24, 3 * HIDDEN), shape))
     x = Given(whole(256, BATCH, LENGTH, 24, dtype=np.uint8), "b", "s")
     operands = x, matrix, weights(3 * HIDDEN), Given(np.float32(0.005)), scales, mask_of("keys", LENGTH)
     check("QAttention", *operands, Given(np.uint8(120)), zero_points, num_heads=HEADS)
