@@ -35,6 +35,7 @@ CASES = {
         functools.partial(conv, stride=2, pads=(1, 1)), exact_input(2, 7, 9, 66), exact_weights(3, 3, 66, 33)
     ),
     "unpadded": case(functools.partial(conv, stride=2), exact_input(2, 7, 33, 64), exact_weights(2, 2, 64, 16)),
+    "small image": case(functools.partial(conv, pads=(1, 1)), exact_input(1, 7, 7, 256), exact_weights(3, 3, 256, 256)),
 }
 
 
@@ -45,14 +46,14 @@ def backend(precision="bfloat16"):
     return CpuBackend(Options(threads=2, precision=precision), target)
 
 
-def kernels(name, precision):
-    schedule = Schedule(CASES[name].graph(np.random.default_rng(0)), [backend(precision)], is_draft=True)
+def kernels(example, precision):
+    schedule = Schedule(example.graph(np.random.default_rng(0)), [backend(precision)], is_draft=True)
     return [step.kernel for _, step in schedule.steps]
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_operands_that_bfloat16_holds_give_the_float32_result(name):
-    assert "bfloat16 product" in kernels(name, "bfloat16")
+    assert "bfloat16 product" in kernels(CASES[name], "bfloat16")
     check(name, CASES[name], [FencedBackend(backend())])
 
 
@@ -64,7 +65,13 @@ def test_other_operands_are_rounded():
 
 
 def test_float32_never_drops():
-    assert kernels("rows", "float32") == ["product"]
+    assert kernels(CASES["rows"], "float32") == ["product"]
+
+
+def test_winograd_stays_only_where_it_saves_more_than_bfloat16():
+    large = case(functools.partial(conv, pads=(1, 1)), given(1, 28, 28, 128), fixed(3, 3, 128, 128))
+    assert kernels(large, "bfloat16") == kernels(CASES["small image"], "float32") == ["winograd"]
+    assert "winograd" not in kernels(CASES["small image"], "bfloat16")
 
 
 def test_the_instruction_is_generated():

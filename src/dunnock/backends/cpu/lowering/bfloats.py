@@ -17,6 +17,8 @@ from dunnock.passes.rewrite import Rewriter
 
 _LEAST_DEPTH = 64
 """A shallower product saves less than rounding its input costs."""
+_SPEED = 2
+"""An instruction does twice the multiply-adds of a float32 one."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ def narrow_products(graph: Graph, unit: VectorUnit) -> Graph:
             return None
         if isinstance(op, MatMul):
             is_suited = data.ndim == 2
-        else:  # Winograd's method saves as much, and keeps every digit.
-            is_suited = op.groups == 1 and winograd_plan(unit, op, node.shape, depth, True) is None
+        else:  # Winograd's method keeps every digit, and on all but small images it is faster still.
+            is_suited = op.groups == 1 and winograd_plan(unit, op, node.shape, depth, True, _SPEED) is None
         return BfloatProduct(op)(Cast(dtype_named("bfloat16"))(x), weights) if is_suited else None
 
     return Rewriter(graph).apply([narrow])

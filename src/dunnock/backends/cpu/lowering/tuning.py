@@ -171,16 +171,27 @@ def _plan_winograd(
 
 
 def choose_winograd(
-    unit: VectorUnit, height: Dim, width: Dim, channels: int, filters: int, *, is_constant: bool, is_batched: bool
+    unit: VectorUnit,
+    height: Dim,
+    width: Dim,
+    channels: int,
+    filters: int,
+    *,
+    is_constant: bool,
+    is_batched: bool,
+    direct_speed: float = 1,
 ) -> WinogradPlan | None:
-    """For a 3x3 convolution with results of `height` by `width`. None where the direct form is about as fast."""
+    """For a 3x3 convolution with results of `height` by `width`. None where the direct form is about as fast.
+
+    `direct_speed` is the direct form's rate of multiply-adds over float32's.
+    """
     if min(channels, filters) < _LEAST_WINOGRAD_CHANNELS or (
         not is_constant and (filters % unit.lanes or 4 * 36 * channels * filters > _MOST_TRANSFORMED_BYTES)
     ):
         return None
     sizes = [extent if isinstance(extent, int) else 56 for extent in (height, width)]
     rows, depth = max(math.prod(sizes), 1), 9 * channels
-    direct = depth * _cycles(choose_tile(unit, rows, filters, depth), rows, filters)
+    direct = depth * _cycles(choose_tile(unit, rows, filters, depth), rows, filters) / direct_speed
     best = None
     for side in (2, 4):
         count = max(math.prod(math.ceil(size / side) for size in sizes), 1)

@@ -60,13 +60,15 @@ def lower_window(
 
 
 def winograd_plan(
-    unit: VectorUnit, op: Conv, result: Shape, depth: int, is_constant: bool
+    unit: VectorUnit, op: Conv, result: Shape, depth: int, is_constant: bool, direct_speed: float = 1
 ) -> tuning.WinogradPlan | None:
     if op.groups > 1 or [(axis.size, axis.stride, axis.dilation) for axis in op.window] != [(3, 1, 1)] * 2:
         return None
     batch, height, width, filters = result
     assert isinstance(filters, int)
-    return tuning.choose_winograd(unit, height, width, depth, filters, is_constant=is_constant, is_batched=batch != 1)
+    return tuning.choose_winograd(
+        unit, height, width, depth, filters, is_constant=is_constant, is_batched=batch != 1, direct_speed=direct_speed
+    )
 
 
 def lower_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> None:
