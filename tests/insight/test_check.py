@@ -44,7 +44,7 @@ FAULTS = (unknown_operator, bad_attribute, bad_shape, missing_data)
 
 @pytest.mark.parametrize("is_declared", [False, True])
 @pytest.mark.parametrize(
-    "faults", itertools.permutations(FAULTS), ids=lambda faults: "-".join(f.__name__ for f in faults)
+    "faults", list(itertools.permutations(FAULTS)), ids=lambda faults: "-".join(f.__name__ for f in faults)
 )
 def test_four_faults_one_behind_another_are_four_problems(faults, is_declared, tmp_path):
     model = onnx.shape_inference.infer_shapes(network()) if is_declared else network()

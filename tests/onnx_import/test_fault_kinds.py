@@ -240,7 +240,8 @@ def test_halves_round_to_even_and_casts_toward_zero():
     np.testing.assert_array_equal(runner(one_node("Cast", fed(x.size), to=6))(x), np.trunc(x))
 
 
-@pytest.mark.parametrize(("padding", "aligns"), itertools.product(["zeros", "border", "reflection"], [0, 1]))
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("aligns", [0, 1])
 def test_a_grid_point_halfway_between_two_elements(padding, aligns):
     steps = np.arange(-24, 25, dtype=np.float32) / 8
     inputs = {"x0": weights(1, 1, 1, 5 if aligns else 4), "x1": np.stack([steps, steps * 0], 1)[None, None]}
