@@ -1,6 +1,5 @@
 """The places where runtimes give wrong answers, each tested as a kind on the CPU back end alone."""
 
-import itertools
 import math
 import random
 
