@@ -38,7 +38,8 @@ class Lookahead:
         """Cover `size` words in `steps` calls, each of which fetches at most two lines."""
         self._k = k = start.k
         self._slot = k.stack("ptr")
-        self._half_step = k.hold(size // (2 * steps) + 1)
+        # Rounding up runs a little ahead, which pays, unless it would skip lines that could all be fetched.
+        self._half_step = k.hold(size // (2 * steps) + 1 - dims.equal(size, 2 * steps * _LINE))
         self._count = 1 if isinstance(self._half_step, int) and 2 * self._half_step <= _LINE else 2
         k.do(f"store ptr {start.name}, ptr {self._slot}")
 
