@@ -9,19 +9,24 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT64
+from dunnock.ops.base import with_extent
 from dunnock.ops.elementwise import apply, as_value, cast, clip
 from dunnock.ops.indexing import Take
-from dunnock.ops.movement import along
+from dunnock.ops.movement import along, broadcast_to
 from dunnock.ops.numerics import round_half_away
 from dunnock.ops.sources import Iota
 
 
 def take_clamped(x: Value, axis: int, positions: Value) -> Value:
+    if x.shape[axis] == 1:
+        return broadcast_to(x, with_extent(x.shape, axis, positions.type.size))
     return Take(axis)(x, clip(cast(positions, INT64), 0, x.shape[axis] - 1))
 
 
 def blend(x: Value, axis: int, taps: Sequence[Value], weights: Sequence[Value]) -> Value:
-    """The weighted sum of several readings."""
+    """The weighted sum of several readings. The weights must add up to 1."""
+    if x.shape[axis] == 1:
+        return take_clamped(x, axis, taps[0])
     terms = [
         take_clamped(x, axis, tap) * along(cast(weight, x.dtype), axis, x.rank) for tap, weight in zip(taps, weights)
     ]

@@ -25,6 +25,7 @@ from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import TEXT, Array, DType
 from dunnock.passes.ordering import order_updates
 from dunnock.passes.pipeline import decompose_all, optimize
+from dunnock.passes.uniform import split_uniform_channels
 from dunnock.runtime import partition
 from dunnock.runtime.binding import Requirements
 from dunnock.runtime.placement import placement_of
@@ -68,6 +69,7 @@ def prepare(graph: Graph, backends: Sequence[Backend], hints: partition.Hints) -
         graph = decompose_all(graph)  # Unoptimised, so that the oracle checks the passes too.
     else:
         graph = optimize(graph, lambda node: partition.stays_whole(node, backends, hints))
+        graph = split_uniform_channels(graph)  # Only for running: the quantiser and the trainer want layers whole.
     return order_updates(partition.with_own_outputs(graph))
 
 
