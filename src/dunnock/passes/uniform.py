@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from dunnock.ir import dims
@@ -48,7 +46,7 @@ def split_uniform_channels(graph: Graph) -> Graph:
         is_uniform = [pixel is not None for pixel in pixels]
         if all(is_uniform) or not any(is_uniform):
             return None
-        shares = np.split(weights, list(itertools.accumulate(counts[:-1])), axis=-2)
+        shares = np.split(weights, np.cumsum(np.array(counts[:-1])), axis=-2)
 
         def product(of_uniform: bool) -> Value:
             places = [place for place, kind in enumerate(is_uniform) if kind == of_uniform]
