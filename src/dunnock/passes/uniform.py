@@ -30,6 +30,9 @@ def _is_pointwise(node: Value) -> bool:
 
 
 def split_uniform_channels(graph: Graph) -> Graph:
+    joined_parts = (part for node in graph.nodes if isinstance(node.op, Concat) for part in node.inputs)
+    if not any(isinstance(part.op, BroadcastTo) for part in joined_parts):
+        return graph  # Most have nothing to split, and rebuilding them would slow every compile.
     rewriter = Rewriter(graph)
 
     def split(node: Value) -> Value | None:
