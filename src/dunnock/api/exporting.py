@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dunnock.api.model import Model, checked_options, imported_of
+from dunnock.api.model import Model, check_has_weights, checked_options, imported_of
 from dunnock.formats.atomic import write_atomically
 from dunnock.ir.errors import error
 
@@ -45,6 +45,7 @@ def export_c(
         raise error("exporting takes a Model and a folder", "write it as export_c(dunnock.load(path), 'out')")
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
         raise error(f"{name!r} cannot begin a name in C", "use ASCII letters, digits and _, and begin with a letter")
+    check_has_weights(model)
     files, plan = exported_files(
         imported_of(model, "exporting"), name, target, checked_options(threads, precision), shapes
     )

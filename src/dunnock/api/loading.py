@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from dunnock.api.model import Model
+from dunnock.api.model import Model, with_random_weights
 from dunnock.formats.detection import is_ini, is_tflite
 from dunnock.ir.collector import young_collections_only
 from dunnock.ir.errors import error, within_memory
 
 _HUB_PREFIX = "hf://"
+RANDOM_WEIGHTS = "random"
 
 
 @within_memory()
@@ -24,7 +25,7 @@ def load(
     """Open an ONNX, TFLite or NNTrainer INI model: a path, `hf://owner/repo/file`, or the bytes of the first two.
 
     `signature` chooses one of a TFLite file's signatures, whose names the inputs and outputs then have.
-    `weights` is an INI model's `.bin` file. Without it the weights are fresh, and running the model warns of that.
+    `weights` is an INI model's `.bin` file, or "random". Without it the model can be trained and timed, but no more.
     Raises one `DunnockError` that lists all that is wrong with the model.
     """
     found = locate(source)
@@ -50,6 +51,8 @@ def _load_ini(path: Path, signature: str | None, weights: str | os.PathLike[str]
 
     if signature is not None:
         raise error(f"an INI model has no signatures, but {signature!r} was asked for", "leave the signature out")
+    if weights == RANDOM_WEIGHTS:
+        return with_random_weights(Model(importer.read(path, None)))
     if isinstance(weight_file := None if weights is None else locate(weights), bytes):
         raise error("weights cannot be loaded from bytes", "give the path of the .bin file")
     return Model(importer.read(path, weight_file))

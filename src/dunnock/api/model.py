@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -118,6 +120,7 @@ class Model:
 
         if not isinstance(path, str | os.PathLike):
             raise error(f"a model cannot be saved to a {type(path).__name__}", "give a path")
+        check_has_weights(self)
         contents = contents_of(self)
         if states_of(self):
             warnings.warn(
@@ -134,6 +137,29 @@ class Model:
 
 def source_of(model: Model) -> Imported | Staged:
     return model._imported
+
+
+def with_metadata(model: Model, entries: Mapping[str, str]) -> Model:
+    """The same model, which a saved file describes with these entries too."""
+    source = model._imported
+    if isinstance(source, Imported):
+        return Model(replace(source, metadata={**source.metadata, **entries}).as_read(source.tensors, source.original))
+    source = copy.copy(source)
+    source.metadata = {**source.metadata, **entries}
+    return Model(source)
+
+
+def check_has_weights(model: Model) -> None:
+    if isinstance(model._imported, Imported):
+        model._imported.check_has_weights()
+
+
+def with_random_weights(model: Model) -> Model:
+    """Accepts the random numbers in weights that no file gave, as timing can."""
+    source = model._imported
+    if isinstance(source, Imported) and source.unset_weights:
+        return Model(replace(source, unset_weights=frozenset()))
+    return model
 
 
 def states_of(model: Model) -> dict[str, Array]:

@@ -12,6 +12,7 @@ import numpy as np
 import typer
 
 import dunnock
+from dunnock.api.model import with_random_weights
 from dunnock.api.summary import is_staged
 from dunnock.cli.fallbacks import describe_fallbacks, mention_fallbacks
 from dunnock.cli.made_up import completed_inputs
@@ -54,7 +55,7 @@ def bench(
         if tune:
             os.environ["DUNNOCK_OPENCL_TUNE"] = "1"
         start = perf_counter()
-        model = dunnock.load(source, signature=signature, weights=weights)
+        model = with_random_weights(dunnock.load(source, signature=signature, weights=weights))
         load_seconds = perf_counter() - start
 
         inputs, made_up = completed_inputs(model, files, shapes)

@@ -29,7 +29,7 @@ SignatureOption = Annotated[
     str | None, typer.Option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to use.")
 ]
 WeightsOption = Annotated[
-    str | None, typer.Option("--weights", metavar="FILE", help="The .bin file of an NNTrainer INI model.")
+    str | None, typer.Option("--weights", metavar="FILE", help="The .bin file of an NNTrainer INI model, or random.")
 ]
 MeanOption = Annotated[
     str | None,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from dunnock.api.loading import locate
+from dunnock.api.loading import RANDOM_WEIGHTS, locate
 from dunnock.cli.destinations import check_spares
 from dunnock.cli.plots import check_plot, plot_epochs
 from dunnock.cli.printing import print_json, print_line
@@ -89,7 +89,7 @@ def train_ini(
     learner, sources = Learner(description), {part: RawFile(own["path"]) for part, own in description.data.items()}
     learner.prepare(sources)
     resumes = description.settings["continue_train"] and os.path.exists(destination)
-    if resumes or weights is not None:
+    if resumes or weights not in (None, RANDOM_WEIGHTS):
         learner.load(destination if resumes else Path(str(locate(str(weights)))))
     if not as_json:
         print(summary_table(description, learner.network), end="")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
 
@@ -30,8 +31,8 @@ class Imported:
     metadata: dict[str, str] = field(default_factory=dict)
     shows_default_sizes: bool = False
     """Whether users are told the shapes at those sizes, as the file states them."""
-    caution: str | None = None
-    """What a session warns of when it first runs."""
+    unset_weights: frozenset[str] = frozenset()
+    """Those that no file gave. They hold random numbers, which serve training and timing but give no answer."""
     original: Original | None = field(default=None, init=False)
     """No argument, so that `dataclasses.replace` drops it: a changed model must never be saved as the file it was."""
 
@@ -43,6 +44,14 @@ class Imported:
         object.__setattr__(copy, "original", original)
         object.__setattr__(copy, "_tensors", tensors)
         return copy
+
+    def check_has_weights(self) -> None:
+        if unset := [name for name in self.weights if name in self.unset_weights]:
+            raise error(
+                f"the model was given no weights, so {quoted(unset[:3])}{' and more' * (len(unset) > 3)} are random",
+                "load it with weights='model.bin' (--weights model.bin), train it first, "
+                "or ask for random ones with weights='random' (--weights random)",
+            )
 
     @property
     def tensors(self) -> dict[str, Value]:

@@ -69,6 +69,8 @@ class Stage:
 
 
 class Staged(Protocol):
+    metadata: dict[str, str]
+
     @property
     def inputs(self) -> dict[str, Declared]: ...
 
@@ -80,9 +82,6 @@ class Staged(Protocol):
 
     @property
     def operator_counts(self) -> dict[str, int]: ...
-
-    @property
-    def metadata(self) -> dict[str, str]: ...
 
     @property
     def original(self) -> Original | None: ...

@@ -46,6 +46,7 @@ def quantize(
     """
     _check_arguments(model, max_error, report)
     imported = imported_of(model, "quantising")
+    imported.check_has_weights()
     graph = _prepared(imported.graph)
     layers = find_layers(graph)
     suitable = _suitable(layers)

@@ -6,7 +6,6 @@ import copy
 import difflib
 import os
 import threading
-import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -51,7 +50,8 @@ class Session:
             else UnfoldingEngine(source, created, shapes, hints)
         )
         self._threads, self._stop = options.threads, options.stop
-        self._caution = source.caution if isinstance(source, Imported) else None
+        # Such a model still compiles, since its memory and placement do not depend on the weights.
+        self._weightless = source if isinstance(source, Imported) and source.unset_weights else None
         self._turn = threading.Lock()
         self._queue = RunQueue()
         _SESSIONS.add(self)
@@ -86,8 +86,8 @@ class Session:
 
         A sequence is a list of arrays, and an optional that holds nothing is None.
         """
-        if self._caution is not None:
-            self._warn()
+        if self._weightless is not None:
+            self._weightless.check_has_weights()
         with self._turn:
             try:
                 return self._engine.run(inputs, out)
@@ -102,14 +102,10 @@ class Session:
         `cancel` stops even a run that has begun. One that has not ended `timeout` seconds from now is stopped, and
         fails with a `DunnockError` that is a `TimeoutError` too.
         """
-        if self._caution is not None:
-            self._warn()
+        if self._weightless is not None:
+            self._weightless.check_has_weights()
         own = copy.deepcopy(dict(inputs)) if isinstance(inputs, Mapping) else inputs
         return self._queue.submit(lambda: self._run(own, out), self._turn, self._stop, timeout)
-
-    def _warn(self) -> None:
-        caution, self._caution = self._caution, None
-        warnings.warn(str(caution), stacklevel=3)
 
     def _run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Any]:
         with within_memory():

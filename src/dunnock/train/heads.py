@@ -61,7 +61,8 @@ def with_head(
     for node in ancestry([logits], stop=set(imported.graph.nodes)):
         node.origins = (Origin("head", "Gemm"),)
     outputs = {"logits": logits} | {name: imported.graph.outputs[name] for name in imported.states}
-    return Model(replaced(imported, graph=Graph(imported.graph.inputs, outputs), weights=weights))
+    graph = Graph(imported.graph.inputs, outputs)
+    return Model(replaced(imported, graph=graph, weights=weights, unset_weights=imported.unset_weights & kept))
 
 
 def _reads_inputs(nodes: list[Value]) -> bool:

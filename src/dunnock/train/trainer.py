@@ -8,6 +8,7 @@ import os
 import threading
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +94,7 @@ class Trainer:
         self._outline = with_weights(
             imported, {n: np.broadcast_to(np.zeros((), a.dtype), a.shape) for n, a in first.items()}
         )
+        self._unset_weights = imported.unset_weights
         rng = np.random.default_rng(self._seed)
         for adapter in self._adapters:
             first |= adapter.first_values(rng)
@@ -113,7 +115,9 @@ class Trainer:
             whole = (variable for variable in self._engine.objective.variables if variable.name in old)
             weights = {each.name: each.stored(held[each.name], old[each.name].dtype) for each in whole}
             weights |= {each.base.name: each.merged(old[each.base.name], held) for each in self._adapters}
-        return Model(with_weights(self._outline, weights))
+            # Until a step is taken, weights that no file gave are as random as they were.
+            unset = frozenset() if self._engine.steps else self._unset_weights
+        return Model(replace(with_weights(self._outline, weights), unset_weights=unset))
 
     def step(self, inputs: Mapping[str, Array], labels: Any) -> float:
         """One update, on up to `batch_size` samples. Gives their mean loss before it."""

@@ -156,4 +156,4 @@ def with_weights(imported: Imported, weights: Mapping[str, Array]) -> Imported:
     fresh = {node: constants[name]() for name, node in _named(imported.graph).items() if name in constants}
     graph = Graph(imported.graph.inputs, substituted(imported.graph, fresh))
     arrays = imported.weights | {name: op.data for name, op in constants.items()}
-    return replace(imported, graph=graph, weights=arrays, caution=None)
+    return replace(imported, graph=graph, weights=arrays, unset_weights=imported.unset_weights - weights.keys())

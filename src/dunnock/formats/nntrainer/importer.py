@@ -19,15 +19,11 @@ _BATCH = "batch"
 
 def read(path: Path, weight_file: Path | None) -> Imported:
     description = read_description(path)
-    weights, caution = list(build_network(description, _BATCH).weights), None
+    weights = list(build_network(description, _BATCH).weights)
     if weight_file is not None:
         used, _ = read_weights(weight_file, weights, with_moments=False)
     else:
         used = initial_values(weights)
-        if weights:
-            caution = (
-                f"the weights of {path.name!r} are freshly initialised: load trained ones with weights='model.bin'"
-            )
     stored = {weight.name: weight.as_stored(used[weight.name]) for weight in weights}
 
     def as_constant(weight: Weight) -> Value:
@@ -40,5 +36,5 @@ def read(path: Path, weight_file: Path | None) -> Imported:
         dict(Counter(layer.type for layer in description.layers)),
         default_sizes=dict(network.sizes.symbols),
         shows_default_sizes=True,
-        caution=caution,
+        unset_weights=frozenset(stored if weight_file is None else ()),
     )
