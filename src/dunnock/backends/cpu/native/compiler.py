@@ -66,7 +66,9 @@ class Library:
 
     def __init__(self, objects: Mapping[str, bytes], target: Target, extra_symbols: tuple[str, ...] = ()) -> None:
         """Each of `objects` defines the function that it is keyed by."""
-        self._linker = llvm.create_lljit_compiler(_machine(target), suppress_errors=True)
+        # The default linker maps code and constants apart, and aborts if over 2 GiB lies between them. JITLink maps
+        # each object whole, and reaches the C library through a table.
+        self._linker = llvm.create_lljit_compiler(_machine(target), use_jit_link=True, suppress_errors=True)
         builder, symbols = llvm.JITLibraryBuilder().add_current_process(), (*objects, *extra_symbols)
         for code in objects.values():
             builder.add_object_img(code)
