@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dunnock.api.model import Model, source_of
+from dunnock.api.model import Model, check_has_weights, source_of
 from dunnock.formats.imported import Imported
 from dunnock.insight.sighting import as_real, run_and_see
 from dunnock.ir.errors import error, quoted
@@ -188,6 +188,9 @@ def verify(
     """
     if not isinstance(model, Model):
         raise error(f"a {type(model).__name__} cannot be verified", "give the Model that dunnock.load returns")
+    for each in (model, against):
+        if isinstance(each, Model):
+            check_has_weights(each)
     if tolerance is None:
         is_mixed = isinstance(against, Model) and _is_quantized(against) != _is_quantized(model)
         tolerance = _NARROW_TOLERANCE if is_mixed or precision != "float32" else _TOLERANCE

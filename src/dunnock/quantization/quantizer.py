@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from dunnock.api.model import Model, imported_of
+from dunnock.formats.imported import Imported
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ops.dropout import Dropout
@@ -46,8 +47,7 @@ def quantize(
     """
     _check_arguments(model, max_error, report)
     imported = imported_of(model, "quantising")
-    imported.check_has_weights()
-    graph = _prepared(imported.graph)
+    graph = _prepared(imported)
     layers = find_layers(graph)
     suitable = _suitable(layers)
     calibration = calibrate(replace(imported, graph=graph), list(plan_regions(graph, suitable).groups), batches)
@@ -83,6 +83,11 @@ def quantize(
     return Model(result)
 
 
+def check_quantizable(model: Model) -> None:
+    """Raises what `quantize` would refuse this model for, before it reads a batch."""
+    _suitable(find_layers(_prepared(imported_of(model, "quantising"))))
+
+
 def _check_arguments(model: object, max_error: object, report: object) -> None:
     if not isinstance(model, Model):
         raise error(f"quantize takes a Model, but got a {type(model).__name__}", "open the file with dunnock.load")
@@ -92,12 +97,13 @@ def _check_arguments(model: object, max_error: object, report: object) -> None:
         raise error(f"report must be a function to call with the report, but is {report!r}", "pass report=print")
 
 
-def _prepared(graph: Graph) -> Graph:
+def _prepared(imported: Imported) -> Graph:
     """With batch norm folded into the weights, and every other composite whole."""
-    for node in graph.nodes:
+    imported.check_has_weights()
+    for node in imported.graph.nodes:
         if isinstance(node.op, Quantize | Dequantize | IntegerProduct):
             raise error("the model is already quantised", "run it as it is, or start from its float original")
-    return optimize(graph, lambda node: not isinstance(node.op, BatchNorm | Dropout))
+    return optimize(imported.graph, lambda node: not isinstance(node.op, BatchNorm | Dropout))
 
 
 def _suitable(layers: list[Layer]) -> list[Layer]:
