@@ -105,9 +105,17 @@ def test_an_old_opset_is_refused_only_where_the_operator_has_since_changed():
     assert load(one_node("Relu", fed(2), opset=6)).outputs[0].shape == (2,)
 
 
-def test_a_newer_opset_loads_with_a_warning():
-    with pytest.warns(UserWarning, match="opset 1000"):
-        assert load(one_node("Relu", fed(2), opset=1000)).outputs[0].shape == (2,)
+def test_an_opset_that_onnx_does_not_know_is_refused():
+    (problem,) = problems_of(one_node("Relu", fed(2), opset=1000))
+    assert "opset 1000" in problem.cause
+    assert "upgrade onnx" in problem.remedy
+
+
+def test_a_newer_opset_is_refused_only_where_onnx_says_that_the_operator_has_changed(monkeypatch):
+    monkeypatch.setattr("dunnock.formats.onnx.opsets.OPSETS", range(7, 13))
+    (problem,) = problems_of(one_node("Softmax", fed(2, 3, 4), opset=13))
+    assert "as it is in opset 13 is not supported" in problem.cause
+    assert load(one_node("Sin", fed(2), opset=13)).outputs[0].shape == (2,)
 
 
 def test_all_problems_come_at_once_and_consequences_stay_out():

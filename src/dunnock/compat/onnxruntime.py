@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
@@ -147,6 +147,10 @@ class InferenceSession:
         file = ModelProto.FromString(original.skeleton if original else b"")
         # Described once, since programs ask before every run.
         self._ends = [[_node_arg(info, file) for info in end] for end in (self._model.inputs, self._model.outputs)]
+        # An output that the file lists twice has one name here.
+        self._ends[1][: len(file.graph.output)] = [
+            replace(arg, name=end.name) for arg, end in zip(self._ends[1], file.graph.output)
+        ]
         self._metadata = ModelMetadata(
             custom_metadata_map=dict(source_of(self._model).metadata),
             producer_name=file.producer_name,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import secrets
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -12,11 +11,12 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
 from dunnock.formats.imported import Imported, Original
+from dunnock.formats.names import distinct_names
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
 from dunnock.formats.onnx.extent import check_extent
 from dunnock.formats.onnx.hidden import hidden_problems
+from dunnock.formats.onnx.inlining import inline_functions
 from dunnock.formats.onnx.knowledge import Knowledge
-from dunnock.formats.onnx.opsets import OPSETS
 from dunnock.formats.onnx.quantized_ends import mark_quantized_ends
 from dunnock.formats.onnx.scopes import Conversion, Source
 from dunnock.formats.onnx.signature import Declarations
@@ -25,7 +25,7 @@ from dunnock.formats.onnx.wire import Parsed
 from dunnock.formats.onnx.wiring import subgraphs_of
 from dunnock.formats.problems import gathering
 from dunnock.formats.staged import RUN_NUMBER, Declared, Item, Stage, map_item
-from dunnock.ir.errors import Problem, error, raise_any
+from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array, TensorType
 from dunnock.ops.sources import Input
@@ -38,7 +38,7 @@ class StagedOnnx:
 
     def __init__(self, parsed: Parsed, tensors: TensorReader) -> None:
         check_extent(parsed.model)
-        model = _inline_functions(parsed.model) if parsed.model.functions else parsed.model
+        model = inline_functions(parsed.model) if parsed.model.functions else parsed.model
         self.operator_counts = dict(Counter(node.op_type for node in _all_nodes(parsed.model.graph)))
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.source = Source(model, parsed.raw_weights, tensors, _opset_of(model), secrets.randbits(63))
@@ -49,7 +49,8 @@ class StagedOnnx:
         for info in (info for info in model.graph.input if info.name not in stored):
             with gathering(self.problems):
                 self.inputs[info.name] = declarations.input(info)
-        self.outputs = {info.name: declarations.output(info) for info in model.graph.output}
+        self._output_names = distinct_names(self.source.top.output_names, self.source.top.defined)
+        self.outputs = dict(zip(self._output_names, map(declarations.output, model.graph.output)))
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -63,7 +64,9 @@ class StagedOnnx:
         other = copy.copy(self)
         other.source, other.original = copy.copy(self.source), None
         other.source.top = copy.copy(self.source.top)
-        other.source.top.output_names = list(names)
+        in_file = dict(zip(self._output_names, self.source.top.output_names))
+        other.source.top.output_names = [in_file.get(name, name) for name in names]
+        other._output_names = list(names)
         other.outputs = {name: self.outputs.get(name, Declared(None, None)) for name in names}
         return other
 
@@ -71,7 +74,9 @@ class StagedOnnx:
         return self.stage(inputs, Conversion(self.source, Knowledge(), {}))
 
     def stage(self, inputs: Mapping[str, Item], conversion: Conversion) -> Stage:
-        outputs, knowledge = conversion.run(inputs), conversion.knowledge
+        results, knowledge = conversion.run(inputs), conversion.knowledge
+        ends = zip(self._output_names, self.source.top.output_names)
+        outputs = {name: results[in_file] for name, in_file in ends if in_file in results}
         if problems := [*self.problems, *conversion.problems]:
             problems += hidden_problems(self.source, conversion.names, {problem.node for problem in problems})
         raise_any([*problems, *self._wrong_types(outputs)])
@@ -127,21 +132,4 @@ def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
 
 
 def _opset_of(model: ModelProto) -> int | None:
-    opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=None)
-    if opset is not None and opset > OPSETS[-1]:
-        warnings.warn(
-            f"the model is of opset {opset}, and its operators are read as they were in opset {OPSETS[-1]}",
-            stacklevel=6,
-        )
-    return opset
-
-
-def _inline_functions(model: ModelProto) -> ModelProto:
-    from onnx import checker, inliner
-
-    try:
-        return inliner.inline_local_functions(model)
-    except (RuntimeError, ValueError, checker.ValidationError) as failure:
-        raise error(
-            f"the model's own functions cannot be expanded ({failure})", "export the model without functions"
-        ) from None
+    return max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=None)

@@ -220,6 +220,8 @@ class Node:
                 raise invalid(f"its attribute {name!r} is required, but missing")
             return default
         attribute = self._attributes[name]
+        if attribute.ref_attr_name:
+            raise invalid(f"its attribute {name!r} refers to {attribute.ref_attr_name!r}, but it is in no function")
         if attribute.type != kind:
             expected, actual = (AttributeProto.AttributeType.Name(code).lower() for code in (kind, attribute.type))
             raise invalid(f"its attribute {name!r} must be of type {expected}, but is of type {actual}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import onnx
 from onnx import NodeProto, defs
 
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
@@ -12,8 +13,14 @@ OPSETS = range(7, 30)
 _REMEDY = f"export the model, or convert it with onnx.version_converter, to opset {OPSETS[0]} to {OPSETS[-1]}"
 
 
+def version_in(opset: int, operator: str, domain: str = "") -> int | None:
+    """The opset that last changed the operator, as far as the installed onnx package knows."""
+    opset = min(max(opset, 0), 2**31 - 1)
+    return defs.get_schema(operator, opset, domain).since_version if defs.has(operator, opset, domain) else None
+
+
 def effective_opset(node: NodeProto, opset: int | None) -> int:
-    """Outside `OPSETS`, the nearest within it, unless the operator is known to have changed in between."""
+    """Outside `OPSETS`, the nearest within it, if the operator is known not to have changed in between."""
     if opset is not None and opset in OPSETS:
         return opset
     nearest = OPSETS[0] if opset is not None and opset < OPSETS[0] else OPSETS[-1]
@@ -21,10 +28,13 @@ def effective_opset(node: NodeProto, opset: int | None) -> int:
         return nearest
     if opset is None:
         raise error("the model names no version of the standard operators", _REMEDY)
-    own, known = (
-        defs.get_schema(node.op_type, version).since_version if defs.has(node.op_type, version) else None
-        for version in (min(max(opset, 0), 2**31 - 1), nearest)
-    )
-    if own is None or own != known:
+    if opset > max(nearest, defs.onnx_opset_version()):
+        raise error(
+            f"the model is of opset {opset}, and onnx {onnx.__version__} cannot tell whether the operator has "
+            f"changed since opset {nearest}",
+            f"run `pip install --upgrade onnx`, or {_REMEDY}",
+        )
+    own = version_in(opset, node.op_type)
+    if own is None or own != version_in(nearest, node.op_type):
         raise unsupported(f"this operator as it is in opset {opset}", _REMEDY)
     return nearest

@@ -60,6 +60,7 @@ class Scope:
         self.input_names = [info.name for info in graph.input]
         self.output_names = [info.name for info in graph.output]
         self.needed = wiring.needed
+        self.defined = wiring.defined
         self.stored: dict[str, Value] = {}
         self.nodes: list[tuple[NodeProto, int]] = []
         self.inner: dict[tuple[int, str], Scope] = {}

@@ -40,7 +40,7 @@ class Wiring:
         self._producers: dict[str, int] = {}
         self._given = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
         self._given |= {tensor.values.name for tensor in graph.sparse_initializer}
-        self._check_lists(graph, is_inner=bool(outer))
+        self._check_lists(graph)
         self._find_producers()
         self.defined = frozenset(self._given | self._producers.keys())
         self._given |= outer
@@ -49,11 +49,10 @@ class Wiring:
     def _report(self, cause: str, node: NodeProto | None = None) -> None:
         self.problems.append(Problem(cause=cause, remedy=_EXPORT_AGAIN).at(None if node is None else origin_of(node)))
 
-    def _check_lists(self, graph: GraphProto, is_inner: bool) -> None:
+    def _check_lists(self, graph: GraphProto) -> None:
         if not graph.output:
             self._report("the model has no outputs")
-        outputs = () if is_inner else graph.output  # A body may give one value twice.
-        for kind, entries in (("inputs", graph.input), ("weights", graph.initializer), ("outputs", outputs)):
+        for kind, entries in (("inputs", graph.input), ("weights", graph.initializer)):
             for name, count in Counter(entry.name for entry in entries).items():
                 if count > 1:
                     self._report(f"{count} {kind} have the name {name!r}")

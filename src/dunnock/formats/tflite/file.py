@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from dunnock.formats.names import distinct_names
 from dunnock.ir.errors import Origin, error, quoted
 from dunnock.ir.types import Array, DType, Quantization
 
@@ -75,9 +76,9 @@ class File:
     def entry(self, signature: str | None) -> Entry:
         if signature is None:
             main = self.subgraphs[0]
-            return Entry(
-                0, *({main.tensors[index].name: index for index in end} for end in (main.inputs, main.outputs))
-            )
+            taken = (tensor.name for subgraph in self.subgraphs for tensor in subgraph.tensors)
+            names = distinct_names([main.tensors[index].name for index in main.outputs], taken)
+            return Entry(0, {main.tensors[index].name: index for index in main.inputs}, dict(zip(names, main.outputs)))
         if not isinstance(signature, str) or signature not in self.signatures:
             remedy = (
                 f"choose one of {quoted(self.signatures)}" if self.signatures else "leave it out: the file has none"
