@@ -9,7 +9,6 @@ import onnx
 import pytest
 
 import dunnock
-from dunnock.api.saving import to_bytes
 from dunnock.ir.errors import Origin
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import BOOL, FLOAT32, INT8, INT32, Quantization, TensorType
@@ -25,7 +24,7 @@ from dunnock.ops.sources import Constant, Input
 from dunnock.plugin.cases.edges import relu, same, window
 from tests.onnx_import.models import from_text, load
 from tests.onnx_import.test_quantized import EXACT, ROUNDED, stored
-from tests.saving.files import checked_bytes, model_of, open_runner, open_session, operators
+from tests.saving.files import checked_bytes, model_of, open_runner, open_session, operators, to_bytes
 
 
 def source(name, *shape, dtype=FLOAT32, quantization=None):

@@ -2,39 +2,47 @@
 
 from __future__ import annotations
 
-from onnx import ModelProto, helper
-
-from dunnock.api.model import Model, source_of
-from dunnock.api.saving import to_bytes
+from dunnock.api.model import Model, check_has_weights, source_of
+from dunnock.api.saving import written
 from dunnock.formats.imported import Imported
-from dunnock.formats.onnx.original import restored
+from dunnock.formats.onnx.original import Draft, restored
 from dunnock.formats.staged import RUN_NUMBER
 from dunnock.ir.errors import DunnockError, error
+from dunnock.ir.types import is_numpy_type
 from dunnock.ops.nibbles import NibbleMatMul
 from dunnock.ops.recurrence import Recurrence
 
 
 def contents_of(model: Model) -> bytes:
+    return _draft(model, changed=False).to_bytes()
+
+
+def check_saveable(model: Model, *, changed: bool = False) -> None:
+    """Raises what `save` would, or with `changed`, what it would once the weights had other values."""
+    _draft(model, changed=changed)
+
+
+def _draft(model: Model, *, changed: bool) -> Draft:
+    if not changed:
+        check_has_weights(model)
     source = source_of(model)
+    original = None if changed else source.original
     if not isinstance(source, Imported):
-        if source.original is None:
+        if original is None:
             raise error("a model whose graph depends on its inputs is saved only unchanged", "save it as it was loaded")
-        return restored(source.original)
-    if source.original is not None and _would_lose_by_writing(source):
-        return restored(source.original)
+        return restored(original, source.metadata)
+    if original is not None and _would_lose_by_writing(source):
+        return restored(original, source.metadata)
     try:
-        written = to_bytes(model)
+        return written(source)
     except DunnockError:
-        if source.original is None:
+        if original is None:
             raise
-        return restored(source.original)
-    # Two messages in a row are read as one.
-    properties = ModelProto()
-    helper.set_model_props(properties, source.metadata)
-    return written + bytes(properties.SerializeToString())
+        return restored(original, source.metadata)
 
 
 def _would_lose_by_writing(imported: Imported) -> bool:
-    """Random numbers would be the same in every run, 4-bit weights would become floats, and an LSTM a slower Scan."""
-    nodes = imported.graph.nodes
-    return RUN_NUMBER in imported.states or any(isinstance(node.op, NibbleMatMul | Recurrence) for node in nodes)
+    """Random operators would become simpler ones, narrow types would be computed as floats, and an LSTM as a Scan."""
+    return RUN_NUMBER in imported.states or any(
+        isinstance(node.op, NibbleMatMul | Recurrence) or not is_numpy_type(node.dtype) for node in imported.graph.nodes
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import numbers
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -29,6 +30,14 @@ from dunnock.runtime.session import Session
 
 _PRECISIONS = ("float32", "bfloat16", "float16")
 _MOST_THREADS = 1024
+_OTHER_FORMATS = re.compile(
+    r"\.(tflite|lite|tfl|litertlm|task|ini|bin|pt[h2el]?|torchscript|ckpt|safetensors|gguf|ggml|ort|h5|hdf5|keras"
+    r"|mlmodel|mlpackage|engine|trt|plan|xml|param|ncnn|mnn|rknn|dlc|armnn|nnef|om|ms|pdmodel|pdiparams|caffemodel"
+    r"|json|onnxjson|onnxte?xt|txtpb|textproto|prototxt|pbtxt|txt|csv|ya?ml|np[yz]|pkl|pickle|joblib"
+    r"|zip|tar|t?gz|bz2|xz|zst|7z|so|o|h|py)$",
+    re.IGNORECASE,
+)
+"""Not all but `.onnx`, since a temporary name, or one such as `model_v1.2`, promises no format."""
 
 
 def _describe(ends: Mapping[str, Value] | Mapping[str, Declared], source: Imported | Staged) -> tuple[TensorInfo, ...]:
@@ -54,6 +63,14 @@ def checked_options(threads: int | None, precision: str) -> Options:
     if precision not in _PRECISIONS:
         raise error(f"there is no precision called {precision!r}", f"choose one of {quoted(_PRECISIONS)}")
     return Options(threads=int(threads), precision=precision)
+
+
+def _check_suffix(path: Path) -> None:
+    if other := _OTHER_FORMATS.search(path.name):
+        raise error(
+            f"a model is saved as ONNX, but {path.name!r} names a {other[0]} file",
+            f"save it as {path.name[: other.start()].removesuffix('.onnx') + '.onnx'!r}",
+        )
 
 
 class Model:
@@ -120,7 +137,7 @@ class Model:
 
         if not isinstance(path, str | os.PathLike):
             raise error(f"a model cannot be saved to a {type(path).__name__}", "give a path")
-        check_has_weights(self)
+        _check_suffix(Path(path))
         contents = contents_of(self)
         if states_of(self):
             warnings.warn(

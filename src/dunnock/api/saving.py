@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from dunnock.api import saved_layout
-from dunnock.api.model import Model, imported_of
+from dunnock.formats.imported import Imported
+from dunnock.formats.onnx.descriptions import describe, set_metadata
+from dunnock.formats.onnx.original import Draft
 from dunnock.formats.onnx.writer import idioms, products, quantization, windows
 from dunnock.formats.onnx.writer.control import ControlWriter
-from dunnock.formats.onnx.writer.proto import serialize
+from dunnock.formats.onnx.writer.proto import drafted
 from dunnock.formats.onnx.writer.sizes import SizeWriter
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
 from dunnock.ir.errors import error
@@ -25,15 +27,17 @@ from dunnock.passes.rewrite import Rewriter, Rule
 _TIDYING = (algebra.fold_constants, algebra.drop_no_ops, layout.merge_transposes)
 
 
-def to_bytes(model: Model) -> bytes:
+def written(imported: Imported) -> Draft:
     """The graph as our writer puts it."""
-    imported = imported_of(model)
     starts = {
         imported.graph.inputs[name]: broadcast_to(constant(first), imported.graph.inputs[name].shape)
         for name, first in imported.states.items()
     }
     stateless = _substituted(Graph(imported.inputs, imported.outputs), starts.get)
-    return serialize(_lower(stateless), imported.weights)
+    draft = drafted(_lower(stateless), imported.weights)
+    describe(draft.model, imported.description)
+    set_metadata(draft.model, imported.metadata)
+    return draft
 
 
 def _lower(graph: Graph) -> Graph:

@@ -168,7 +168,7 @@ class InferenceSession:
         """ONNX Runtime lets dimensions of one name differ, and files that name two batches alike depend on that."""
         original = source_of(self._model).original
         assert original is not None
-        file = ModelProto.FromString(restored(original))
+        file = ModelProto.FromString(restored(original, {}).to_bytes())
         for dim in (dim for end in file.graph.input for dim in end.type.tensor_type.shape.dim):
             dim.ClearField("dim_param")
         return load(file.SerializeToString()).compile(threads=self._threads)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from dunnock.formats.metadata import without_output_entries
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
@@ -18,6 +19,15 @@ class Original:
 
 
 @dataclass(frozen=True)
+class Description:
+    """An ONNX file less its weights, kept for its doc strings, versions and denotations. They outlast any change."""
+
+    skeleton: bytes = b""
+    holds_for_outputs: bool = True
+    """False after a new head, whose output may have the old one's name."""
+
+
+@dataclass(frozen=True)
 class Imported:
     """`weights` and `operator_counts` use the file's own names. The graph's inputs and outputs include the states."""
 
@@ -29,6 +39,7 @@ class Imported:
     default_sizes: dict[str, int] = field(default_factory=dict)
     """For those named dimensions to which the file gives a size."""
     metadata: dict[str, str] = field(default_factory=dict)
+    description: Description = Description()
     shows_default_sizes: bool = False
     """Whether users are told the shapes at those sizes, as the file states them."""
     unset_weights: frozenset[str] = frozenset()
@@ -44,6 +55,14 @@ class Imported:
         object.__setattr__(copy, "original", original)
         object.__setattr__(copy, "_tensors", tensors)
         return copy
+
+    def without_output_descriptions(self) -> Imported:
+        """For a model that is about to be given a new head."""
+        return replace(
+            self,
+            metadata=without_output_entries(self.metadata, [value.shape for value in self.outputs.values()]),
+            description=replace(self.description, holds_for_outputs=False),
+        )
 
     def check_has_weights(self) -> None:
         if unset := [name for name in self.weights if name in self.unset_weights]:

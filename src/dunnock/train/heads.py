@@ -62,6 +62,7 @@ def with_head(
         node.origins = (Origin("head", "Gemm"),)
     outputs = {"logits": logits} | {name: imported.graph.outputs[name] for name in imported.states}
     graph = Graph(imported.graph.inputs, outputs)
+    imported = imported.without_output_descriptions()
     return Model(replaced(imported, graph=graph, weights=weights, unset_weights=imported.unset_weights & kept))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
-from dunnock.formats.imported import Imported, Original
+from dunnock.formats.imported import Description, Imported, Original
 from dunnock.formats.names import distinct_names
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
 from dunnock.formats.onnx.extent import check_extent
@@ -42,7 +42,9 @@ class StagedOnnx:
         self.operator_counts = dict(Counter(node.op_type for node in _all_nodes(parsed.model.graph)))
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.source = Source(model, parsed.raw_weights, tensors, _opset_of(model), secrets.randbits(63))
-        self.original: Original | None = self.source.hollower.finish(model)
+        original = self.source.hollower.finish(model)
+        self.original: Original | None = original
+        self.description = Description(original.skeleton)
         declarations, stored = Declarations(model.graph), {tensor.name for tensor in model.graph.initializer}
         self.problems: list[Problem] = list(self.source.problems)
         self.inputs: dict[str, Declared] = {}
@@ -120,7 +122,9 @@ def import_model(parsed: Parsed, tensors: TensorReader) -> Imported | StagedOnnx
         graph = Graph(inputs | {RUN_NUMBER: run_number}, outputs | {RUN_NUMBER: run_number + 1})
         states[RUN_NUMBER] = _FIRST_RUN
     graph, named = mark_quantized_ends(graph, conversion.tensors())
-    imported = Imported(graph, staged.weights, staged.operator_counts, states, metadata=staged.metadata)
+    imported = Imported(
+        graph, staged.weights, staged.operator_counts, states, metadata=staged.metadata, description=staged.description
+    )
     return imported.as_read(named, staged.original)
 
 

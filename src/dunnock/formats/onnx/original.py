@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from dunnock.formats.imported import Original
+from dunnock.formats.onnx.descriptions import set_metadata
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.types import TEXT, Array
@@ -16,6 +18,14 @@ LARGEST_FILE = 2**31 - 2**24
 """A protocol buffer holds under 2 GiB. This leaves room for the nodes."""
 _LEAST_BYTES_APART = 256
 _PLACE = "place"
+
+
+def hollow(tensor: TensorProto, place: int) -> None:
+    """Leaves only what describes the tensor, and the place of its array in a list."""
+    for field, _ in tensor.ListFields():
+        if field.name not in ("name", "doc_string", "metadata_props"):
+            tensor.ClearField(field.name)
+    tensor.external_data.add(key=_PLACE, value=str(place))
 
 
 class Hollower:
@@ -27,10 +37,7 @@ class Hollower:
 
     def take(self, tensor: TensorProto, data: Array) -> None:
         if data.dtype != TEXT:
-            for field, _ in tensor.ListFields():
-                if field.name != "name":  # A damaged one cannot be assigned again.
-                    tensor.ClearField(field.name)
-            tensor.external_data.add(key=_PLACE, value=str(len(self._arrays)))
+            hollow(tensor, len(self._arrays))
             self._arrays.append(data)
 
     def take_constant(self, node: NodeProto, data: Array) -> None:
@@ -63,21 +70,31 @@ def _tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
     yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
-def check_fits_one_file(weights: Iterable[Array]) -> None:
-    if (total := sum(data.nbytes for data in weights)) > LARGEST_FILE:
-        raise error(
-            f"the model's weights take {total / 1e9:.2f} GB, but one ONNX file holds under 2 GiB",
-            "quantise the model, or keep the original file",
-        )
+@dataclass(frozen=True)
+class Draft:
+    """A file that is known to fit, before its weights are copied in. Each of those is as `hollow` leaves it."""
+
+    model: ModelProto
+    arrays: Sequence[Array]
+
+    def __post_init__(self) -> None:
+        if (total := sum(data.nbytes for data in self.arrays)) > LARGEST_FILE:
+            raise error(
+                f"the model's weights take {total / 1e9:.2f} GB, but one ONNX file holds under 2 GiB",
+                "quantise the model, or keep the original file",
+            )
+
+    def to_bytes(self) -> bytes:
+        for tensor in _tensors_of(self.model.graph):
+            if tensor.data_location == TensorProto.EXTERNAL:  # It could not be read, so no node that runs needs it.
+                tensor.CopyFrom(numpy_helper.from_array(np.zeros(0, np.float32), tensor.name))
+            elif not tensor.data_type and [entry.key for entry in tensor.external_data] == [_PLACE]:
+                data = self.arrays[int(tensor.external_data.pop().value)]
+                tensor.MergeFrom(numpy_helper.from_array(data))
+        return bytes(self.model.SerializeToString())
 
 
-def restored(original: Original) -> bytes:
-    """The file, with every weight inside it."""
-    check_fits_one_file(original.arrays)
+def restored(original: Original, metadata: Mapping[str, str]) -> Draft:
     model = ModelProto.FromString(original.skeleton)
-    for tensor in _tensors_of(model.graph):
-        if tensor.data_location == TensorProto.EXTERNAL:  # It could not be read, so no node that runs needs it.
-            tensor.CopyFrom(numpy_helper.from_array(np.zeros(0, np.float32), tensor.name))
-        elif not tensor.data_type and [entry.key for entry in tensor.external_data] == [_PLACE]:
-            tensor.CopyFrom(numpy_helper.from_array(original.arrays[int(tensor.external_data[0].value)], tensor.name))
-    return bytes(model.SerializeToString())
+    set_metadata(model, metadata)
+    return Draft(model, original.arrays)

@@ -1,4 +1,4 @@
-"""A graph of `Standard` nodes as the bytes of an ONNX file."""
+"""A graph of `Standard` nodes as an ONNX file."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
-from dunnock.formats.onnx.original import check_fits_one_file
+from dunnock.formats.onnx.original import Draft, hollow
 from dunnock.formats.onnx.writer.naming import Names, node_names, stem_of
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph, Weight, stored_data
 from dunnock.ir.errors import error
@@ -20,7 +20,7 @@ OPSET, OPSET_FOR_16_BITS = 18, 21
 _IR_VERSIONS = {OPSET: 8, OPSET_FOR_16_BITS: 10}
 
 
-def serialize(graph: Graph, weights: Mapping[str, Array]) -> bytes:
+def drafted(graph: Graph, weights: Mapping[str, Array]) -> Draft:
     """All of `weights` are written, even those that no node reads."""
     inputs, outputs = graph.inputs, graph.outputs
     if any(inputs.get(name, value) is not value for name, value in outputs.items()) or "" in {*inputs, *outputs}:
@@ -30,12 +30,11 @@ def serialize(graph: Graph, weights: Mapping[str, Array]) -> bytes:
         )
     file, model = _File(graph, weights), ModelProto(producer_name="dunnock")
     _GraphWriter(file, graph, list(inputs), list(outputs)).write(model.graph, "main")
-    check_fits_one_file(file.stored.values())
-    for name, data in file.stored.items():
-        model.graph.initializer.append(numpy_helper.from_array(data, name))
+    for place, name in enumerate(file.stored):
+        hollow(model.graph.initializer.add(name=name), place)
     model.ir_version = _IR_VERSIONS[file.opset]
     model.opset_import.append(helper.make_opsetid("", file.opset))
-    return bytes(model.SerializeToString())
+    return Draft(model, list(file.stored.values()))
 
 
 def _declaration(name: str, value: Value) -> ValueInfoProto:
@@ -65,7 +64,7 @@ class _File:
     def store(self, value: Value, data: Array, spare_name: str) -> str:
         if isinstance(value.op, Weight):
             held, spare_name = self.stored.get(value.op.name), value.op.name
-            if held is not None and _contents(held) == _contents(data):
+            if held is data or (held is not None and _contents(held) == _contents(data)):
                 return value.op.name
         elif self._unread and (alike := self._unread.get(_contents(data))):
             self._names[value] = alike.pop(0)
