@@ -41,6 +41,10 @@ class Op:
     def flops(self, result: TensorType, *inputs: Any, **_: Any) -> Dim:
         return 0
 
+    def updated_by(self) -> str | None:
+        """For an input that is state, the output that is written into its memory."""
+        return None
+
     def __call__(self, *inputs: Value) -> Value:
         check = Checker()
         result = self.infer(check, *(value.type for value in inputs))
@@ -166,25 +170,27 @@ def copied(nodes: Iterable[Value], replacements: Mapping[Value, Value]) -> dict[
 class Graph:
     """Named inputs and outputs. `nodes` holds only what the outputs need, so dead code never appears.
 
-    `updates` maps an output to the input whose memory it is written into. `passes.ordering` makes that safe.
+    `updates` maps an output to the input whose memory it is written into. `passes.ordering` makes that safe. It is read
+    from the inputs themselves, so a pass that builds a new graph has no way to leave it behind.
     """
 
     def __init__(
         self,
         inputs: Mapping[str, Value],
         outputs: Mapping[str, Value],
-        updates: Mapping[str, str] | None = None,
+        *,
         after: Mapping[Value, Sequence[Value]] | None = None,
     ) -> None:
         # First, so that pickle meets every node after its inputs and does not recurse.
         self.nodes = ancestry(outputs.values(), after=after)
         self.inputs = dict(inputs)
         self.outputs = dict(outputs)
-        self.updates = dict(updates or {})
+        self.updates = {output: name for name, value in inputs.items() if (output := value.op.updated_by()) is not None}
+        assert self.updates.keys() <= self.outputs.keys(), "an update was dropped"
         self.after = dict(after or {})
 
     def with_outputs(self, outputs: Mapping[str, Value]) -> Graph:
-        return Graph(self.inputs, outputs, self.updates)
+        return Graph(self.inputs, outputs)
 
     def use_counts(self) -> Counter[Value]:
         """How many nodes read each value. Being an output counts as a reader."""

@@ -25,6 +25,16 @@ class Input(Op):
         return self.type
 
 
+@dataclass(frozen=True)
+class State(Input):
+    """An input that the graph's `output` overwrites."""
+
+    output: str
+
+    def updated_by(self) -> str:
+        return self.output
+
+
 class Constant(Primitive):
     """Read-only data. `name` is set for a weight of the user's file."""
 

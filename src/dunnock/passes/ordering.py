@@ -3,10 +3,27 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph, Value, copied
 from dunnock.ops.backward import Again
 from dunnock.ops.movement import BroadcastTo, Reshape, Slice, Transpose
+from dunnock.ops.sources import Input, State
+
+
+def with_updates(graph: Graph, updates: Mapping[str, str]) -> Graph:
+    """The graph in which just these outputs are written into these inputs."""
+    if updates == graph.updates:
+        return graph
+    writers = {name: output for output, name in updates.items()}
+    inputs = {
+        name: (State(name, value.type, writers[name]) if name in writers else Input(name, value.type))()
+        for name, value in graph.inputs.items()
+    }
+    for name, value in inputs.items():
+        value.origins, value.labels = graph.inputs[name].origins, graph.inputs[name].labels
+    copies = copied(graph.nodes, dict(zip(graph.inputs.values(), inputs.values())))
+    return Graph(inputs, {name: copies[value] for name, value in graph.outputs.items()})
 
 
 def _old_readers(graph: Graph) -> dict[Value, list[Value]]:
@@ -35,7 +52,7 @@ def order_updates(graph: Graph) -> Graph:
         outputs[output]: [reader for reader in readers[graph.inputs[name]] if reader is not outputs[output]]
         for output, name in graph.updates.items()
     }
-    ordered = Graph(graph.inputs, outputs, graph.updates, after)
+    ordered = Graph(graph.inputs, outputs, after=after)
     place = {node: number for number, node in enumerate(ordered.nodes)}
     assert all(place[early] < place[node] for node in place for early in (*node.inputs, *after.get(node, ())))
     return ordered

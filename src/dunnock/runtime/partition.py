@@ -13,6 +13,7 @@ from dunnock.ir.graph import Graph, Value, ancestry
 from dunnock.ops.base import Composite
 from dunnock.ops.movement import Reshape
 from dunnock.ops.sources import Constant, Extents, Input
+from dunnock.passes.ordering import with_updates
 
 Hints: TypeAlias = Mapping[str, str]
 
@@ -124,7 +125,7 @@ def _cut(
     own_inputs, own_outputs = (
         {str(index): copies[value] for index, value in enumerate(values)} for values in (inputs, outputs)
     )
-    return Segment(backend, Graph(own_inputs, own_outputs, updates), inputs, outputs)
+    return Segment(backend, with_updates(Graph(own_inputs, own_outputs), updates), inputs, outputs)
 
 
 def device_ends(graph: Graph, segments: Sequence[Segment]) -> dict[int, tuple[list[End], list[End]]]:

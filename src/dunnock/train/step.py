@@ -15,6 +15,7 @@ from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.reduction import reduce_all
 from dunnock.ops.sources import Input
+from dunnock.passes.ordering import with_updates
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import Shortcut, differentiate
 from dunnock.train.modes import TrainingMode, enter_training, uses_batch_statistics
@@ -115,4 +116,4 @@ class StepGraphs:
             new = self._optimizer._update(weight, gradient, slots, rate, self._settings["(step)"])
             outputs.update({slot_name(variable, "sum"): sums[variable]} if in_parts else {})
             outputs.update((name, where(commits, after, before)) for name, after, before in zip(names, new, old))
-        return Graph(inputs, outputs, {name: name for name in outputs if name in inputs})
+        return with_updates(Graph(inputs, outputs), {name: name for name in outputs if name in inputs})

@@ -34,6 +34,7 @@ from dunnock.ops.scattering import Scatter
 from dunnock.ops.sorting import ArgSort
 from dunnock.ops.sources import Iota
 from dunnock.passes.fusion import fuse, fuse_into_reductions
+from dunnock.passes.ordering import with_updates
 
 
 class OpenclBackend:
@@ -55,7 +56,7 @@ class OpenclBackend:
 
     def compile_with_ends(self, graph: Graph, inputs: Sequence[End], outputs: Sequence[End]) -> OpenclProgram:
         # On the device an updated input and its new value lie apart.
-        graph = fuse_into_reductions(fuse(Graph(graph.inputs, graph.outputs), takes_epilogue))
+        graph = fuse_into_reductions(fuse(with_updates(graph, {}), takes_epilogue))
         steps = Steps(self._device.limits, stores_halves=self._options.precision == "float16")
         types = (value.type for value in (*graph.inputs.values(), *graph.outputs.values()))
         ports = list(map(Port, walk(graph, steps, partial(_lower, steps)), types, [*inputs, *outputs]))
