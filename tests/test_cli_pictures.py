@@ -65,8 +65,8 @@ def test_a_picture_takes_the_inputs_layout(monkeypatch: pytest.MonkeyPatch, shap
 def test_dynamic_sizes_come_from_the_shape_option_or_the_picture() -> None:
     ends = [floats("x", "n", 3, "h", "w")], [floats("y", "n", 3, "h", "w")]
     write_model("any.onnx", [helper.make_node("Neg", ["x"], ["y"])], *ends)
-    assert report_of("run any.onnx orange.png")["outputs"][0]["shape"] == [1, 3, 20, 30]
-    assert report_of("run any.onnx x=orange.png --shape x=1,3,5,7")["outputs"][0]["shape"] == [1, 3, 5, 7]
+    assert report_of("run any.onnx orange.png --std 1")["outputs"][0]["shape"] == [1, 3, 20, 30]
+    assert report_of("run any.onnx x=orange.png --shape x=1,3,5,7 --std 1")["outputs"][0]["shape"] == [1, 3, 5, 7]
 
 
 STORED = dunnock.Quantization(scale=0.02, zero_point=-14)
@@ -76,7 +76,7 @@ IMAGENET = (PIXELS / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
 @pytest.mark.parametrize(
     ("dtype", "quantization", "options", "expected"),
     [
-        (np.float32, None, "", PIXELS / 127.5 - 1),
+        (np.float32, None, "--scaling -1..1", PIXELS / 127.5 - 1),
         (np.float32, None, "--std 255", PIXELS / 255),
         (np.float32, None, "--mean 0 --std 1", PIXELS),
         (np.float32, None, "--mean 1,2,3 --std 2", (PIXELS - np.float32([1, 2, 3])) / 2),
@@ -92,8 +92,9 @@ def test_scaling(monkeypatch: pytest.MonkeyPatch, dtype, quantization, options: 
 
 def test_the_scaling_is_stated_and_so_is_clipping(monkeypatch: pytest.MonkeyPatch) -> None:
     stage(monkeypatch, TensorType(FLOAT32, (1, 3, 4, 6)))
-    np.testing.assert_allclose(fed("noise.png")[0], IMAGENET.transpose(2, 0, 1), atol=1e-6)
-    assert "(pixel - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]" in invoke("run staged noise.png").stdout
+    np.testing.assert_allclose(fed("noise.png --scaling imagenet")[0], IMAGENET.transpose(2, 0, 1), atol=1e-6)
+    printed = invoke("run staged noise.png --scaling imagenet").stdout
+    assert "(pixel - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]" in printed
     stage(monkeypatch, TensorType(np.dtype(np.int8), (1, 4, 6, 3), STORED))
     assert "were clipped" in invoke("run staged noise.png --std 1").stdout
     assert "scale 0.02, zero point -14" in invoke("inspect staged").stdout
@@ -118,7 +119,7 @@ def test_pictures_are_read_as_a_viewer_shows_them(monkeypatch: pytest.MonkeyPatc
 
 def test_logits_get_a_softmax_and_probabilities_do_not() -> None:
     powers = np.exp(np.array(ORANGE) / 127.5 - 1)
-    for options, scores in (("", powers / powers.sum()), ("--std 255", np.array(ORANGE) / 255)):
+    for options, scores in (("--scaling -1..1", powers / powers.sum()), ("--std 255", np.array(ORANGE) / 255)):
         classes = report_of(f"run colors.onnx orange.png --labels colors.txt --top 2 {options}")["classes"]
         assert [(entry["index"], entry["label"]) for entry in classes] == [(0, "red"), (1, "green")]
         assert [entry["score"] for entry in classes] == pytest.approx(scores[:2], rel=1e-5)
@@ -134,9 +135,9 @@ def test_quantised_scores_are_read_as_real_numbers_for_each_sample(monkeypatch: 
 
 def test_labels_are_plain_text() -> None:
     Path("odd.txt").write_text("[bold]café[/bold] \x1b[2J\n[/oops]\n:smile:", encoding="utf-8")
-    printed = invoke("run colors.onnx orange.png --labels odd.txt").stdout
+    printed = invoke("run colors.onnx orange.png --labels odd.txt --std 1").stdout
     assert all(label in printed for label in (r"[bold]café[/bold] \x1b[2J", "[/oops]", ":smile:"))
-    command = [sys.executable, "-m", "dunnock", "run", "colors.onnx", "orange.png", "--labels", "odd.txt"]
+    command = [sys.executable, "-m", "dunnock", "run", "colors.onnx", "orange.png", "--labels=odd.txt", "--std=1"]
     assert rb"caf\xe9" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
@@ -182,7 +183,8 @@ def stage_detector(monkeypatch: pytest.MonkeyPatch, order: tuple[int, ...]) -> N
     )
     scores = constant([[[0, 0, 1], [0.3, 0, 0]]], FLOAT32)
     parts = split_detections(op(constant(np.zeros((1, 2, 4), FLOAT32)), scores, anchors))
-    stage(monkeypatch, TensorType(FLOAT32, (1, 8, 8, 3)), lambda _: {f"o{n}": parts[i] for n, i in enumerate(order)})
+    pixels = TensorType(np.dtype(np.uint8), (1, 8, 8, 3))
+    stage(monkeypatch, pixels, lambda _: {f"o{n}": parts[i] for n, i in enumerate(order)})
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 3, 1)])
@@ -206,13 +208,13 @@ def test_detections_are_listed_and_drawn(monkeypatch: pytest.MonkeyPatch, order:
         ("short.png", ["short.png"]),
         ("float.tiff", ["float.tiff", "32-bit"]),
         ("orange.png --labels absent.txt", ["absent.txt"]),
-        ("orange.png --labels four.txt", ["4 label", "3 classes"]),
+        ("orange.png --labels four.txt --std 1", ["4 label", "3 classes"]),
         ("orange.png --labels wide.txt", ["wide.txt", "UTF-8"]),
         ("orange.png --labels twice.txt", ["numbered 1"]),
         ("orange.png --mean 1,2", ["--mean", "'1,2'"]),
         ("orange.png --std 0", ["--std"]),
         ("orange.png --top 0", ["--top"]),
-        ("orange.png --draw out.png", ["--draw", "detector"]),
+        ("orange.png --draw out.png --std 1", ["--draw", "detector"]),
         ("orange.png --shape x=1,8,8,5", ["not a picture"]),
         ("orange.png --signature serve", ["signature"]),
         ("zeros.npy --mean 3", ["no picture"]),

@@ -55,8 +55,8 @@ def test_the_saved_file_is_small_close_and_standard() -> None:
     ("arguments", "batches"),
     [
         ("conv.onnx stacked.npz x=images.npy", 12),
-        ("conv.onnx photos", 3),
-        ("conv.onnx photos/3.png images.npy", 7),
+        ("conv.onnx photos --scaling 0..1", 3),
+        ("conv.onnx photos/3.png images.npy --scaling 0..1", 7),
         ("pair.onnx a=rows.npy gain=gain.npy", 5),
         ("pair.onnx a=rows.npy gain=gain.npy --shape a=5,4", 1),
     ],

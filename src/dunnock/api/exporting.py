@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dunnock.api.model import Model, check_has_weights, checked_options, imported_of
-from dunnock.formats.atomic import write_atomically
+from dunnock.formats.atomic import target_of, write_together
 from dunnock.ir.errors import error
 
 
@@ -46,17 +46,18 @@ def export_c(
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
         raise error(f"{name!r} cannot begin a name in C", "use ASCII letters, digits and _, and begin with a letter")
     check_has_weights(model)
+    place = Path(os.path.expanduser(folder))
+    paths = exported_paths(place, name)
+    _check_folder(place, paths)
     files, plan = exported_files(
         imported_of(model, "exporting"), name, target, checked_options(threads, precision), shapes
     )
-    place = Path(os.path.expanduser(folder))
     try:
         place.mkdir(parents=True, exist_ok=True)
     except (OSError, ValueError) as failure:
         raise error(f"the folder {str(place)!r} cannot be made ({failure})", "give another folder") from None
-    for file, contents in files.items():
-        write_atomically(place / file, contents)
-    object_file, header, example = (place / file for file in files)
+    write_together({path: files[path.name] for path in paths})
+    object_file, header, example = paths
     return Export(
         object_file=object_file,
         header=header,
@@ -65,3 +66,20 @@ def export_c(
         weight_bytes=len(plan.image.weights),
         object_bytes=len(files[object_file.name]),
     )
+
+
+def exported_paths(folder: Path, name: str) -> tuple[Path, Path, Path]:
+    """Of the object file, the header and the example."""
+    return folder / f"{name}.o", folder / f"{name}.h", folder / f"{name}_main.c"
+
+
+def _check_folder(folder: Path, files: Sequence[Path]) -> None:
+    """Ahead of compiling. The folder itself is made only once there is something to put in it."""
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK):
+        raise error(
+            f"the folder {str(folder)!r} cannot be made or written: {str(nearest)!r} is no folder, or is protected",
+            "give another folder",
+        )
+    for file in files:
+        target_of(file)

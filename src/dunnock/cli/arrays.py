@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,8 +11,9 @@ from typing import Any
 
 from numpy.lib import format as npy
 
-from dunnock.cli.destinations import check_writable
+from dunnock import Model
 from dunnock.cli.pictures import is_picture
+from dunnock.formats.atomic import write_atomically
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.types import Array
 
@@ -71,6 +73,10 @@ def split_argument(argument: str, input_names: Sequence[str]) -> tuple[str | Non
     return (name, file) if equals and not os.path.exists(argument) else (None, argument)
 
 
+def input_files(arguments: Sequence[str] | None, model: Model) -> list[str]:
+    return [split_argument(argument, [info.name for info in model.inputs])[1] for argument in arguments or ()]
+
+
 def read_arrays(file: str) -> Array | dict[str, Array]:
     try:
         # The shell leaves the ~ in name=~/file.npy alone.
@@ -102,26 +108,23 @@ def as_arrays(outputs: Mapping[str, Any]) -> dict[str, Array]:
     return arrays
 
 
-def check_destination(path: Path, output_names: Sequence[str]) -> None:
+def check_format(path: Path, output_names: Sequence[str]) -> None:
     file = str(path)
     if path.suffix not in (".npy", ".npz"):
         raise error(f"-o takes an .npz or .npy file, but got {file!r}", "end the name in .npz")
     if path.suffix == ".npy" and len(output_names) != 1:
         raise error(f"an .npy file holds one array, but the outputs are {quoted(output_names)}", "end the name in .npz")
-    check_writable(path, "-o")
 
 
 def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
-    check_destination(path, list(outputs))  # Only the run tells how many arrays a sequence has.
-    try:
-        with path.open("wb") as stream:
-            if path.suffix == ".npy":
-                npy.write_array(stream, next(iter(outputs.values())), allow_pickle=False)
-                return
-            # Not numpy.savez, which takes outputs named "file" or "allow_pickle" for its own arguments.
-            with zipfile.ZipFile(stream, "w") as archive:
-                for name, array in outputs.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        npy.write_array(member, array, allow_pickle=False)
-    except OSError as failure:
-        raise error(f"cannot write {str(path)!r}: {failure.strerror or failure}", "give -o another path") from None
+    check_format(path, list(outputs))  # Only the run tells how many arrays a sequence has.
+    contents = io.BytesIO()
+    if path.suffix == ".npy":
+        npy.write_array(contents, next(iter(outputs.values())), allow_pickle=False)
+    else:
+        # Not numpy.savez, which takes outputs named "file" or "allow_pickle" for its own arguments.
+        with zipfile.ZipFile(contents, "w") as archive:
+            for name, array in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, array, allow_pickle=False)
+    write_atomically(path, contents.getvalue())

@@ -1,33 +1,79 @@
-"""Checks the files that a command will write."""
+"""Checks the files that a command will write, before it does any work."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from dunnock.cli.pictures import is_picture
+from dunnock.formats.atomic import target_of
 from dunnock.ir.errors import error
 
-
-def check_writable(path: Path, option: str) -> None:
-    """Called ahead, so that a long run is not lost to a mistyped path."""
-    file = str(path)
-    if not os.path.isdir(path.parent):
-        raise error(
-            f"cannot write {file!r}: its folder does not exist", f"create the folder, or give {option} another path"
-        )
-    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
-        raise error(f"cannot write {file!r}: it is a folder, or is write-protected", f"give {option} another path")
+_Identity = tuple[int, int]
 
 
-def check_spares(path: Path, source: str, option: str) -> None:
-    """What is written cannot be turned back into `source`, so it must not replace it."""
-    source = os.path.expanduser(source)
-    if os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
-        raise error(f"{option} would write over {source!r}, which is being read", f"give {option} another path")
+def check_destinations(written: Mapping[str, Path | None], read: Iterable[str | Path | None]) -> None:
+    """Each file in `written`, by its option, can be written, and is neither another of them nor one that is `read`.
+
+    A folder in `read` stands for the samples in it. `read` is gone through only if a file would be replaced.
+    """
+    options: dict[_Identity | Path, str] = {}
+    for option, path in written.items():
+        if path is None:
+            continue
+        target = _writable_target(path, option)
+        other = options.setdefault(_identity(target) or target, option)
+        if other != option:
+            raise error(f"{other} and {option} name one file, {str(path)!r}", "give each its own")
+    if all(isinstance(key, Path) for key in options):
+        return
+    for file in _files(read):
+        if (identity := _identity(file)) in options:
+            option = options[identity]
+            raise error(f"{option} would write over {file!r}, which is being read", f"give {option} another path")
 
 
-def check_onnx_destination(path: Path, source: str) -> None:
+def check_onnx_suffix(path: Path) -> None:
     if path.suffix != ".onnx":
         raise error(f"-o takes an .onnx file, but got {str(path)!r}", "end the name in .onnx")
-    check_writable(path, "-o")
-    check_spares(path, source, "-o")
+
+
+def is_sample(file: str) -> bool:
+    return is_picture(file) or file.lower().endswith((".npy", ".npz"))
+
+
+def _writable_target(path: Path, option: str) -> Path:
+    target = target_of(path)
+    if not target.parent.is_dir():
+        raise error(
+            f"cannot write {str(path)!r}: its folder does not exist",
+            f"create the folder, or give {option} another path",
+        )
+    # The new file is made in the folder, and then takes the old one's name.
+    if not all(os.access(each, os.W_OK) for each in (target.parent, target) if each.exists()):
+        raise error(f"cannot write {str(path)!r}: it or its folder is write-protected", f"give {option} another path")
+    return target
+
+
+def _identity(path: str | Path) -> _Identity | None:
+    """The same for every name of a file that exists."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _files(read: Iterable[str | Path | None]) -> Iterator[str]:
+    visited: set[_Identity | None] = set()
+    for path in map(os.path.expanduser, filter(None, read)):
+        if not os.path.isdir(path):
+            yield path
+            continue
+        for folder, inner, files in os.walk(path, followlinks=True):
+            if _identity(folder) in visited:  # A link may lead back up.
+                inner.clear()
+                continue
+            visited.add(_identity(folder))
+            yield from (os.path.join(folder, file) for file in files if is_sample(file))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import colorsys
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dunnock.cli.destinations import check_spares, check_writable
 from dunnock.cli.pictures import open_picture
 from dunnock.cli.printing import plain
+from dunnock.formats.atomic import write_atomically
 from dunnock.ir.errors import error
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
@@ -17,15 +18,13 @@ _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
 _GOLDEN_TURN = 0.618
 
 
-def check_drawing(path: Path, picture: str) -> None:
+def check_drawing(path: Path) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise error(f"--draw takes the name of a picture, but got {str(path)!r}", "end the name in .png or .jpg")
-    check_writable(path, "--draw")
-    check_spares(path, picture, "--draw")
 
 
 def draw_detections(path: Path, file: str, detections: Sequence[Mapping[str, Any]]) -> None:
-    from PIL import ImageDraw, ImageFont
+    from PIL import Image, ImageDraw, ImageFont
 
     picture = open_picture(file)
     canvas = ImageDraw.Draw(picture)
@@ -44,7 +43,9 @@ def draw_detections(path: Path, file: str, detections: Sequence[Mapping[str, Any
         x, y = max(0, min(left, picture.width - width)), top - height if top >= height else top
         canvas.rectangle((x, y, x + width, y + height), fill=color)
         canvas.text((x + thickness, y + thickness / 2), text, fill="black", font=font)
+    contents = io.BytesIO()
     try:
-        picture.save(path)
-    except (OSError, ValueError) as failure:
+        picture.save(contents, Image.registered_extensions()[path.suffix.lower()])
+    except (OSError, ValueError, KeyError) as failure:
         raise error(f"cannot write {str(path)!r}: {failure}", "give --draw another path") from None
+    write_atomically(path, contents.getvalue())

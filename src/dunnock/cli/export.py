@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,9 @@ from typing import Annotated
 import typer
 
 import dunnock
+from dunnock.api.exporting import exported_paths
+from dunnock.api.loading import model_files
+from dunnock.cli.destinations import check_destinations
 from dunnock.cli.options import (
     JsonOption,
     ModelArgument,
@@ -43,12 +47,16 @@ def export(
     from dunnock.export.c_text import identifier
 
     with errors_reported(as_json):
+        name = identifier(Path(source).stem) if name is None else name
+        if os.path.isdir(os.path.expanduser(folder)):
+            written = {f"-o (for {path.name})": path for path in exported_paths(folder, name)}
+            check_destinations(written, model_files(source, weights))
         model = dunnock.load(source, signature=signature, weights=weights)
         result = dunnock.export_c(
             model.with_outputs(tensors) if tensors else model,
             folder,
             target=target,
-            name=identifier(Path(source).stem) if name is None else name,
+            name=name,
             shapes=parse_shapes(shapes) or None,
             threads=threads,
             precision=precision,

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dunnock import Model, TensorInfo
+from dunnock.api.model import source_of, with_metadata
 from dunnock.api.summary import Shapes, default_sizes
 from dunnock.cli.pictures import open_picture
 from dunnock.cli.printing import format_shape
-from dunnock.cli.scaling import Scaling, default_scaling, scale_pixels
+from dunnock.cli.scaling import Choice, choose_scaling, scale_pixels
+from dunnock.formats.scaling import Scaling, recorded_scaling, scaling_entry
 from dunnock.ir.errors import error
 from dunnock.ir.types import Array
 
@@ -28,6 +30,7 @@ class Fitted:
     layout: str
     extents: dict[str, int]
     scaling: Scaling
+    origin: str
     clipped: float
 
     def describe(self) -> dict[str, Any]:
@@ -45,21 +48,23 @@ class Fitted:
         }
 
     def __str__(self) -> str:
-        size = f"{self.extents['W']}x{self.extents['H']} {'grey' if self.extents['C'] == 1 else 'RGB'}"
-        text = f"Resized to {size} ({self.layout}), and scaled as {self.scaling}, {self.scaling.origin}"
-        if self.scaling.is_quantized and self.input.quantization is not None:
+        colors = "grey" if self.extents["C"] == 1 else "BGR" if self.scaling.is_bgr else "RGB"
+        size = f"{self.extents['W']}x{self.extents['H']} {colors}"
+        text = f"Resized to {size} ({self.layout}), and scaled as {self.scaling}, {self.origin}"
+        if self.input.quantization is not None:
             text += f", then quantised to {self.input.dtype}"
         if self.clipped:
             return f"{text}. {self.clipped:.1%} of the values did not fit and were clipped: check --mean and --std."
-        return f"{text}." if "--mean" in self.scaling.origin else f"{text}. --mean and --std change that."
+        return f"{text}."
 
 
 class PictureFitter:
     """Reads a picture as a model's input. `fitted` keeps the latest for each input."""
 
-    def __init__(self, model: Model, shapes: Shapes, scaling: Scaling | None) -> None:
+    def __init__(self, model: Model, shapes: Shapes, scaling: Choice | None) -> None:
         self._inputs = {info.name: info for info in model.inputs}
         self._shapes, self._defaults, self._scaling = shapes, default_sizes(model), scaling
+        self._metadata = source_of(model).metadata
         self.fitted: dict[str, Fitted] = {}
 
     def __call__(self, name: str, file: str) -> Array:
@@ -69,7 +74,9 @@ class PictureFitter:
         shape = self._shapes.get(name, info.shape)
         if shape is None:
             raise error(f"input {name!r} may have any rank, so a picture cannot be fitted to it", "give its --shape")
-        layout, picture = _layout_of(info, shape), open_picture(file)
+        layout = _layout_of(info, shape)
+        picture = open_picture(file)
+        choice = choose_scaling(info, self._scaling, recorded_scaling(self._metadata, name))
         extents = {"N": 1, "C": 1, "H": picture.height, "W": picture.width}
         for axis, extent in zip(layout, shape):
             # TFLite stores 1 for a height or width that it does not know.
@@ -78,19 +85,28 @@ class PictureFitter:
         try:
             picture = picture.convert("L" if extents["C"] == 1 else "RGB")
             pixels = np.atleast_3d(np.asarray(picture.resize((extents["W"], extents["H"]), Resampling.BILINEAR)))
-            scaling = self._scaling or default_scaling(info, extents["C"], "CH" in layout)
-            values, clipped = scale_pixels(pixels, scaling, info)
+            values, clipped = scale_pixels(pixels, choice.scaling, info)
             values = np.repeat((values.transpose(2, 0, 1) if "CH" in layout else values)[None], extents["N"], axis=0)
         except (MemoryError, OverflowError, ValueError):
             raise error(
                 f"a picture cannot be made of the shape {format_shape(shape)}", "give another --shape"
             ) from None
-        self.fitted[name] = Fitted(info, file, layout, extents, scaling, clipped)
+        self.fitted[name] = Fitted(info, file, layout, extents, choice.scaling, choice.origin, clipped)
         return values.reshape([extents[axis] for axis in layout])
+
+    def recorded(self, model: Model) -> Model:
+        """`model`, with a record of the scalings that were applied, so that it needs no option when it is run."""
+        applied = {name: replace(fitted.scaling, source=None) for name, fitted in self.fitted.items()}
+        if not applied:
+            return model
+        stated = {name: scaling for name in self._inputs if (scaling := recorded_scaling(self._metadata, name))}
+        return with_metadata(model, scaling_entry(stated | applied))
 
     def check_scaling_was_used(self) -> None:
         if self._scaling is not None and not self.fitted:
-            raise error("--mean and --std scale pictures, but no picture is given", "leave them out for arrays")
+            raise error(
+                "--scaling, --mean and --std are for pictures, but no picture is given", "leave them out for arrays"
+            )
 
 
 def _layout_of(info: TensorInfo, shape: tuple[int | str, ...]) -> str:

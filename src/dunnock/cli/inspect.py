@@ -10,8 +10,9 @@ import numpy as np
 import typer
 
 import dunnock
+from dunnock.api.loading import model_files
 from dunnock.api.summary import is_staged, state_tensors, summarize
-from dunnock.cli.destinations import check_spares
+from dunnock.cli.destinations import check_destinations
 from dunnock.cli.fallbacks import FALLBACK_FIELDS, describe_fallbacks
 from dunnock.cli.options import (
     BackendOption,
@@ -43,11 +44,11 @@ def inspect(
     """Show a model's inputs, outputs, operators, parameters, FLOPs and planned memory."""
     with errors_reported(as_json):
         given = parse_shapes(shapes)
+        check_destinations({"--dot": dot}, model_files(source, weights))
         model = dunnock.load(source, signature=signature, weights=weights)
         summary = summarize(model, given)
         session = compile_model(model, backends, threads, given)
         if dot is not None:
-            check_spares(dot, source, "--dot")
             write_atomically(dot, session.placement.to_dot().encode(errors="backslashreplace"))
         memory = None if summary.flops is None else session.memory
         report = {

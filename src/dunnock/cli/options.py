@@ -39,6 +39,14 @@ StdOption = Annotated[
     str | None,
     typer.Option("--std", metavar="S[,S,S]", help="See --mean. If both are fractions, pixels are taken as 0 to 1."),
 ]
+ScalingOption = Annotated[
+    str | None,
+    typer.Option(
+        "--scaling",
+        metavar="NAME",
+        help="How to scale pictures, if the model does not tell: imagenet, 0..1, -1..1, 0..255, clip or caffe.",
+    ),
+]
 TensorOption = Annotated[
     list[str] | None,
     typer.Option("--tensor", metavar="NAME", help="A middle tensor to give in place of the outputs. Repeatable."),

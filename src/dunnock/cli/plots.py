@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dunnock.cli.destinations import check_writable
+from dunnock.cli.destinations import check_destinations
 from dunnock.cli.printing import plain
 from dunnock.formats.atomic import write_atomically
 from dunnock.ir.errors import error
@@ -28,7 +28,7 @@ def check_plot(path: Path) -> None:
     """Called ahead, so that a long run is not lost."""
     if path.suffix.lower() not in _FORMATS:
         raise error(f"--plot cannot write {str(path)!r}", f"end the name in one of {', '.join(_FORMATS)}")
-    check_writable(path, "--plot")
+    check_destinations({"--plot": path}, ())
     new_figure(1, 1)
 
 

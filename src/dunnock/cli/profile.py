@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import dunnock
-from dunnock.cli.destinations import check_spares, check_writable
+from dunnock.api.loading import model_files
+from dunnock.cli.arrays import input_files
+from dunnock.cli.destinations import check_destinations
 from dunnock.cli.made_up import completed_inputs
 from dunnock.cli.options import (
     DEFAULT_BACKENDS,
@@ -46,10 +49,9 @@ def profile(
     with errors_reported(as_json):
         if plot is not None:
             check_plot(plot)
-        if trace is not None:
-            check_writable(trace, "--trace")
-            check_spares(trace, source, "--trace")
         model = dunnock.load(source, signature=signature, weights=weights)
+        read = chain(input_files(files, model), model_files(source, weights))
+        check_destinations({"--trace": trace, "--plot": plot}, read)
         inputs, _ = completed_inputs(model, files, shapes)
         result = dunnock.profile(
             model, inputs, backends=backends or DEFAULT_BACKENDS, threads=threads, precision=precision, seconds=seconds

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import dunnock
+from dunnock.api.loading import model_files
 from dunnock.api.summary import input_shapes
-from dunnock.cli.destinations import check_onnx_destination
+from dunnock.cli.destinations import check_destinations, check_onnx_suffix
 from dunnock.cli.fitting import PictureFitter
 from dunnock.cli.options import (
     JsonOption,
     MeanOption,
     ModelArgument,
+    ScalingOption,
     ShapeOption,
     SignatureOption,
     StdOption,
@@ -26,6 +29,7 @@ from dunnock.cli.options import (
 from dunnock.cli.printing import errors_reported, format_amount, print_json, print_line
 from dunnock.cli.samples import Samples
 from dunnock.cli.scaling import parse_scaling
+from dunnock.formats.atomic import target_of
 from dunnock.quantization.quantizer import DEFAULT_MAX_ERROR
 
 
@@ -39,6 +43,7 @@ def quantize(
     measure_speed: Annotated[
         bool, typer.Option(help="Keep a layer in float if it is slower here. Turn it off for a reproducible file.")
     ] = True,
+    scaling: ScalingOption = None,
     mean: MeanOption = None,
     std: StdOption = None,
     shapes: ShapeOption = None,
@@ -48,13 +53,15 @@ def quantize(
 ) -> None:
     """Quantise a float model to 8 bits, and report the size, speed and error of each layer."""
     with errors_reported(as_json):
-        check_onnx_destination(destination, source)
+        check_onnx_suffix(destination)
         model = dunnock.load(source, signature=signature, weights=weights)
         given = parse_shapes(shapes)
         if given:
             given = input_shapes(model, given)
-        fitter = PictureFitter(model, given, parse_scaling(mean, std))
+        fitter = PictureFitter(model, given, parse_scaling(mean, std, scaling))
         samples = Samples(files, {info.name: given.get(info.name, info.shape) for info in model.inputs}, fitter)
+        check_destinations({"-o": destination}, chain(samples.files, model_files(source, weights)))
+        samples.check_pictures()
         reports: list[dunnock.QuantizationReport] = []
         try:
             small = dunnock.quantize(
@@ -65,10 +72,10 @@ def quantize(
             raise dunnock.DunnockError(*(replace(one, cause=one.cause + place) for one in failure.problems)) from None
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            small.save(destination)
+            fitter.recorded(small).save(destination)
 
     report = replace(reports[0], warnings=(*reports[0].warnings, *(str(each.message).rstrip(".") for each in caught)))
-    file_bytes = destination.stat().st_size
+    file_bytes = target_of(destination).stat().st_size
     if as_json:
         pictures = [fitted.describe() for fitted in fitter.fitted.values()]
         print_json({**asdict(report), "pictures": pictures, "saved": str(destination), "file_bytes": file_bytes})

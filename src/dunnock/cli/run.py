@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +10,12 @@ import numpy as np
 import typer
 
 import dunnock
+from dunnock.api.loading import model_files
+from dunnock.api.model import check_has_weights
 from dunnock.api.summary import Detector, find_detector
-from dunnock.cli.arrays import as_arrays, check_destination, read_inputs, save_outputs
+from dunnock.cli.arrays import as_arrays, check_format, input_files, read_inputs, save_outputs
 from dunnock.cli.classes import print_classes, top_classes
+from dunnock.cli.destinations import check_destinations
 from dunnock.cli.detections import list_detections, print_detections
 from dunnock.cli.drawing import check_drawing, draw_detections
 from dunnock.cli.fallbacks import describe_fallbacks, mention_fallbacks
@@ -23,6 +27,7 @@ from dunnock.cli.options import (
     JsonOption,
     MeanOption,
     ModelArgument,
+    ScalingOption,
     ShapeOption,
     SignatureOption,
     StdOption,
@@ -57,6 +62,7 @@ def run(
         Path | None, typer.Option("--draw", metavar="FILE", help="Save the picture with a detector's boxes on it.")
     ] = None,
     tensors: TensorOption = None,
+    scaling: ScalingOption = None,
     mean: MeanOption = None,
     std: StdOption = None,
     shapes: ShapeOption = None,
@@ -71,17 +77,21 @@ def run(
         _check_limits(top, min_score)
         labels = None if labels_file is None else read_labels(labels_file)
         model, given = dunnock.load(source, signature=signature, weights=weights), parse_shapes(shapes)
+        check_has_weights(model)
         model = model.with_outputs(tensors) if tensors else model
-        fitter = PictureFitter(model, given, parse_scaling(mean, std))
+        fitter = PictureFitter(model, given, parse_scaling(mean, std, scaling))
         inputs = read_inputs(files, [info.name for info in model.inputs], fitter)
         if missing := [info.name for info in model.inputs if info.name not in inputs and not info.is_optional]:
             raise error(f"no array is given for {quoted(missing)}", f"add {missing[0]}=file.npy, or give an .npz")
         fitter.check_scaling_was_used()
         pictures, detector = list(fitter.fitted.values()), find_detector(model)
         if destination is not None:
-            check_destination(destination, [info.name for info in model.outputs])
+            check_format(destination, [info.name for info in model.outputs])
         if drawing is not None:
-            check_drawing(drawing, _picture_to_draw_on(pictures, detector))
+            _check_something_to_draw(pictures, detector)
+            check_drawing(drawing)
+        read = chain(input_files(files, model), [labels_file], model_files(source, weights))
+        check_destinations({"-o": destination, "--draw": drawing}, read)
 
         session = compile_model(model, backends, threads, given)
         outputs = as_arrays(session.run(inputs))
@@ -115,14 +125,13 @@ def _check_limits(top: int, min_score: float) -> None:
         raise error(f"--min-score must be at most 1, but is {min_score}", "give one such as --min-score 0.3")
 
 
-def _picture_to_draw_on(pictures: list[Fitted], detector: Detector | None) -> str:
+def _check_something_to_draw(pictures: list[Fitted], detector: Detector | None) -> None:
     if detector is None:
         raise error("--draw needs a detector that ends in TFLite_Detection_PostProcess", "leave out --draw")
     if len(pictures) != 1:
         raise error(
             f"--draw needs one picture to draw on, but {len(pictures)} are given", "give a picture as the input"
         )
-    return pictures[0].file
 
 
 def _describe_output(name: str, array: Array) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from dunnock.cli.arrays import read_inputs, split_argument
+from dunnock.cli.destinations import is_sample
 from dunnock.cli.fitting import PictureFitter
 from dunnock.cli.pictures import is_picture
 from dunnock.cli.printing import format_shape
@@ -25,13 +26,22 @@ class Samples:
         self._groups = _group(arguments, list(self._shapes))
         self.current: Sequence[str] = ()
 
+    @property
+    def files(self) -> list[str]:
+        return [split_argument(argument, list(self._shapes))[1] for group in self._groups for argument in group]
+
+    def check_pictures(self) -> None:
+        """Fits the first of them, so that an unknown scaling is refused before any work."""
+        first = next((group for group in self._groups if any(map(is_picture, group))), ())
+        read_inputs(first, list(self._shapes), self._fitter)
+        self._fitter.check_scaling_was_used()
+
     def __iter__(self) -> Iterator[dict[str, Array]]:
         for group in self._groups:
             batches = _split(read_inputs(group, list(self._shapes), self._fitter), self._shapes, group)
             self.current = group
             yield from batches
             self.current = ()
-        self._fitter.check_scaling_was_used()
 
 
 def _group(arguments: Sequence[str], names: Sequence[str]) -> list[Sequence[str]]:
@@ -52,7 +62,7 @@ def _files_in(path: str) -> list[str]:
     if not folder.is_dir():
         return [path]
     visible = (file for file in folder.rglob("*") if not any(p.startswith(".") for p in file.relative_to(folder).parts))
-    files = sorted(str(file) for file in visible if is_picture(file.name) or file.suffix in (".npy", ".npz"))
+    files = sorted(str(file) for file in visible if is_sample(file.name))
     if not files:
         raise error(f"the folder {path!r} holds no pictures, and no .npy or .npz files", "give a folder of samples")
     return files

@@ -16,7 +16,7 @@ import typer
 import dunnock
 from dunnock.api.summary import input_shapes
 from dunnock.cli.datasets import LabelledData, read_data
-from dunnock.cli.destinations import check_onnx_destination
+from dunnock.cli.destinations import check_destinations, check_onnx_suffix
 from dunnock.cli.fitting import PictureFitter
 from dunnock.cli.options import (
     DEFAULT_BACKENDS,
@@ -257,7 +257,8 @@ def train(
 
 
 def _check_destination(destination: Path, source: str, checkpoint: Path | None, plot: Path | None) -> None:
-    check_onnx_destination(destination, source)
+    check_onnx_suffix(destination)
+    check_destinations({"-o": destination}, [source])
     if checkpoint is not None and checkpoint.resolve() == destination.resolve():
         raise error("--checkpoint and -o name one file", "give each its own")
     if plot is not None:

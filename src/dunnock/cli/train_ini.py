@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from dunnock.api.loading import RANDOM_WEIGHTS, locate
-from dunnock.cli.destinations import check_spares
+from dunnock.cli.destinations import check_destinations
 from dunnock.cli.plots import check_plot, plot_epochs
 from dunnock.cli.printing import print_json, print_line
 from dunnock.formats.nntrainer.description import DATA_KEYS, Description
@@ -81,8 +81,7 @@ def train_ini(
     settings = {"epochs": epochs, "batch_size": batch_size, "save_path": destination}
     description.settings.update((key, str(value)) for key, value in settings.items() if value is not None)
     description.data |= {part: Properties(DATA_KEYS, [("path", str(file))]) for part, file in data.items() if file}
-    for file in [path, *(own["path"] for own in description.data.values())]:
-        check_spares(destination, str(file), "save_path")
+    check_destinations({"save_path": destination}, [path, *(own["path"] for own in description.data.values())])
     if plot is not None:
         check_plot(plot)
     most_bytes = None if memory_budget is None else parse_bytes("--memory-budget", memory_budget)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dunnock.api.model import Model
+from dunnock.api.model import Model, with_random_weights
 from dunnock.backends.protocol import Watch
 from dunnock.ir.errors import error
 from dunnock.runtime.diagnostics import watch
@@ -118,11 +118,9 @@ def profile(
         raise error(f"a {type(model).__name__} cannot be profiled", "give the Model that dunnock.load returns")
     if not isinstance(seconds, numbers.Real) or not 0 <= seconds < math.inf:
         raise error(f"seconds must be finite and not negative, but is {seconds!r}", "give a number such as 2")
-    session, stopwatch, unwatched = (
-        model.compile(backends=backends, threads=threads, precision=precision),
-        _Stopwatch(),
-        list[float](),
-    )
+    session = with_random_weights(model).compile(backends=backends, threads=threads, precision=precision)
+    stopwatch = _Stopwatch()
+    unwatched: list[float] = []
     session.run(inputs)  # A model that unfolds at run time is compiled here.
     deadline = perf_counter() + seconds
     while len(unwatched) < _LEAST_RUNS or perf_counter() < deadline:  # In turns, so that both meet the same machine.

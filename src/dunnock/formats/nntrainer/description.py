@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers import layer_type
@@ -111,3 +112,5 @@ class Description:
     """By the names in `DATA_PARTS`."""
     ignored: tuple[str, ...] = ()
     """The optimiser's keys that stand in [Model] with no `optimizer` beside them."""
+    backbones: list[Path] = field(default_factory=list, compare=False)
+    """The INI files whose layers were spliced in."""

@@ -126,6 +126,7 @@ class _Reader:
         if depth >= DEEPEST_NESTING:
             raise error(f"backbones are nested more than {DEEPEST_NESTING} deep", "join some of the files")
         self._files.add(real)
+        self.description.backbones.append(file)
         before = len(self.problems)
         layers = self.layers(read_sections(file), file.parent, depth + 1)
         if not layers and len(self.problems) == before:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from dunnock.formats.imported import Imported
 from dunnock.formats.tflite.importer import import_model
+from dunnock.formats.tflite.metadata import metadata_of
 from dunnock.formats.tflite.reader import parse
 
 
 def read(source: Path | bytes, signature: str | None = None) -> Imported:
     """Raises one `DunnockError` that holds every problem of the file."""
     file = parse(source)
-    return import_model(file, file.entry(signature))
+    entry = file.entry(signature)
+    imported = import_model(file, entry)
+    return replace(imported, metadata=metadata_of(file, entry)).as_read(imported.tensors)

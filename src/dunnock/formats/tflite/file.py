@@ -72,6 +72,9 @@ class Entry:
 class File:
     subgraphs: tuple[Subgraph, ...]
     signatures: dict[str, Entry]
+    description: str
+    metadata: bytes | None
+    """The buffer named TFLITE_METADATA. Nothing in it has been checked."""
 
     def entry(self, signature: str | None) -> Entry:
         if signature is None:

@@ -13,6 +13,7 @@ from dunnock.formats.detection import TFLITE_IDENTIFIER
 from dunnock.formats.problems import opening, unsupported
 from dunnock.formats.tflite.file import ABSENT, Entry, File, Operator, Subgraph
 from dunnock.formats.tflite.tables import (
+    DAMAGE,
     Bounded,
     DamageError,
     children,
@@ -32,8 +33,6 @@ _SCHEMA_VERSION = 3
 _BUILTINS = names_of(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
 _OPTION_UNIONS = {name: names_of(getattr(tflite, name)) for name in ("BuiltinOptions", "BuiltinOptions2")}
 _NEWER_OPTION = "a field of a newer schema"
-_DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError)
-"""What the generated readers raise when an offset leads nowhere."""
 
 
 def parse(source: Path | bytes) -> File:
@@ -47,7 +46,7 @@ def parse(source: Path | bytes) -> File:
         raise error(f"{subject} ({len(data)} bytes) is not a TFLite model, or is truncated or damaged", remedy)
     try:
         return _Reader(data).file()
-    except _DAMAGE as failure:
+    except DAMAGE as failure:
         detail = f": {failure}" if isinstance(failure, DamageError) else ""
         raise error(f"{subject} ({len(data)} bytes) is a truncated or damaged TFLite model{detail}", remedy) from None
 
@@ -73,10 +72,19 @@ class _Reader:
         subgraphs = tuple(map(self._subgraph, children(self._model, "Subgraphs")))
         if not subgraphs:
             raise DamageError("it holds no graph")
-        # Unused, but a cut through them must be noticed.
-        self._model.Description(), [table.Name() for table in children(self._model, "Metadata")]
         signatures = children(self._model, "SignatureDefs")
-        return File(subgraphs, {text(table.SignatureKey()): self._signature(table, subgraphs) for table in signatures})
+        return File(
+            subgraphs,
+            {text(table.SignatureKey()): self._signature(table, subgraphs) for table in signatures},
+            text(self._model.Description()),
+            self._metadata(),
+        )
+
+    def _metadata(self) -> bytes | None:
+        buffers = {text(table.Name()): table.Buffer() for table in children(self._model, "Metadata")}
+        if (index := buffers.get("TFLITE_METADATA")) is None:
+            return None
+        return self._buffers[index].tobytes() if index < len(self._buffers) else b""
 
     def _buffer(self, table: Any) -> Array:
         if table.Offset() > 1:  # Large models keep their weights after the tables.

@@ -13,6 +13,8 @@ import tflite
 
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4)
 _VTABLE_HEADER = 4
+DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError)
+"""What the generated readers raise when an offset leads nowhere."""
 
 
 class DamageError(ValueError):
