@@ -32,6 +32,12 @@ def checked_bytes(model: dunnock.Model) -> bytes:
     return contents
 
 
+def saved_bytes(model: dunnock.Model, folder) -> bytes:
+    model.save(folder / "saved.onnx")
+    onnx.checker.check_model(folder / "saved.onnx", full_check=True)
+    return (folder / "saved.onnx").read_bytes()
+
+
 @functools.cache
 def products_saturate() -> bool:
     """Whether ONNX Runtime's products of uint8 by int8 are inexact here, as they are on x86 without VNNI."""

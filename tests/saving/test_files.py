@@ -126,17 +126,6 @@ def test_16_bits_raise_the_opset():
     assert (saved.ir_version, saved.opset_import[0].version) == (10, 21)
 
 
-def test_state_starts_afresh_in_every_run_and_save_warns_of_it(tmp_path):
-    x, total = source("x", 2), source("total", 2)
-    graph = Graph({"total": total, "x": x}, {"y": total + x, "total": total + x})
-    model = model_of(graph, states={"total": np.float32([10, 20])})
-    with pytest.warns(UserWarning, match="'total'.*initial state"):
-        model.save(tmp_path / "saved.onnx")
-    run = open_runner((tmp_path / "saved.onnx").read_bytes())
-    for _ in range(2):
-        assert {name: y.tolist() for name, y in run({"x": np.float32([1, 2])}).items()} == {"y": [11, 22]}
-
-
 def test_branches_and_loops_run_in_onnx_runtime_and_load_again():
     def halve_or_shift(flag, x):
         inner = source("inner", 3)

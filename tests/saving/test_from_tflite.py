@@ -5,6 +5,7 @@ import pytest
 
 import dunnock
 from benchmarks.agreement import QUANTIZED_TOLERANCE, TOLERANCE, output_error
+from dunnock.api.model import states_of
 from tests.saving.files import checked_bytes, open_runner
 from tests.tflite_import.cases import CASES
 from tests.tflite_import.files import write
@@ -26,7 +27,7 @@ def test_saved_operator_agrees_or_is_refused_by_name(case):
     expected = model.compile(backends=["reference"]).run(inputs)
     for run in (open_runner(contents), dunnock.load(contents).compile(backends=["reference"]).run):
         outputs = run(inputs)
-        assert list(outputs) == list(expected)
+        assert [name for name in outputs if name.removesuffix("_next") not in states_of(model)] == list(expected)
         for info in model.outputs:
             ours, theirs = expected[info.name], outputs[info.name]
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)

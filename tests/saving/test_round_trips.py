@@ -28,7 +28,7 @@ LEFT_TO_THE_RUNTIME = (
 )
 """docs/saving.md says so: ONNX defines neither the maximum of NaN, nor the precision in which a sum is kept, and
 ONNX Runtime rounds a float64 twice on its way to float16."""
-REFUSED = [name for name in CASES if "bfloat16" in name]
+IN_BFLOAT16 = [name for name in CASES if "bfloat16" in name]
 
 
 def with_named_constants(graph):
@@ -41,7 +41,7 @@ def with_named_constants(graph):
     return Graph(graph.inputs, {name: copies[value] for name, value in graph.outputs.items()})
 
 
-def results(name, case):
+def results(name, case, in_onnx_runtime=True):
     """Each output of the saved file beside the original's."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     model = model_of(with_named_constants(case.graph(rng)))
@@ -54,6 +54,7 @@ def results(name, case):
         np.testing.assert_array_equal(reloaded.weights[key], array, strict=True)
     original, again = (each.compile(backends=["reference"]).run for each in (model, reloaded))
     runners = open_runner(contents, optimize=False), open_runner(contents), again
+    runners = runners if in_onnx_runtime else [again]
     for symbols in case.sizes[:: -(-len(case.sizes) // MOST_SIZES)]:
         samples = [operand.sample(rng, symbols) for operand in case.operands if not operand.is_constant]
         inputs = dict(zip((info.name for info in model.inputs), samples))
@@ -70,15 +71,16 @@ def check(name, case):
         assert_agrees(actual, expected, case.tolerance, case.least_scale)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in (*LEFT_TO_THE_RUNTIME, *REFUSED)])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in (*LEFT_TO_THE_RUNTIME, *IN_BFLOAT16)])
 def test_cases(name):
     check(name, CASES[name])
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_bfloat16_is_refused(name):
-    with pytest.raises(dunnock.DunnockError, match="only as it was loaded"):
-        check(name, CASES[name])
+@pytest.mark.parametrize("name", IN_BFLOAT16)
+def test_bfloat16_cases(name):
+    """NumPy has no such type, so ONNX Runtime takes and gives no arrays of it."""
+    for actual, expected in results(name, CASES[name], in_onnx_runtime=False):
+        assert_agrees(actual, expected, CASES[name].tolerance, CASES[name].least_scale)
 
 
 def in_steps(build):

@@ -6,7 +6,6 @@ import copy
 import numbers
 import os
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -130,6 +129,7 @@ class Model:
         """Write a standard ONNX file, in QDQ form where the model is quantised.
 
         An unchanged ONNX model that has no such form is written as its own nodes again, with its weights inside.
+        A name that ends as another format's does, such as `.tflite`, is refused.
 
         If anything fails, a file that was at `path` stays as it was.
         """
@@ -138,14 +138,7 @@ class Model:
         if not isinstance(path, str | os.PathLike):
             raise error(f"a model cannot be saved to a {type(path).__name__}", "give a path")
         _check_suffix(Path(path))
-        contents = contents_of(self)
-        if states_of(self):
-            warnings.warn(
-                f"the model keeps {quoted(states_of(self))} between runs, which an ONNX file cannot do: "
-                "every run of the saved model starts from the initial state",
-                stacklevel=2,
-            )
-        write_atomically(Path(os.path.expanduser(path)), contents)
+        write_atomically(Path(os.path.expanduser(path)), contents_of(self))
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(info.name for info in end) for end in (self.inputs, self.outputs))
@@ -181,8 +174,7 @@ def with_random_weights(model: Model) -> Model:
 
 def states_of(model: Model) -> dict[str, Array]:
     """The file's variable tensors, with their first values."""
-    states = model._imported.states if isinstance(model._imported, Imported) else {}
-    return {name: first for name, first in states.items() if name != RUN_NUMBER}
+    return {name: first for name, first in model._imported.states.items() if name != RUN_NUMBER}
 
 
 def imported_of(model: Model, work: str = "this") -> Imported:

@@ -8,20 +8,22 @@ from dunnock.api import saved_layout
 from dunnock.formats.imported import Imported
 from dunnock.formats.onnx.descriptions import describe, set_metadata
 from dunnock.formats.onnx.original import Draft
+from dunnock.formats.onnx.states import with_state_pairs
 from dunnock.formats.onnx.writer import idioms, products, quantization, windows
 from dunnock.formats.onnx.writer.control import ControlWriter
+from dunnock.formats.onnx.writer.naming import Names
+from dunnock.formats.onnx.writer.narrow import is_bfloat16, with_narrow_types_widened
 from dunnock.formats.onnx.writer.proto import drafted
 from dunnock.formats.onnx.writer.sizes import SizeWriter
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
-from dunnock.ir.errors import error
+from dunnock.formats.staged import RUN_NUMBER
 from dunnock.ir.graph import Graph, Value
-from dunnock.ir.types import TEXT, is_numpy_type
 from dunnock.ops.base import Composite
 from dunnock.ops.integer import IntegerProduct
-from dunnock.ops.movement import broadcast_to
 from dunnock.ops.pooling import AveragePool
-from dunnock.ops.sources import Constant, constant
+from dunnock.ops.sources import Constant
 from dunnock.passes import algebra, layout
+from dunnock.passes.halves import widen_halves
 from dunnock.passes.rewrite import Rewriter, Rule
 
 _TIDYING = (algebra.fold_constants, algebra.drop_no_ops, layout.merge_transposes)
@@ -29,20 +31,23 @@ _TIDYING = (algebra.fold_constants, algebra.drop_no_ops, layout.merge_transposes
 
 def written(imported: Imported) -> Draft:
     """The graph as our writer puts it."""
-    starts = {
-        imported.graph.inputs[name]: broadcast_to(constant(first), imported.graph.inputs[name].shape)
-        for name, first in imported.states.items()
-    }
-    stateless = _substituted(Graph(imported.inputs, imported.outputs), starts.get)
-    draft = drafted(_lower(stateless), imported.weights)
+    graph = imported.graph
+    states = {name: first for name, first in imported.states.items() if name != RUN_NUMBER}
+    fresh = Names([*graph.inputs, *graph.outputs, *imported.weights])
+    pairs = {name: fresh(f"{name}_next") for name in states}
+    inputs = imported.inputs | {name: graph.inputs[name] for name in states}
+    outputs = imported.outputs | {pairs[name]: graph.outputs[name] for name in states}
+    draft = drafted(_lower(Graph(inputs, outputs)), imported.weights, states)
     describe(draft.model, imported.description)
-    set_metadata(draft.model, imported.metadata)
+    set_metadata(draft.model, with_state_pairs(imported.metadata, pairs))
     return draft
 
 
 def _lower(graph: Graph) -> Graph:
     """The same graph in ONNX's operators and layout."""
-    _check_types(graph)
+    if any(is_bfloat16(node.dtype) for node in graph.nodes):
+        graph = widen_halves(graph)
+    graph = with_narrow_types_widened(graph)
     graph = _substituted(_substituted(graph, ControlWriter(_lower)), _as_weight)
     graph = _rewrite(graph, [*_TIDYING, idioms.find_dynamic_quantization, _decompose_unwritten, algebra.absorb_padding])
     graph = _rewrite_with_sharing(graph, products.join_bias)
@@ -52,16 +57,6 @@ def _lower(graph: Graph) -> Graph:
     placing = (saved_layout.reshape_for_transpose, quantization.move_stored_values, quantization.drop_round_trip)
     graph = _rewrite(graph, [*_TIDYING, *placing, quantization.unsign_activations])
     return _rewrite(graph, [algebra.fold_constants, SizeWriter(graph.inputs), windows.write_window, write])
-
-
-def _check_types(graph: Graph) -> None:
-    """The writer's rules would take any other type for an integer."""
-    for node in graph.nodes:
-        if node.dtype == TEXT or not is_numpy_type(node.dtype):
-            raise error(
-                f"a model with tensors of {node.dtype} can be saved only as it was loaded from ONNX",
-                "keep the original file, or export the model with float32 or float16 tensors",
-            )
 
 
 def _rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:

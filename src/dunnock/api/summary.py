@@ -65,8 +65,9 @@ def is_staged(model: Model) -> bool:
 def state_tensors(model: Model) -> list[TensorInfo]:
     """The tensors that a session keeps from one run to the next."""
     inputs = {} if is_staged(model) else imported_of(model).graph.inputs
+    quantizations = {name: value.type.quantization for name, value in inputs.items()}
     return [
-        TensorInfo(name=name, dtype=first.dtype, shape=first.shape, quantization=inputs[name].type.quantization)
+        TensorInfo(name=name, dtype=first.dtype, shape=first.shape, quantization=quantizations.get(name))
         for name, first in states_of(model).items()
     ]
 

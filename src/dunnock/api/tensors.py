@@ -7,8 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dunnock.formats.imported import Imported
+from dunnock.formats.metadata import without_output_entries
 from dunnock.formats.staged import Staged
 from dunnock.ir.errors import Problem, error, quoted, raise_any
+from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.types import Array
+from dunnock.ops.convolution import Conv
+from dunnock.ops.matmul import MatMul
+from dunnock.ops.nibbles import NibbleMatMul
+from dunnock.ops.sources import Constant, Input
 
 
 def tensor_names(source: Imported | Staged) -> list[str]:
@@ -39,6 +46,31 @@ def with_outputs(source: Imported | Staged, names: Sequence[str]) -> Imported | 
         if name not in known
     )
     if not isinstance(source, Imported):
-        return source.with_outputs(list(dict.fromkeys(names)))
-    outputs = {name: values[name] for name in names} | {name: source.graph.outputs[name] for name in source.states}
-    return replace(source, graph=source.graph.with_outputs(outputs)).as_read(source.tensors)
+        staged = source.with_outputs(list(dict.fromkeys(names)))
+        if source.outputs.keys().isdisjoint(names):
+            staged.metadata = without_output_entries(source.metadata, [end.shape for end in source.outputs.values()])
+        return staged
+    chosen = {name: values[name] for name in names}
+    graph = source.graph.with_outputs(chosen | {name: source.graph.outputs[name] for name in source.states})
+    # Weights of the part that is cut off must not reach a saved file.
+    read = _weights_read(graph)
+    cut_off = _weights_read(source.graph).keys() - read.keys()
+    weights = {name: data for name, data in source.weights.items() if name not in cut_off}
+    weights |= {name: data for name, data in read.items() if name not in weights}
+    metadata = source.metadata
+    if not _keeps_an_answer(source, set(chosen.values())):
+        metadata = source.without_output_descriptions().metadata
+    return replace(source, graph=graph, weights=weights, metadata=metadata).as_read(source.tensors)
+
+
+def _weights_read(graph: Graph) -> dict[str, Array]:
+    return {node.op.name: node.op.data for node in graph.nodes if isinstance(node.op, Constant) and node.op.name}
+
+
+def _keeps_an_answer(source: Imported, chosen: set[Value]) -> bool:
+    """Whether an old output is chosen, or what it is made from after its last layer, such as a softmax's logits."""
+    for output in source.outputs.values():
+        tail = ancestry([output], stop=chosen)
+        if not any(isinstance(node.op, Input | Conv | MatMul | NibbleMatMul) for node in tail):
+            return True
+    return False

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -17,7 +17,8 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
 from dunnock.api.loading import load
-from dunnock.api.model import source_of
+from dunnock.api.model import Model, source_of, states_of
+from dunnock.formats.imported import Original
 from dunnock.formats.onnx.original import restored
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.info import TensorInfo
@@ -129,6 +130,15 @@ def _has_names_at_odds(declared: Sequence[NodeArg], inputs: Mapping[str, Any]) -
     return len(dict(sizes)) < len(sizes)
 
 
+def _with_states_as_ends(original: Original, states: Container[str]) -> Model:
+    """ONNX Runtime keeps no state between runs: its caller feeds each back, or gets the first value."""
+    draft = restored(original, {})
+    initializers = draft.model.graph.initializer
+    for tensor in [tensor for tensor in initializers if tensor.name in states]:
+        initializers.remove(tensor)
+    return load(draft.to_bytes())
+
+
 class InferenceSession:
     def __init__(
         self,
@@ -142,8 +152,12 @@ class InferenceSession:
         if absent := [name for name in named if name != _PROVIDER]:
             warnings.warn(f"{quoted(absent)} is not available, so {_PROVIDER!r} is used", stacklevel=2)
         self._options, self._model = sess_options or SessionOptions(), load(path_or_bytes)
-        self._inputs = {info.name: info for info in self._model.inputs}
+        metadata = dict(source_of(self._model).metadata)
         original = source_of(self._model).original
+        self._defaults = states_of(self._model) if original else {}
+        if original and self._defaults:
+            self._model = _with_states_as_ends(original, self._defaults)
+        self._inputs = {info.name: info for info in self._model.inputs}
         file = ModelProto.FromString(original.skeleton if original else b"")
         # Described once, since programs ask before every run.
         self._ends = [[_node_arg(info, file) for info in end] for end in (self._model.inputs, self._model.outputs)]
@@ -152,7 +166,7 @@ class InferenceSession:
             replace(arg, name=end.name) for arg, end in zip(self._ends[1], file.graph.output)
         ]
         self._metadata = ModelMetadata(
-            custom_metadata_map=dict(source_of(self._model).metadata),
+            custom_metadata_map=metadata,
             producer_name=file.producer_name,
             domain=file.domain,
             description=file.doc_string,
@@ -184,7 +198,7 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
-        outputs = self._run({name: self._as_tensor(name, given) for name, given in input_feed.items()})
+        outputs = self._run(self._defaults | {name: self._as_tensor(name, given) for name, given in input_feed.items()})
         if unknown := [name for name in output_names or () if name not in outputs]:
             raise error(f"the model has no output {quoted(unknown)}", f"use its own names: {quoted(outputs)}")
         return [outputs[name] for name in output_names or outputs]
@@ -202,7 +216,7 @@ class InferenceSession:
             ) from None
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(self._ends[0])
+        return [arg for arg in self._ends[0] if arg.name not in self._defaults]
 
     def get_outputs(self) -> list[NodeArg]:
         return list(self._ends[1])

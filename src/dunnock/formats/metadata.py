@@ -30,35 +30,34 @@ def without_output_entries(metadata: Mapping[str, str], shapes: Iterable[Shape |
     kept = {}
     for key, text in metadata.items():
         value = _parsed(text)
-        if _describes_outputs(key, value, extents):
-            continue
-        pruned = _pruned(value, extents)
-        kept[key] = text if pruned == value else json.dumps(pruned, ensure_ascii=False, default=str, skipkeys=True)
+        if key in (pruned := _pruned({key: value}, extents)):
+            is_whole = not isinstance(value, dict) or pruned[key] == value
+            kept[key] = text if is_whole else json.dumps(pruned[key], ensure_ascii=False, default=str, skipkeys=True)
     return kept
 
 
 def _parsed(text: str) -> Any:
     """Ultralytics writes Python's literals, and most others JSON."""
-    for parse in (json.loads, ast.literal_eval):
+    for parse in (json.loads, ast.literal_eval) if text.lstrip()[:1] in ("{", "[", "(") else ():
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(text)
     return text
 
 
-def _pruned(value: Any, extents: Container[int]) -> Any:
+def _pruned(entries: Mapping[Any, Any], extents: Container[int]) -> dict[Any, Any]:
     """One entry may hold a whole configuration, with the labels beside the scaling."""
-    if not isinstance(value, dict):
-        return value
-    return {key: _pruned(part, extents) for key, part in value.items() if not _describes_outputs(key, part, extents)}
-
-
-def _describes_outputs(key: object, value: Any, extents: Container[int]) -> bool:
-    words = " ".join(re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", str(key))).lower()
-    if _NEVER_OF_OUTPUTS.search(words):
-        return False
-    if _OF_OUTPUTS.search(words):
-        return True
-    return not _OF_INPUTS_OR_ORIGIN.search(words) and _list_length(value) in extents
+    kept = {}
+    for key, value in entries.items():
+        words = " ".join(re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", str(key))).lower()
+        if _NEVER_OF_OUTPUTS.search(words):
+            kept[key] = value
+        elif _OF_OUTPUTS.search(words):
+            continue
+        elif _OF_INPUTS_OR_ORIGIN.search(words):
+            kept[key] = value
+        elif _list_length(value) not in extents:
+            kept[key] = _pruned(value, extents) if isinstance(value, dict) else value
+    return kept
 
 
 def _list_length(value: Any) -> int:

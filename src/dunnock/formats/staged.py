@@ -81,6 +81,10 @@ class Staged(Protocol):
     def weights(self) -> dict[str, Array]: ...
 
     @property
+    def states(self) -> dict[str, Array]:
+        """Tensors kept between runs, with their first values. The last stage gives the next ones under these names."""
+
+    @property
     def operator_counts(self) -> dict[str, int]: ...
 
     @property
@@ -93,4 +97,4 @@ class Staged(Protocol):
     def with_outputs(self, names: Sequence[str]) -> Staged: ...
 
     def start(self, inputs: Mapping[str, Item]) -> Stage:
-        """`inputs` holds an item for each declared input, and `RUN_NUMBER`."""
+        """`inputs` holds an item for each declared input, each state, and `RUN_NUMBER`."""

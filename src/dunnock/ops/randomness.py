@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
-from dunnock.ir.types import FLOAT32, FLOAT64, DType
+from dunnock.ir.dims import Dim, Shape
+from dunnock.ir.graph import Checker, Value
+from dunnock.ir.types import FLOAT32, FLOAT64, DType, TensorType
+from dunnock.ops.base import Composite
 from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.movement import reshape
 from dunnock.ops.sources import Iota, constant
@@ -19,6 +23,28 @@ _UINT64 = np.dtype(np.uint64)
 # The constants of Steele, Lea and Flood's SplitMix64, with Stafford's thirteenth mixer.
 _INCREMENT = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+
+
+@dataclass(frozen=True)
+class Random(Composite):
+    """Standard uniform or normal numbers, in float32 or float64, drawn anew for each number of a run.
+
+    Nodes with one `seed` draw alike, as in ONNX Runtime. Without one, `salt` keeps them apart.
+    """
+
+    distribution: Literal["uniform", "normal"]
+    shape: Shape
+    dtype: DType
+    seed: float | None = None
+    salt: int = 0
+
+    def infer(self, check: Checker, run_number: TensorType) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+    def decompose(self, run_number: Value) -> Value:
+        stream = self.salt if self.seed is None else int.from_bytes(struct.pack(">d", self.seed))
+        draw = _uniform if self.distribution == "uniform" else _normal
+        return draw(_stream_key(stream, run_number), self.shape, self.dtype)
 
 
 def _word(number: int) -> Value:
@@ -31,18 +57,18 @@ def _mixed(x: Value) -> Value:
     return x
 
 
-def stream_key(seed: int, run_number: Value) -> Value:
+def _stream_key(seed: int, run_number: Value) -> Value:
     return _mixed(_mixed(_word(seed)) + run_number * _word(_INCREMENT))
 
 
-def uniform(key: Value, shape: Sequence[Dim], dtype: DType) -> Value:
+def _uniform(key: Value, shape: Sequence[Dim], dtype: DType) -> Value:
     """From 0 up to but not including 1, in the finest even steps that `dtype` holds."""
     bits = _mixed(cast(Iota(dims.product(shape))(), _UINT64) * _word(_INCREMENT) + key)
     digits = {FLOAT64: 53, FLOAT32: 24}[dtype]
     return reshape(cast(bits / _word(2 ** (64 - digits)), dtype) * 2.0**-digits, shape)
 
 
-def normal(key: Value, shape: Sequence[Dim], dtype: DType) -> Value:
+def _normal(key: Value, shape: Sequence[Dim], dtype: DType) -> Value:
     """By the Box-Muller transform."""
-    radius = apply("sqrt", apply("log", 1 - uniform(key, shape, dtype)) * -2)
-    return radius * apply("cos", uniform(_mixed(key + _word(1)), shape, dtype) * math.tau)
+    radius = apply("sqrt", apply("log", 1 - _uniform(key, shape, dtype)) * -2)
+    return radius * apply("cos", _uniform(_mixed(key + _word(1)), shape, dtype) * math.tau)

@@ -59,6 +59,7 @@ class UnfoldingEngine:
     def __init__(self, staged: Staged, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
         self._staged, self._schedules, self._runs = staged, Schedules(backends, hints), 0
         self._has_run, self._workspace = False, Workspace()
+        self._states = staged.states
         self._forget()
         if shapes is not None:
             open_signature(staged, shapes).check_shapes(shapes)
@@ -91,6 +92,7 @@ class UnfoldingEngine:
 
     def reset(self) -> None:
         self._runs = 0
+        self._states = self._staged.states
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Any]:
         piece, arrays, symbols = self._enter(inputs)
@@ -103,10 +105,12 @@ class UnfoldingEngine:
         results = iter(piece.run(arrays, symbols, self._workspace))
         self._runs, self._has_run = self._runs + 1, True
         outputs = {name: _assemble(item, results) for name, item in piece.stage.outputs.items()}
+        states = {name: outputs.pop(name).copy() for name in self._states}
         if out is not None:  # Only now are the shapes known.
             check_buffers(out, {n: (a.shape, a.dtype) for n, a in outputs.items() if isinstance(a, np.ndarray)}, [])
             for name, array in out.items():
                 array[...], outputs[name] = outputs[name], array
+        self._states = states
         return outputs
 
     def _enter(self, inputs: Mapping[str, Any]) -> tuple[Piece, dict[Value, Array], dict[str, int]]:
@@ -116,7 +120,8 @@ class UnfoldingEngine:
         root = self._roots.get(structure) or self._roots.setdefault(structure, self._start(inputs))
         given = root.signature.arrays(tensors)
         symbols = dict(root.signature.sizes({name: a.shape for name, a in zip(root.signature.inputs, given)}).symbols)
-        return root.piece, dict(zip(root.values, [*given, np.array(self._runs, _RUN_TYPE.dtype)])), symbols
+        kept = [np.array(self._runs, _RUN_TYPE.dtype), *self._states.values()]
+        return root.piece, dict(zip(root.values, [*given, *kept])), symbols
 
     def _flatten(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], Hashable]:
         """The tensors by name, and what of their arrangement the file leaves open."""
@@ -160,6 +165,8 @@ class UnfoldingEngine:
                 items[name] = tensor(name, declared, given)
         signature = Signature({name: value.type for name, value in values.items()})
         items[RUN_NUMBER] = values[RUN_NUMBER] = Input(RUN_NUMBER, _RUN_TYPE)()
+        for name, first in self._states.items():
+            items[name] = values[name] = Input(name, TensorType(first.dtype, first.shape))()
         self._pieces += 1
         piece = Piece(self._staged.start(items), frozenset(values.values()), 0, self._schedules)
         return _Root(signature, list(values.values()), piece)

@@ -20,6 +20,7 @@ from dunnock.formats.onnx.knowledge import Knowledge
 from dunnock.formats.onnx.quantized_ends import mark_quantized_ends
 from dunnock.formats.onnx.scopes import Conversion, Source
 from dunnock.formats.onnx.signature import Declarations
+from dunnock.formats.onnx.states import stale_pairs, state_pairs
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wire import Parsed
 from dunnock.formats.onnx.wiring import subgraphs_of
@@ -28,7 +29,8 @@ from dunnock.formats.staged import RUN_NUMBER, Declared, Item, Stage, map_item
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array, TensorType
-from dunnock.ops.sources import Input
+from dunnock.ops.movement import reshape
+from dunnock.ops.sources import Input, data_of
 
 _FIRST_RUN = np.zeros((), np.uint64)
 
@@ -53,10 +55,20 @@ class StagedOnnx:
                 self.inputs[info.name] = declarations.input(info)
         self._output_names = distinct_names(self.source.top.output_names, self.source.top.defined)
         self.outputs = dict(zip(self._output_names, map(declarations.output, model.graph.output)))
+        self._find_states()
+
+    def _find_states(self) -> None:
+        """The output that holds a state's next value takes the state's name, and is no output of the model."""
+        stored = {name: data for name, value in self.source.top.stored.items() if (data := data_of(value)) is not None}
+        pairs = state_pairs(self.metadata, stored, self.outputs)
+        self.states = {name: stored[name] for name in pairs}
+        state_of = {output: name for name, output in pairs.items()}
+        self._output_names = [state_of.get(name, name) for name in self._output_names]
+        self.outputs = {name: declared for name, declared in self.outputs.items() if name not in state_of}
 
     @property
     def weights(self) -> dict[str, Array]:
-        return self.source.weights()
+        return {name: data for name, data in self.source.weights().items() if name not in self.states}
 
     @property
     def tensor_names(self) -> list[str]:
@@ -67,8 +79,8 @@ class StagedOnnx:
         other.source, other.original = copy.copy(self.source), None
         other.source.top = copy.copy(self.source.top)
         in_file = dict(zip(self._output_names, self.source.top.output_names))
-        other.source.top.output_names = [in_file.get(name, name) for name in names]
-        other._output_names = list(names)
+        other.source.top.output_names = [in_file.get(name, name) for name in (*names, *self.states)]
+        other._output_names = [*names, *self.states]
         other.outputs = {name: self.outputs.get(name, Declared(None, None)) for name in names}
         return other
 
@@ -82,6 +94,7 @@ class StagedOnnx:
         if problems := [*self.problems, *conversion.problems]:
             problems += hidden_problems(self.source, conversion.names, {problem.node for problem in problems})
         raise_any([*problems, *self._wrong_types(outputs)])
+        outputs |= {name: self._as_state(name, item) for name, item in outputs.items() if name in self.states}
         if knowledge.has_answers:
             outputs = {name: map_item(item, knowledge.canonical) for name, item in outputs.items()}
         return Stage(
@@ -91,10 +104,17 @@ class StagedOnnx:
             resume=lambda answers: self.stage(inputs, conversion.answered(answers)),
         )
 
+    def _as_state(self, name: str, item: Item) -> Value:
+        first = self.states[name]
+        if not isinstance(item, Value) or (item.dtype, item.rank) != (first.dtype, first.ndim):
+            raise stale_pairs(f"pairs {name!r} with an output of another type")
+        return reshape(item, first.shape)
+
     def _wrong_types(self, outputs: Mapping[str, Item]) -> Iterator[Problem]:
         for name, value in outputs.items():
             if (
                 isinstance(value, Value)
+                and name in self.outputs
                 and (declared := self.outputs[name].dtype) is not None
                 and declared != value.dtype
             ):
@@ -111,15 +131,17 @@ def import_model(parsed: Parsed, tensors: TensorReader) -> Imported | StagedOnnx
         if declared.dtype is not None and declared.shape is not None
         if not declared.is_sequence and not declared.is_optional
     }
+    kept = {name: Input(name, TensorType(first.dtype, first.shape))() for name, first in staged.states.items()}
     run_number = Input(RUN_NUMBER, TensorType(_FIRST_RUN.dtype, ()))()
     conversion = Conversion(staged.source, Knowledge(), {})
-    stage = staged.stage(inputs | {RUN_NUMBER: run_number}, conversion)
+    stage = staged.stage(inputs | kept | {RUN_NUMBER: run_number}, conversion)
     outputs = {name: item for name, item in stage.outputs.items() if isinstance(item, Value)}
-    if stage.questions or inputs.keys() != staged.inputs.keys() or outputs.keys() != staged.outputs.keys():
+    if stage.questions or inputs.keys() != staged.inputs.keys() or outputs.keys() != {*staged.outputs, *kept}:
         return staged
-    graph, states = Graph(inputs, outputs), {}
+    graph = Graph(inputs | kept, outputs)
+    states = dict(staged.states)
     if run_number in graph.nodes:
-        graph = Graph(inputs | {RUN_NUMBER: run_number}, outputs | {RUN_NUMBER: run_number + 1})
+        graph = Graph(graph.inputs | {RUN_NUMBER: run_number}, outputs | {RUN_NUMBER: run_number + 1})
         states[RUN_NUMBER] = _FIRST_RUN
     graph, named = mark_quantized_ends(graph, conversion.tensors())
     imported = Imported(

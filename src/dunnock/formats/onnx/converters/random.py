@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from typing import Literal
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
@@ -17,17 +18,22 @@ from dunnock.ops.dropout import Dropout
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import broadcast_to, narrow, reshape, unsqueeze
 from dunnock.ops.numerics import widened
-from dunnock.ops.randomness import normal, stream_key, uniform
+from dunnock.ops.randomness import Random
 from dunnock.ops.reduction import reduce
 from dunnock.ops.sources import constant, scalar_of
 
+_EXACT_IN_FLOAT32 = 2**24
 
-def _key(node: Node) -> Value:
+
+def _draw(node: Node, distribution: Literal["uniform", "normal"], shape: Sequence[Dim], dtype: DType) -> Value:
     if not node.has("seed"):
-        return stream_key(node.salt(), node.run_number())
-    seed = node.integer("seed") if node.operator == "Dropout" else node.number("seed")
+        return Random(distribution, tuple(shape), dtype, salt=node.salt())(node.run_number())
+    # A float32, so that a saved file holds it exactly and draws the same numbers.
+    seed = float(FLOAT32.type(node.integer("seed") if node.operator == "Dropout" else node.number("seed")))
     # The node's place, less the part that changes from load to load, keeps the turns of a loop apart.
-    return stream_key(hash((*struct.pack("d", seed), *node._context.place[1:])), node.run_number())
+    if len(place := node._context.place[1:]) > 1:
+        seed = float(hash((*struct.pack("d", seed), *place)) % _EXACT_IN_FLOAT32)
+    return Random(distribution, tuple(shape), dtype, seed)(node.run_number())
 
 
 def _result_type(node: Node, default: DType) -> DType:
@@ -41,15 +47,15 @@ def _random(node: Node) -> Value:
     working = widened(constant(0, dtype)).type
     check_kind("f", result=working)
     if "Normal" in node.operator:
-        drawn = normal(_key(node), like.shape, working.dtype)
+        drawn = _draw(node, "normal", like.shape, working.dtype)
         return cast(drawn * node.number("scale", 1) + node.number("mean", 0), dtype)
     low, high = node.number("low", 0), node.number("high", 1)
-    return cast(uniform(_key(node), like.shape, working.dtype) * (high - low) + low, dtype)
+    return cast(_draw(node, "uniform", like.shape, working.dtype) * (high - low) + low, dtype)
 
 
 def _happens(node: Node, chance: Value, shape: Sequence[Dim]) -> Value:
     chance = widened(chance)
-    return uniform(_key(node), shape, chance.dtype) < chance
+    return _draw(node, "uniform", shape, chance.dtype) < chance
 
 
 @converts("Bernoulli")
@@ -65,7 +71,7 @@ def _multinomial(node: Node) -> Value:
         raise invalid(f"its input must be a matrix, but is {node.input().type}")
     batch, classes = logits.shape
     totals = unsqueeze(Accumulate("add", 1)(apply("exp", logits - reduce("maximum", logits, [1]))), [1])
-    drawn = uniform(_key(node), (batch, samples, 1), FLOAT64) * narrow(totals, 2, classes - 1, 1)
+    drawn = _draw(node, "uniform", (batch, samples, 1), FLOAT64) * narrow(totals, 2, classes - 1, 1)
     passed = reduce("add", cast(apply("less_equal", totals, drawn), INT32), [2])
     return cast(reshape(passed, (batch, samples)), _result_type(node, INT32))
 

@@ -4,4 +4,12 @@ The modules here give rules that rewrite our operators as `Standard` nodes, whic
 `api/saving.py` applies the rules in order.
 """
 
-from dunnock.formats.onnx.writer import indexing, movement, pointwise, products, quantization, reductions  # noqa: F401
+from dunnock.formats.onnx.writer import (  # noqa: F401
+    indexing,
+    movement,
+    pointwise,
+    products,
+    quantization,
+    random,
+    reductions,
+)

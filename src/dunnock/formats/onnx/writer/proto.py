@@ -11,17 +11,19 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
 from dunnock.formats.onnx.original import Draft, hollow
 from dunnock.formats.onnx.writer.naming import Names, node_names, stem_of
+from dunnock.formats.onnx.writer.narrow import CAST_FROM_OPSET_21
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph, Weight, stored_data
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
 
-OPSET, OPSET_FOR_16_BITS = 18, 21
-_IR_VERSIONS = {OPSET: 8, OPSET_FOR_16_BITS: 10}
+OPSET = 18
+OPSET_FOR_NEWER_TYPES = 21
+_IR_VERSIONS = {OPSET: 8, OPSET_FOR_NEWER_TYPES: 10}
 
 
-def drafted(graph: Graph, weights: Mapping[str, Array]) -> Draft:
-    """All of `weights` are written, even those that no node reads."""
+def drafted(graph: Graph, weights: Mapping[str, Array], defaults: Mapping[str, Array]) -> Draft:
+    """All of `weights` are written, even those that no node reads. `defaults` are for inputs that need not be fed."""
     inputs, outputs = graph.inputs, graph.outputs
     if any(inputs.get(name, value) is not value for name, value in outputs.items()) or "" in {*inputs, *outputs}:
         raise error(
@@ -30,11 +32,14 @@ def drafted(graph: Graph, weights: Mapping[str, Array]) -> Draft:
         )
     file, model = _File(graph, weights), ModelProto(producer_name="dunnock")
     _GraphWriter(file, graph, list(inputs), list(outputs)).write(model.graph, "main")
-    for place, name in enumerate(file.stored):
+    stored = file.stored | dict(defaults)
+    if any(data.dtype.name in CAST_FROM_OPSET_21 for data in stored.values()):
+        file.opset = OPSET_FOR_NEWER_TYPES
+    for place, name in enumerate(stored):
         hollow(model.graph.initializer.add(name=name), place)
     model.ir_version = _IR_VERSIONS[file.opset]
     model.opset_import.append(helper.make_opsetid("", file.opset))
-    return Draft(model, list(file.stored.values()))
+    return Draft(model, list(stored.values()))
 
 
 def _declaration(name: str, value: Value) -> ValueInfoProto:
@@ -118,7 +123,7 @@ class _GraphWriter:
                 self._names[value] = outputs[-1]
         attributes = {name: self._attribute(name, setting, inputs) for name, setting in op.attributes}
         if op.operator in ("QuantizeLinear", "DequantizeLinear") and node.inputs[-1].dtype.itemsize == 2:
-            self._file.opset = OPSET_FOR_16_BITS
+            self._file.opset = OPSET_FOR_NEWER_TYPES
         listed = inputs[:1] if op.operator == "If" else inputs
         proto.node.append(helper.make_node(op.operator, listed, outputs, title, **attributes))
 

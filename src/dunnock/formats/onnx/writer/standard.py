@@ -22,6 +22,8 @@ class Standard(Op):
     attributes: tuple[tuple[str, Any], ...]
     result: TensorType
     outputs: int = 1
+    salt: int = 0
+    """Keeps random nodes that are otherwise equal from being merged."""
 
     def infer(self, check: Checker, *inputs: TensorType) -> TensorType:
         return self.result

@@ -1,0 +1,60 @@
+"""Types that NumPy lacks. ONNX Runtime can only cast them, so they are widened as soon as they are read or made."""
+
+from __future__ import annotations
+
+from dunnock.ir.errors import Problem, raise_any
+from dunnock.ir.graph import Graph, Value
+from dunnock.ir.types import TEXT, DType, is_half, is_numpy_type, widened_dtype
+from dunnock.ops.bits import Bitcast
+from dunnock.ops.elementwise import Cast
+from dunnock.ops.movement import Movement
+from dunnock.ops.sources import Constant
+
+CAST_FROM_OPSET_21 = ("int4", "uint4", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return is_half(dtype) and not is_numpy_type(dtype)
+
+
+def _is_writable(node: Value, *, is_output: bool) -> bool:
+    """ONNX's rounding to 8 bits and fewer has options that our casts do not record, so only weights have such types."""
+    if is_numpy_type(node.dtype) or is_bfloat16(node.dtype):
+        return node.dtype != TEXT
+    return node.dtype.name in CAST_FROM_OPSET_21 and isinstance(node.op, Constant | Movement) and not is_output
+
+
+def _check_types(graph: Graph) -> None:
+    outputs = set(graph.outputs.values())
+    refused = {node.dtype for node in graph.nodes if not _is_writable(node, is_output=node in outputs)}
+    raise_any(
+        Problem(
+            cause=f"a model with such tensors of {name} can be saved only as it was loaded from ONNX",
+            remedy="keep the original file, or export the model with float32 or float16 tensors",
+        )
+        for name in sorted("text" if dtype == TEXT else dtype.name for dtype in refused)
+    )
+
+
+def with_narrow_types_widened(graph: Graph) -> Graph:
+    """Only casts read or make them afterwards. Arithmetic in bfloat16 must have been widened already."""
+    _check_types(graph)
+    exact: dict[Value, Value] = {}
+    wide: dict[Value, Value] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, Bitcast) or all(is_numpy_type(source.dtype) for source in node.inputs):
+            made = node.with_inputs(tuple(exact[source] for source in node.inputs))
+        else:
+            made = node.op(*(wide[source] for source in node.inputs))
+            made.origins = node.origins
+        exact[node] = _cast(made, node.dtype)
+        wide[node] = made if is_numpy_type(made.dtype) else _cast(made, widened_dtype(made.dtype))
+    return graph.with_outputs({name: exact[value] for name, value in graph.outputs.items()})
+
+
+def _cast(x: Value, dtype: DType) -> Value:
+    if x.dtype == dtype:
+        return x
+    result = Cast(dtype)(x)
+    result.origins = x.origins
+    return result
