@@ -13,7 +13,6 @@ from tests.nntrainer.files import SMALL_INI, samples, write_layers, write_small
 from tests.test_cli import invoke, report_of
 from tests.tflite_import.files import Operator, Tensor, around, fed, write
 
-pytestmark = pytest.mark.filterwarnings("ignore:the weights")
 X = samples()[:4, :5].reshape(4, 1, 1, 5)
 
 
@@ -23,8 +22,8 @@ def folder(tmp_path, monkeypatch):
     write_small(tmp_path)
 
 
-def answer(path, **options):
-    return dunnock.load(path, **options).compile().run({"in": X})["out"]
+def answer(path, weights="random"):
+    return dunnock.load(path, weights=weights).compile().run({"in": X})["out"]
 
 
 @pytest.mark.parametrize(
@@ -43,11 +42,18 @@ def test_a_file_as_typed_gives_the_clean_one_s_answer(retyped):
     np.testing.assert_array_equal(answer("typed.ini"), answer("model.ini"))
 
 
-def test_fresh_weights_warn_and_other_batches_run():
+def test_random_weights_must_be_asked_for():
     model = dunnock.load("model.ini")
+    for job in (lambda: model.compile().run({"in": X}), lambda: model.with_outputs(["hidden"]).save("part.onnx")):
+        with pytest.raises(DunnockError, match="was given no weights"):
+            job()
+    assert not Path("part.onnx").exists()
+
+
+def test_other_batches_run():
+    model = dunnock.load("model.ini", weights="random")
     assert (model.inputs[0].shape, model.outputs[0].shape) == ((4, 1, 1, 5), (4, 1, 1, 3))
-    with pytest.warns(UserWarning, match="freshly initialised"):
-        assert model.compile().run({"in": X[:1]})["out"].shape == (1, 1, 1, 3)
+    assert model.compile().run({"in": X[:1]})["out"].shape == (1, 1, 1, 3)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +101,27 @@ def test_an_ini_backbone_is_spliced_in_and_can_be_frozen():
     report_of("train outer.ini")
     first, last = dunnock.load("outer.ini").weights, dunnock.load("outer.ini", weights="outer.bin").weights
     assert [name for name in first if not np.array_equal(first[name], last[name])] == ["out:weight", "out:bias"]
+
+
+def test_another_layout_is_refused():
+    Path("model.ini").write_text(SMALL_INI.replace("[Model]", "[Model]\ntensor_format = NHWC"))
+    with pytest.raises(DunnockError, match="other layouts are not supported"):
+        dunnock.load("model.ini")
+
+
+def test_a_run_that_resumes_replaces_its_best_file_only_with_a_better_one():
+    keys = "[Model]\ncontinue_train = true\nsave_best_path = best.bin"
+    Path("model.ini").write_text(SMALL_INI.replace("[Model]", keys))
+    report_of("train model.ini --epochs 1 --validation train.dat")
+    early = Path("best.bin").read_bytes()
+    report_of("train model.ini --epochs 20 --validation train.dat")
+    best = Path("best.bin").read_bytes()
+    assert best != early
+    wrong = samples()
+    wrong[:, 5:] = np.roll(wrong[:, 5:], 1, axis=1)
+    wrong.tofile("wrong.dat")
+    report_of("train model.ini wrong.dat --epochs 22 --validation train.dat")
+    assert Path("best.bin").read_bytes() == best
 
 
 def test_a_tflite_backbone_is_one_frozen_layer():

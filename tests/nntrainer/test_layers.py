@@ -124,9 +124,10 @@ def test_gradients_agree_with_finite_differences(text, tmp_path):
         assert (above - below) / (2 * step) == pytest.approx(np.sum(gradient * direction), abs=slack), name
 
 
-@pytest.mark.filterwarnings("ignore:the weights")
 def test_tables_are_read_by_float_indices_that_must_be_in_range(tmp_path):
-    model = dunnock.load(write_layers(tmp_path / "e.ini", [(1, 1, 2)], "embedding|in_dim=4|out_dim=3", batch=1))
+    model = dunnock.load(
+        write_layers(tmp_path / "e.ini", [(1, 1, 2)], "embedding|in_dim=4|out_dim=3", batch=1), weights="random"
+    )
     session, (table,) = model.compile(), model.weights.values()
     np.testing.assert_array_equal(session.run({"x0": np.float32([[[[3.7, 0]]]])})["layer0"], table[:, :, [3, 0]])
     for wrong in (4, -1):

@@ -58,7 +58,7 @@ class _Reader:
         model = _beside(self._folder, sections["model"], "save_path")
         old = {key: model[key] for key in _OLD_OPTIMIZER_KEYS if key in model}
         with gathering(self.problems, _section("model")):
-            skipped = "type", "tensor_format", "tensor_type", "optimizer", *old
+            skipped = "type", "tensor_type", "optimizer", *old
             self.description.settings.update(_entries(model, *skipped))
         with gathering(self.problems, _section("model")):
             if "optimizer" not in model:

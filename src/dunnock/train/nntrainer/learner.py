@@ -7,9 +7,11 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from dunnock.api.model import checked_options
+from dunnock.backends.protocol import Backend
 from dunnock.backends.registry import create_backends
 from dunnock.formats.nntrainer.description import Description
 from dunnock.formats.nntrainer.network import as_input, build_network
@@ -17,6 +19,7 @@ from dunnock.formats.nntrainer.weight_file import Progress, read_weights, write_
 from dunnock.formats.nntrainer.weights import Weight, initial_values
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value
+from dunnock.ir.types import Array
 from dunnock.ops.sources import constant
 from dunnock.train.budget import BATCH
 from dunnock.train.nntrainer.data import Source
@@ -84,19 +87,19 @@ class Learner:
         most_bytes: int | None = None,
     ) -> Score | None:
         """After `prepare`. Gives the score on the test data, if there is any."""
-        settings, best = self.description.settings, (0.0, -math.inf)
+        settings = self.description.settings
         if ignored := self.description.ignored:
             warnings.warn(f"{quoted(ignored)} has no effect there: move it to, or add, an [Optimizer]", stacklevel=2)
         progress = self.progress if settings["continue_train"] else Progress()
-        run = Run(
-            build_network(self.description, BATCH, self._value_of),
-            self.arrays,
-            progress,
-            optimizer_of(self._optimizer, self.description.schedule),
-            create_backends(backends, checked_options(threads, "float32")),
-            decays_apart=self._optimizer.type == "adamw",
-            most_bytes=most_bytes,
-        )
+        start = partial(self._start, create_backends(backends, checked_options(threads, "float32")), most_bytes)
+        best = Score(math.inf, 0.0)
+        best_path = settings["save_best_path"]
+        if 0 < progress.epochs < settings["epochs"] and "valid" in sources and best_path and best_path.exists():
+            # The file holds no score, so a run that resumes measures it again.
+            run = start(*read_weights(best_path, list(self.network.weights), with_moments=False))
+            best = run.evaluate(next(sources["valid"].passes(run.batch, None)))
+            del run
+        run = start(self.arrays, progress)
         passes = {
             part: source.passes(run.batch, progress.epochs if part == "train" else None)
             for part, source in sources.items()
@@ -109,11 +112,27 @@ class Learner:
             if "valid" in passes:
                 score = run.evaluate(next(passes["valid"]))
                 self.last = replace(self.last, validation=score)
-                if (score.accuracy, -score.loss) > best:
-                    best = score.accuracy, -score.loss
+                if (score.accuracy, -score.loss) > (best.accuracy, -best.loss):
+                    best = score
                     self._keep("save_best_path")
             report(self.last)
         return run.evaluate(next(passes["test"])) if "test" in passes else None
+
+    def _start(
+        self, backends: Sequence[Backend], most_bytes: int | None, arrays: Mapping[str, Array], progress: Progress
+    ) -> Run:
+        def value_of(weight: Weight) -> Value:
+            return as_input(weight) if weight.is_trained or weight.is_statistic else constant(arrays[weight.name])
+
+        return Run(
+            build_network(self.description, BATCH, value_of),
+            arrays,
+            progress,
+            optimizer_of(self._optimizer, self.description.schedule),
+            backends,
+            decays_apart=self._optimizer.type == "adamw",
+            most_bytes=most_bytes,
+        )
 
     def _keep(self, key: str) -> None:
         if (path := self.description.settings[key]) is None:
@@ -123,6 +142,3 @@ class Learner:
             cause = f"the weights turned NaN or infinite, so {str(path)!r} is left as it was"
             raise error(cause, "lower the learning rate, clip the gradients, or look for NaN in the data")
         self.save(path)
-
-    def _value_of(self, weight: Weight) -> Value:
-        return as_input(weight) if weight.is_trained or weight.is_statistic else constant(self.arrays[weight.name])
