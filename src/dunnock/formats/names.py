@@ -12,7 +12,7 @@ def distinct_names(names: Sequence[str], taken: Iterable[str] = ()) -> list[str]
     for place, name in enumerate(names):
         if name in distinct:
             while name in unavailable:
-                name += f"_{place}"
+                name = f"{name}_{place}"
             unavailable.add(name)
         distinct[name] = None
     return list(distinct)

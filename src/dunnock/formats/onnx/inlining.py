@@ -14,7 +14,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
 from dunnock.formats.onnx.opsets import version_in
 from dunnock.formats.onnx.wiring import origin_of, subgraphs_of
-from dunnock.ir.errors import DunnockError, Problem
+from dunnock.ir.errors import DunnockError, error
 
 
 def _domain(name: str) -> str:
@@ -42,7 +42,7 @@ class _Call:
 
 
 def _refusal(node: NodeProto, cause: str) -> DunnockError:
-    return DunnockError(Problem(cause=cause, remedy="export the model without functions").at(origin_of(node)))
+    return error(cause, "export the model without functions", origin_of(node))
 
 
 def _own_names(graph: GraphProto) -> Iterator[str]:
@@ -164,6 +164,9 @@ def inline_functions(model: ModelProto) -> ModelProto:
     """A copy that has no functions. `check_extent` must have passed the model."""
     expanded = ModelProto()
     expanded.CopyFrom(model)
-    _Inliner(expanded).expand(expanded.graph)
+    try:
+        _Inliner(expanded).expand(expanded.graph)
+    except (TypeError, ValueError):  # Protobuf gives a name that is not UTF-8 as bytes, and will not take it back.
+        raise error("a name in the model's functions is damaged", "download or export the model again") from None
     del expanded.functions[:]
     return expanded

@@ -37,16 +37,24 @@ class Source:
         self.model, self.tensors, self.opset, self.salt = model, tensors, opset, salt
         self.problems: list[Problem] = []
         self.hollower = Hollower(tensors)
+        self._weight_names: set[str] = set()
         self.top = Scope(self, model.graph, frozenset(), raw_weights)
+
+    def weight(self, data: Array, name: str, outer: frozenset[str]) -> Value:
+        """Branches and bodies may each have a weight of one name, but a model tells its weights apart by name."""
+        while name in self._weight_names or name in outer:
+            name = f"{name}_"
+        self._weight_names.add(name)
+        return Constant(data, name)()
 
     def weights(self) -> dict[str, Array]:
         found: dict[str, Array] = {}
         pending = [self.top]
         while pending:
             scope = pending.pop()
-            for name, value in scope.stored.items():
-                if isinstance(value.op, Constant):
-                    found.setdefault(name, value.op.data)
+            for value in scope.stored.values():
+                if isinstance(value.op, Constant) and value.op.name is not None:
+                    found[value.op.name] = value.op.data
             pending.extend(scope.inner.values())
         return found
 
@@ -64,19 +72,21 @@ class Scope:
         self.stored: dict[str, Value] = {}
         self.nodes: list[tuple[NodeProto, int]] = []
         self.inner: dict[tuple[int, str], Scope] = {}
-        self._add_initializers(source, graph, raw)
+        self._add_initializers(source, graph, outer, raw)
         for node in wiring.nodes:
             with gathering(source.problems, origin_of(node)):
                 self._add_node(source, node, outer, wiring)
 
-    def _add_initializers(self, source: Source, graph: GraphProto, raw: Mapping[str, bytes]) -> None:
+    def _add_initializers(
+        self, source: Source, graph: GraphProto, outer: frozenset[str], raw: Mapping[str, bytes]
+    ) -> None:
         readers = {t.name: lambda t=t: source.tensors(t, t.name, raw.get(t.name)) for t in graph.initializer}
         readers |= {
             t.values.name: lambda t=t: source.tensors.sparse(t, t.values.name) for t in graph.sparse_initializer
         }
         for name, read in readers.items():
             with gathering(found := list[Problem]()):
-                self.stored[name] = Constant(read(), name)()  # type: ignore[no-untyped-call]
+                self.stored[name] = source.weight(read(), name, outer)  # type: ignore[no-untyped-call]
             # One missing file is one problem, however many weights it holds.
             if found and name in self.needed and all(found[0].cause != known.cause for known in source.problems):
                 reader = next((origin_of(node) for node in graph.node if name in node.input), None)
@@ -98,7 +108,8 @@ class Scope:
             (value,) = convert(Node(node, [], opset, Context(Knowledge(), source.tensors)))
             assert isinstance(value, Value) and isinstance(value.op, Constant)
             source.hollower.take_constant(node, value.op.data)
-            value.origins, self.stored[node.output[0]] = (origin_of(node),), value
+            self.stored[node.output[0]] = weight = source.weight(value.op.data, node.output[0], outer)
+            weight.origins = (origin_of(node),)
             return
         # FlexAttention's graphs become part of its definition, so they must keep their weights.
         for name, graph in () if node.op_type == "FlexAttention" else subgraphs_of(node):

@@ -83,6 +83,8 @@ def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: lis
     for tensor in (tensors[index] for index in (*entry.inputs.values(), *entry.outputs.values())):
         if tensor.dtype == RESOURCE:
             raise unsupported(f"the type RESOURCE for the input or output {tensor.name!r}")
+    if shared := [name for name, index in entry.inputs.items() if list(entry.inputs.values()).count(index) > 1]:
+        raise error(f"the signature's inputs {quoted(shared)} are one tensor", "load the model without the signature")
     inputs = {
         name: Input(name, TensorType(tensors[index].dtype, shapes[name], tensors[index].quantization))()
         for name, index in entry.inputs.items()

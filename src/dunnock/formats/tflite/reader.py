@@ -10,6 +10,7 @@ import numpy as np
 import tflite
 
 from dunnock.formats.detection import TFLITE_IDENTIFIER
+from dunnock.formats.names import distinct_names
 from dunnock.formats.problems import opening, unsupported
 from dunnock.formats.tflite.file import ABSENT, Entry, File, Operator, Subgraph
 from dunnock.formats.tflite.tables import (
@@ -58,6 +59,12 @@ def _checked(indices: tuple[int, ...], count: int, noun: str, least: int = 0) ->
     return indices
 
 
+def _linked(links: list[Any]) -> dict[str, int]:
+    """The tensors at one end of a signature."""
+    names = distinct_names([text(link.Name()) for link in links])
+    return {name: link.TensorIndex() for name, link in zip(names, links)}
+
+
 class _Reader:
     def __init__(self, data: Bounded) -> None:
         self._data = data
@@ -67,6 +74,9 @@ class _Reader:
         self._buffers = [self._buffer(table) for table in children(model, "Buffers")] or [np.empty(0, UINT8)]
         self._codes = [self._code(table) for table in children(model, "OperatorCodes")]
         self._names: set[str] = set()
+        self._stored_names = {
+            text(tensor.Name()) for table in children(model, "Subgraphs") for tensor in children(table, "Tensors")
+        }
 
     def file(self) -> File:
         subgraphs = tuple(map(self._subgraph, children(self._model, "Subgraphs")))
@@ -119,8 +129,10 @@ class _Reader:
         )
 
     def _distinct(self, tensor: Any, index: int) -> str:
-        name = text(tensor.Name()) or f"tensor_{index}"
-        while name in self._names:
+        """A name that is made up is none that the file has, so that each of those keeps its tensor."""
+        stored = text(tensor.Name())
+        name = stored or f"tensor_{index}"
+        while name in self._names or (name != stored and name in self._stored_names):
             name += f"_{index}"
         self._names.add(name)
         return name
@@ -161,8 +173,6 @@ class _Reader:
 
     def _signature(self, table: Any, subgraphs: tuple[Subgraph, ...]) -> Entry:
         (index,) = _checked((table.SubgraphIndex(),), len(subgraphs), "subgraph")
-        inputs, outputs = (
-            {text(link.Name()): link.TensorIndex() for link in children(table, end)} for end in ("Inputs", "Outputs")
-        )
+        inputs, outputs = (_linked(list(children(table, end))) for end in ("Inputs", "Outputs"))
         _checked((*inputs.values(), *outputs.values()), len(subgraphs[index].tensors), "tensor")
         return Entry(index, inputs, outputs)
