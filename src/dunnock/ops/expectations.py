@@ -42,6 +42,20 @@ class ExpectBroadcast(Composite):
         return x
 
 
+@dataclass(frozen=True)
+class Expect(Composite):
+    condition: Dim
+    cause: str
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        if check.fails(self.condition):
+            raise mismatch(self.cause.replace("{}", str(x)))
+        return x
+
+    def decompose(self, x: Value) -> Value:
+        return x
+
+
 def expect_shape(x: Value, shape: Sequence[Dim], role: str) -> Value:
     return x if x.shape == tuple(shape) else ExpectShape(tuple(shape), role)(x)
 
@@ -51,3 +65,8 @@ def expand(x: Value, shape: Shape) -> Value:
     check = Checker()
     result = broadcast_shapes(check, shape, x.shape)
     return broadcast_to(ExpectBroadcast(shape)(x) if check.undecided else x, result)
+
+
+def expect(x: Value, condition: Dim, cause: str) -> Value:
+    """`x`, refused now or once the sizes are known unless `condition` holds. `{}` in `cause` stands for its type."""
+    return x if condition == 1 else Expect(condition, cause)(x)

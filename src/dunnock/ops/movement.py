@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
+from dunnock.ir.errors import error
 from dunnock.ir.graph import Checker, Operand, Value
 from dunnock.ir.types import Array, TensorType
 from dunnock.ops.base import (
@@ -38,12 +39,19 @@ def _numbers(bound: Any) -> Any:
 @dataclass(frozen=True)
 class Reshape(Movement):
     shape: Shape
+    is_as_stated: Dim = field(default=1, compare=False, repr=False)
+    """0 at those sizes where the file means another shape, since to it an extent of 0 copies the input's."""
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         check_extents(check, self.shape)
         size = dims.product(self.shape)
         if check.fails(dims.equal(x.size, size)):
             raise mismatch(f"{x} has {x.size} elements, but the shape {list(self.shape)} holds {size}")
+        if check.fails(self.is_as_stated):
+            raise error(
+                f"its shape comes out as {list(self.shape)}, in which a 0 would copy an extent of {x}",
+                "give inputs with no empty axis, or export the model with allowzero=1 or fixed input shapes",
+            )
         return x.with_shape(self.shape)
 
     def evaluate(self, x: Array) -> Array:

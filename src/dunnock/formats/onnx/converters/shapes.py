@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.staged import Item
 from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid, normalize_axes, normalize_axis
-from dunnock.ops.movement import reshape, unsqueeze
+from dunnock.ops.movement import Reshape, reshape, unsqueeze
 from dunnock.ops.rearranging import reshape_open, squeeze
 from dunnock.ops.sources import extents
 
@@ -23,11 +25,29 @@ def _identity(node: Node) -> list[Item]:
 @converts("Reshape")
 def _reshape(node: Node) -> Value:
     x, shape = node.input(), node.extents(1, "shape")
-    if not node.flag("allowzero"):
-        if 0 in shape[x.rank :]:
-            raise invalid(f"a 0 in its shape {shape} copies an axis that {x.type} does not have")
-        shape = [x.shape[axis] if extent == 0 else extent for axis, extent in enumerate(shape)]
-    return reshape_open(x, shape)
+    if node.flag("allowzero"):
+        return reshape_open(x, shape)
+    if 0 in shape[x.rank :]:
+        raise invalid(f"a 0 in its shape {shape} copies an axis that {x.type} does not have")
+    shape = [x.shape[axis] if extent == 0 else extent for axis, extent in enumerate(shape)]
+    result = reshape_open(x, shape)
+    if all(new == old or dims.at_least(new, 1) == 1 or new == -1 for new, old in zip(shape, x.shape)):
+        return result
+    # A choice between two extents would hide from every later rule that sizes are equal. So it is only checked.
+    is_as_stated = dims.call(_copying_changes_nothing, x.rank, *x.shape, *shape, *result.shape, within=(0, 1))
+    return Reshape(result.shape, is_as_stated)(x)
+
+
+def _copying_changes_nothing(rank: int, *numbers: int) -> int:
+    """From the input's extents, the stated ones and the result's. Also 1 where copying gives no valid shape."""
+    old = numbers[:rank]
+    count = (len(numbers) - rank) // 2
+    stated = numbers[rank : rank + count]
+    copied = [old[axis] if extent == 0 and axis < rank else extent for axis, extent in enumerate(stated)]
+    if -1 in copied and 0 not in copied:
+        copied[copied.index(-1)] = math.prod(old) // -math.prod(copied)
+    is_valid = -1 not in copied and math.prod(copied) == math.prod(old)
+    return int(not is_valid or tuple(copied) == numbers[rank + count :])
 
 
 @converts("Flatten")

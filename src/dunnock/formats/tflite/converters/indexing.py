@@ -11,8 +11,9 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT64
-from dunnock.ops.base import check_kind, invalid, mismatch, normalize_axis, with_extent
+from dunnock.ops.base import check_kind, invalid, normalize_axis, with_extent
 from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ops.expectations import expect_shape
 from dunnock.ops.gathering import (
     checked,
     coordinates_of,
@@ -127,7 +128,10 @@ def _sparse_to_dense(node: Node) -> Value:
     indices = _indices(node, 0)
     indices = indices if indices.rank == 2 else reshape(indices, [indices.type.size, 1])
     dense = broadcast_to(reshape(node.stored(3), ()), node.extents(1, "shape"))
-    return _scatter_points(dense, indices, broadcast_to(node.stored(2), indices.shape[:1]), None)
+    values = node.stored(2)
+    if values.rank:
+        values = expect_shape(values, indices.shape[:1], "values")
+    return _scatter_points(dense, indices, broadcast_to(values, indices.shape[:1]), None)
 
 
 def _segments(x: Value, ids: Value, count: dims.Dim, function: Combiner) -> Value:
@@ -154,8 +158,7 @@ def _segment_sum(node: Node) -> Value:
 def _with_diagonal(x: Value, diagonal: Value) -> Value:
     rows, columns = x.shape[-2:]
     expected: Shape = (*x.shape[:-2], dims.minimum(rows, columns))
-    if diagonal.rank != len(expected) or 0 in map(dims.equal, diagonal.shape, expected):
-        raise mismatch(f"{diagonal.type} is not a diagonal for {x.type}")
+    diagonal = expect_shape(diagonal, expected, "diagonal")
     zeros = (0,) * diagonal.rank
     by_column = pad(diagonal, zeros, with_extent(zeros, diagonal.rank - 1, columns - expected[-1]))
     return where(apply("equal", diagonal_numbers(rows, columns), 0), unsqueeze(by_column, [-2]), x)

@@ -10,7 +10,8 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Operand, Value
 from dunnock.ir.types import UINT8
 from dunnock.ops import rearranging
-from dunnock.ops.base import invalid, mismatch, normalize_axes, normalize_axis, with_extent
+from dunnock.ops.base import invalid, normalize_axes, normalize_axis, with_extent
+from dunnock.ops.expectations import expect
 from dunnock.ops.movement import Concat, flip, pad, reshape, transpose, unsqueeze
 
 
@@ -97,8 +98,11 @@ def _pad(node: Node) -> Value:
 def _mirror_pad(node: Node) -> Value:
     x, mode = node.copied(), node.choice("mode", ("reflect", "symmetric"))
     for axis, (before, after) in enumerate(zip(*_amounts(node, 1, "paddings", x.rank))):
-        if dims.at_least(x.shape[axis] - (mode == "reflect"), dims.maximum(before, after)) == 0:
-            raise mismatch(f"axis {axis} of {x.type} is too short to mirror by {before} and {after}")
+        if before == after == 0:
+            continue
+        room = x.shape[axis] - 1 if mode == "reflect" else x.shape[axis]
+        cause = f"axis {axis} of {{}} is too short to mirror by {before} and {after}"
+        x = expect(x, dims.at_least(room, dims.maximum(before, after)), cause)
         x = rearranging.pad_from_itself(x, axis, before, after, mode)
     return x
 

@@ -12,6 +12,7 @@ from dunnock.ir.types import INT32, Quantization
 from dunnock.ops.base import invalid, mismatch
 from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import cast
+from dunnock.ops.expectations import expect
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import move_axis, reshape, transpose
@@ -86,6 +87,13 @@ def _transposed(node: Node) -> Value:
     weights, shape = _weights(node, x.rank)
     batch, *lengths, filters = node.extents(0, "output shape", x.rank)
     window = window_of(node, [shape[axis] for axis in order[2:]], tuple(lengths))
+    # LiteRT's rule: the forward convolution of the result must have the input's size.
+    fitting = [axis.positions(length) for axis, length in zip(window, lengths)]
+    x = expect(
+        x,
+        dims.product(map(dims.equal, x.shape[1:-1], fitting)),
+        f"its output shape {[batch, *lengths, filters]} needs an input of the size {fitting}, not {{}}",
+    )
     result = transposed_conv(x, transpose(weights, order), window, lengths)
     if dims.equal(batch, x.shape[0]) == 0 or dims.equal(filters, result.shape[-1]) == 0:
         raise mismatch(f"its output shape is {[batch, *lengths, filters]}, but its result is {result.type}")

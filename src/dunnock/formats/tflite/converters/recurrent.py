@@ -10,10 +10,12 @@ from dunnock.formats.tflite.converters.products import real_bias
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.file import Tensor
 from dunnock.formats.tflite.node import Node, meaning_of
+from dunnock.ir import dims
 from dunnock.ir.graph import Value
 from dunnock.ir.types import Quantization
 from dunnock.ops.base import invalid
 from dunnock.ops.elementwise import clip
+from dunnock.ops.expectations import expect
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Concat, move_axis, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.quantization import rounded_to
@@ -146,7 +148,10 @@ def _two_way_sources(
     """An auxiliary input feeds both directions if it has weights, and is the backward one's input if not."""
     x = _sequence(node)
     if node.has(auxiliary) and node.has(probe):
-        return [[(x, own), (_sequence(node, auxiliary), other)] for own, other in zip(weights, auxiliary_weights)]
+        extra = _sequence(node, auxiliary)
+        fits = dims.product(map(dims.equal, x.shape[:2], extra.shape[:2]))
+        extra = expect(extra, fits, "its two inputs differ in their batch or their length")
+        return [[(x, own), (extra, other)] for own, other in zip(weights, auxiliary_weights)]
     return [[(x, weights[0])], [(_sequence(node, auxiliary) if node.has(auxiliary) else x, weights[1])]]
 
 

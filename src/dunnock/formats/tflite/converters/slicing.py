@@ -9,8 +9,9 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, INT64
-from dunnock.ops.base import check_kind, invalid, mismatch
+from dunnock.ops.base import check_kind, invalid
 from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ops.expectations import expect
 from dunnock.ops.gathering import from_start
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Concat, along, narrow, reshape, unsqueeze
@@ -101,8 +102,7 @@ def _dynamic_update_slice(node: Node) -> Value:
         extent, size = x.shape[axis], update.shape[axis]
         if size == extent:
             continue
-        if dims.at_least(extent, size) == 0:
-            raise mismatch(f"its update {update.type} does not fit in {x.type}")
+        x = expect(x, dims.at_least(extent, size), f"its update {update.type} does not fit in {{}}")
         if size == 0:
             return x
         start = clip(start, 0, extent - size) if isinstance(start, Value) else start
