@@ -1,152 +1,152 @@
-"""Reads a CSV file of samples: a row each, with its features and its label."""
-
-from __future__ import annotations
+"""Reads a CSV file of samples, a row at a time: each has its features and its label."""
 
 import csv
-import io
 import math
 import re
+from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from dunnock.ir.errors import Problem, error, quoted, raise_any
+from dunnock.ir.errors import error, quoted
 from dunnock.ir.types import Array
 
-_LABEL_TITLES = ("label", "class", "target", "y")
-_MOST_PROBLEMS = 10
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_LABEL_TITLES = {"label", "class", "target"}
+_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?([0-9]+\.?|[0-9]*[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_THOUSANDS = re.compile(r"[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_HEAD_LINES = 100  # The delimiter and the empty columns are found in these.
 _Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
 class Table:
     features: Array
-    labels: Array
-    """Numbers, or else text."""
+    labels: Array  # Numbers, or else text.
+    titles: list[str]  # Case-folded. Empty where there is no header.
+    label_column: int
 
 
-def read_table(path: Path, width: int, label_column: str | None) -> Table:
-    """`width` is how many features the model takes. The label is the one other column."""
-    file = str(path)
+def read_table(path: Path, width: int, label: str | None, label_title: str = "", typecode: str = "d") -> Table:
+    """`width` features and a label to a row. A column called `label_title` is the label, whatever `label` says."""
+    file = repr(str(path))
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        delimiter, rows = _rows(text, width + 1)
+        with path.open(encoding="utf-8-sig") as stream:
+            head = [line[:1000].replace('"', "") for line in islice(stream, _HEAD_LINES)]
+        delimiter = max("\t;|,", key=lambda each: sum(_count_numbers(line.split(each)) for line in head))
+        start, header = _header(file, _rows(path, delimiter), width, (label_title or label or "label").casefold())
+        titles = [cell.lstrip("# ").casefold() for cell in header]  # numpy.savetxt starts its header with #.
+        column = _label_column(
+            file, titles, width, label_title if label_title and titles.count(label_title) == 1 else label
+        )
+        rows = ((line, cells) for line, cells in _rows(path, delimiter) if line > start and cells != header)
+        return Table(*_samples(file, _unmistakable(file, rows, delimiter), width, column, typecode), titles, column)
     except OSError as failure:
-        raise error(f"cannot read {file!r}: {failure.strerror or failure}", "check the path of the data") from None
+        raise error(f"cannot read {file}: {failure.strerror or failure}", "check the path of the data") from None
     except (UnicodeError, csv.Error):
-        raise error(f"{file!r} is not a UTF-8 CSV file", "save it as 'CSV UTF-8'") from None
-    if not rows:
-        raise error(f"{file!r} has no rows", "give a row for each sample")
-    # Where commas do not part the cells, they are decimal marks.
-    has_commas = delimiter != "," and not any("." in cell and _NUMBER.fullmatch(cell) for _, r in rows for cell in r)
-
-    def number(cell: str) -> float:
-        cell = (cell.replace(",", ".") if has_commas else cell).replace("\N{MINUS SIGN}", "-")
-        return float(cell) if _NUMBER.fullmatch(cell) else math.nan
-
-    def count_numbers(cells: list[str]) -> int:
-        return sum(not math.isnan(number(cell)) for cell in cells)
-
-    # Titles may stand above the header, which is the last row that has no sample's numbers.
-    first = next((at for at, (_, cells) in enumerate(rows) if 2 * count_numbers(cells) >= max(width, 1)), len(rows))
-    titles = rows[first - 1][1] if first and len(rows[first - 1][1]) > 1 else []
-    is_titled = len(titles) == width + 1 and all(titles)
-    if first < len(rows) and _is_numbered_header(file, rows[first:], is_titled, label_column, number):
-        titles, first = rows[first][1], first + 1
-    samples = rows[first:]
-    if not samples or Counter(len(cells) for _, cells in samples).most_common(1)[0][0] != width + 1:
-        found = Counter(len(cells) for _, cells in samples or rows).most_common(1)[0][0]
-        raise error(
-            f"{file!r} has rows of {found} cells{'' if samples else ' with too few numbers'}, "
-            f"but the model takes {width} numbers and a label",
-            f"give each row {width + 1} cells, and no others such as an index",
-        )
-    column = _label_place(file, titles, width, label_column)
-    problems = [problem for line, cells in samples for problem in _problems(file, line, cells, column, width, number)]
-    raise_any(problems[:_MOST_PROBLEMS])
-    features = np.array([[number(cell) for at, cell in enumerate(cells) if at != column] for _, cells in samples])
-    labels = np.array([number(cells[column]) for _, cells in samples])
-    if 0 < np.isnan(labels).sum() < len(labels) / 2:
-        line, cells = samples[np.isnan(labels).argmax()]
-        raise error(
-            f"the labels are both numbers and text: line {line} of {file!r} has {cells[column]!r}",
-            "mend or remove that line, or give every class a name",
-        )
-    return Table(features, np.array([cells[column] for _, cells in samples]) if np.isnan(labels).any() else labels)
+        raise error(f"{file} is not a UTF-8 CSV file", "save it as 'CSV UTF-8'") from None
 
 
-def _is_numbered_header(
-    file: str, rows: list[_Row], is_titled: bool, label_column: str | None, number: Callable[[str], float]
-) -> bool:
-    """Whether the first row names its features by number, as in a spectrum. Where nothing tells, it is an error."""
-    line, cells = rows[0]
-    counted = [str(place) for place in range(len(cells))]  # As pandas calls unnamed columns.
-    words = [at for at, cell in enumerate(cells) if cell and math.isnan(number(cell))]
-    if not words:
-        return len(cells) > 3 and cells == counted
-    column = words[0]
+def _number(cell: str) -> float:
+    return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")) if _NUMBER.fullmatch(cell) else math.nan
+
+
+def _count_numbers(cells: Iterable[str]) -> int:
+    return sum(1 for cell in map(str.strip, cells) if _NUMBER.fullmatch(cell) or cell in _MISSING)
+
+
+def _rows(path: Path, delimiter: str) -> Iterator[_Row]:
+    """Each with its line's number. Empty rows and columns are left out."""
+    with path.open(encoding="utf-8-sig") as head, path.open(encoding="utf-8-sig") as whole:
+        first, reader = (csv.reader(stream, delimiter=delimiter, skipinitialspace=True) for stream in (head, whole))
+        used = {at for cells in islice(first, _HEAD_LINES) for at, cell in enumerate(cells) if cell.strip()}
+        for cells in reader:
+            if any(delimiter in cell.partition("\n")[2] for cell in cells if "\n" in cell):
+                raise error(f"a quote above line {reader.line_num} of {str(path)!r} is not closed", "remove it")
+            if any(map(str.strip, cells)):
+                yield reader.line_num, [" ".join(c.split()) for at, c in enumerate(cells) if at in used or c.strip()]
+
+
+def _header(file: str, rows: Iterator[_Row], width: int, label: str) -> _Row:
+    """The first row that is as wide as a sample or names the label, unless it is a sample. Above it stand titles."""
+    header = None
+    for line, cells in rows:
+        if 2 * _count_numbers(cells) >= width:
+            break
+        names_label = len(cells) > 1 and not {*_LABEL_TITLES, label}.isdisjoint(map(str.casefold, cells))
+        if header is None and (names_label or sum(map(bool, cells)) >= max(width, 2)):
+            header = line, cells
+    else:
+        raise error(f"{file} has no rows of {width} numbers and a label", "part the cells with commas")
+    # Features may be named by number, as in a spectrum, or counted from 0, as pandas does.
+    counted = [str(place) for place in range(len(cells))]
+    column = next((at for at, cell in enumerate(cells) if cell and not _count_numbers([cell])), None)
+    if column is None:
+        return header or ((line, cells) if len(cells) > 3 and cells == counted else (line - 1, []))
     word = cells[column].casefold()
-    below = Counter(row[column].casefold() for _, row in rows[1:] if len(row) == len(cells) and row != cells)
-    if word in below:
-        return False
-    is_counted = cells[:column] + cells[column + 1 :] in (counted[:-1], counted[1:])
-    is_over_numbers = not any(math.isnan(number(cell)) for cell in below)
-    if word in ("label", "class", (label_column or "").casefold()):
-        return True
-    if word in _LABEL_TITLES and (is_counted or is_over_numbers):
-        return True
-    if not is_titled and not is_over_numbers and (word == "target" or min(below.values()) > 1):
-        raise error(
-            f"line {line} of {file!r} may be a header, or the only sample of the class {cells[column]!r}",
-            "if it is a header, call that column 'label'; if it is a sample, move it further down",
-        )
-    return False
+    below = Counter(row[column].casefold() for _, row in rows if len(row) == len(cells) and row != cells)
+    is_over_numbers = _count_numbers(below) == len(below)
+    is_plain = is_over_numbers or cells[:column] + cells[column + 1 :] in (counted[:-1], counted[1:])
+    if word not in below and (word in ("label", "class", label) or (word in ("target", "y") and is_plain)):
+        return line, cells
+    if word not in below and not header and not is_over_numbers and (word == "target" or max(below.values()) > 1):
+        cause = f"line {line} of {file} may be a header, or the only sample of the class {cells[column]!r}"
+        raise error(cause, "if it is a header, call that column 'label'; if it is a sample, move it further down")
+    return header or (line - 1, [])
 
 
-def _rows(text: str, length: int) -> tuple[str, list[_Row]]:
-    """By the delimiter that gives most rows `length` cells, or failing that, most cells. Empty rows are left out."""
-
-    def split(delimiter: str) -> list[_Row]:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
-        used = {at for _, cells in rows for at, cell in enumerate(cells) if cell}
-        return [(line, [cell for at, cell in enumerate(cells) if at in used]) for line, cells in rows if any(cells)]
-
-    def merit(choice: tuple[str, list[_Row]]) -> tuple[int, int]:
-        return sum(len(cells) == length for _, cells in choice[1]), sum(len(cells) for _, cells in choice[1])
-
-    return max(((delimiter, split(delimiter)) for delimiter in "\t;|," if delimiter in text + ","), key=merit)
-
-
-def _label_place(file: str, titles: list[str], width: int, wanted: str | None) -> int:
-    folded = [title.casefold() for title in titles[: width + 1]]
-    if wanted is None:
-        # A column called y is a feature where there is one called x.
-        known = (title for title in _LABEL_TITLES if title in folded and (title != "y" or "x" not in folded))
-        return next(map(folded.index, known), width)
-    if wanted.casefold() in folded:
-        return folded.index(wanted.casefold())
-    if wanted.isdecimal() and 1 <= int(wanted) <= width + 1:
+def _label_column(file: str, titles: list[str], width: int, wanted: str | None) -> int:
+    if titles and len(titles) != width + 1:
+        cause = f"the header of {file} has {len(titles)} cells, but the model takes {width} numbers and a label"
+        raise error(cause, "give each of those a column and a title, and leave out others, such as an index")
+    # A column called y is a feature where there is one called x.
+    known = {wanted.casefold()} if wanted else _LABEL_TITLES & set(titles) or (set() if "x" in titles else {"y"})
+    places = [at for at, title in enumerate(titles) if title in known]
+    if len(places) == 1 or not (places or wanted or titles[:1] == [""]):
+        return places[0] if places else width
+    if wanted and wanted.isdecimal() and 1 <= int(wanted) <= width + 1:
         return int(wanted) - 1
-    raise error(
-        f"{file!r} has no column {wanted!r}", f"give a number from 1 to {width + 1}, or one of {quoted(titles[:20])}"
-    )
+    cause = f"has no one column {wanted!r}" if wanted else "could have its labels in more than one column"
+    raise error(f"{file} {cause}", f"give --label-column a number up to {width + 1}, or one of {quoted(titles[:20])}")
 
 
-def _problems(
-    file: str, line: int, cells: list[str], label: int, width: int, number: Callable[[str], float]
-) -> Iterator[Problem]:
-    place = f"line {line} of {file!r}"
-    if len(cells) != width + 1:
-        yield Problem(cause=f"{place} has {len(cells)} cell(s), not {width + 1}", remedy="mend or remove that line")
-        return
-    for at, cell in enumerate(cells):
-        if not cell:
-            yield Problem(cause=f"cell {at + 1} on {place} is empty", remedy="fill it in, or remove that line")
-        elif at != label and not math.isfinite(number(cell)):
-            remedy = "write it as in 1234.5, or if that column holds the labels, say so with --label-column"
-            yield Problem(cause=f"cell {at + 1} on {place} is {cell!r}, which is no number", remedy=remedy)
+def _unmistakable(file: str, rows: Iterable[_Row], delimiter: str) -> Iterator[_Row]:
+    """The rows, and then an error unless they show which of point and comma is the decimal mark."""
+    found: dict[str, str] = {}
+    in_doubt = {".", ","}
+    for line, cells in rows:
+        for mark, cell in [(m, c) for m in in_doubt for c in cells if m in c and _NUMBER.fullmatch(c)]:
+            found.setdefault(mark, f"{cell!r} on line {line}")
+            if mark + delimiter == ".," or not _THOUSANDS.fullmatch(cell):
+                in_doubt.discard(mark)
+        yield line, cells
+    if len(found) > 1 or in_doubt & found.keys():
+        cause = f"{file} has {' and '.join(found.values())}, so a point or comma could mark decimals or thousands"
+        raise error(cause, "save it with commas between the cells, and numbers as in 1234.5")
+
+
+def _samples(file: str, rows: Iterable[_Row], width: int, column: int, typecode: str) -> tuple[Array, Array]:
+    features = array(typecode)
+    labels: dict[int, str] = {}
+    for line, cells in rows:
+        if len(cells) != width + 1:
+            cause = f"line {line} of {file} has {len(cells)} cell(s), but the model takes {width} numbers and a label"
+            raise error(cause, "mend or remove that line, and leave out other columns, such as an index")
+        labels[line] = cells[column]
+        values = array(typecode, map(_number, cells))
+        values[column] = 0 if cells[column] else math.nan
+        if not math.isfinite(sum(values)) and (wrong := np.flatnonzero(~np.isfinite(values))).size:
+            cause = (
+                f"cell {wrong[0] + 1} on line {line} of {file} is {cells[wrong[0]]!r}, not a number that fits the model"
+            )
+            raise error(cause, "write it as in 1234.5, remove the line, or if it is a label, give --label-column")
+        features.extend(values[:column] + values[column + 1 :])
+    words = [line for line, label in labels.items() if not _NUMBER.fullmatch(label)]
+    if 0 < len(words) < len(labels) / 2:
+        cause = f"the labels are both numbers and text: line {words[0]} of {file} has {labels[words[0]]!r}"
+        raise error(cause, "mend or remove that line, or give every class a name")
+    return np.asarray(features).reshape(-1, width), np.array([x if words else _number(x) for x in labels.values()])
