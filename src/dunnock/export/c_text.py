@@ -10,6 +10,7 @@ import numpy as np
 
 from dunnock.backends.protocol import ALIGNMENT
 from dunnock.export.plan import Standalone
+from dunnock.formats.scaling import Scaling
 from dunnock.ir.types import TensorType, is_half
 
 
@@ -20,6 +21,7 @@ class Port:
     name: str
     word: str
     type: TensorType
+    scaling: Scaling | None = None
 
     @property
     def element(self) -> str:
@@ -47,6 +49,12 @@ def _defines(prefix: str, port: Port) -> str:
     if quantization is not None and np.size(quantization.scale) == np.size(quantization.zero_point) == 1:
         scale, zero_point = np.ravel(quantization.scale)[0], np.ravel(quantization.zero_point)[0]
         lines += [f"{name}_SCALE {scale:.9e}f", f"{name}_ZERO_POINT ({zero_point})"]
+    if port.scaling is not None:
+        lines.append("/* A pixel of 0 to 255 becomes (pixel - mean) / std, for red, green and blue. */")
+        for word, numbers in (("MEAN", port.scaling.mean), ("STD", port.scaling.std)):
+            listed = ", ".join(f"{number:.9e}f" for number in np.broadcast_to(numbers, 3))
+            lines.append(f"{name}_PIXEL_{word} {{{listed}}}")
+        lines.append(f"{name}_PIXEL_BGR {int(port.scaling.is_bgr)}")
     return "\n".join(lines)
 
 

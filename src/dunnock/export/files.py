@@ -12,6 +12,7 @@ from dunnock.export.bundle import Bundle
 from dunnock.export.plan import Standalone, stand_alone
 from dunnock.formats.imported import Imported
 from dunnock.formats.problems import gathering
+from dunnock.formats.scaling import Scaling, recorded_scaling
 from dunnock.ir.errors import DunnockError, Problem, raise_any
 from dunnock.runtime.binding import ShapesByName, sizes_from_shapes
 from dunnock.runtime.schedule import Schedule
@@ -41,6 +42,7 @@ def exported_files(
         [c_text.Port(key, f"{side}_{place}", sizes.bind(value.type)) for place, (key, value) in enumerate(end.items())]
         for side, end in (("input", imported.inputs), ("output", imported.outputs))
     )
+    inputs = [replace(port, scaling=_scaling_of(imported, port)) for port in inputs]
     plan = stand_alone(schedule, sizes, (len(inputs), len(outputs)), list(imported.states.values()), options.threads)
     bundle = Bundle(target)
     bundle.add(name, plan)
@@ -50,3 +52,9 @@ def exported_files(
         f"{name}_main.c": c_text.example(name, inputs, outputs).encode(),
     }
     return files, plan
+
+
+def _scaling_of(imported: Imported, port: c_text.Port) -> Scaling | None:
+    """What another tool states for an integer input may have been meant for the float model, so it is left out."""
+    scaling = recorded_scaling(imported.metadata, port.name)
+    return scaling if isinstance(scaling, Scaling) and (scaling.source is None or port.type.dtype.kind == "f") else None

@@ -39,9 +39,14 @@ def metadata_of(file: File, entry: Entry) -> dict[str, str]:
         model = Table(data, struct.unpack_from("<I", data)[0])
         texts = {key: _text(model, place) for key, place in _MODEL_TEXTS.items()}
         entries |= {key: value for key, value in texts.items() if value}
-        return entries | scaling_entry(_scalings(model, file, entry))
+        scalings = _scalings(model, file, entry)
     except DAMAGE:
-        return entries | scaling_entry(dict.fromkeys(entry.inputs, Unusable("its TFLite metadata is damaged")))
+        scalings = dict.fromkeys(entry.inputs, Unusable("its TFLite metadata is damaged"))
+    tensors = file.subgraphs[entry.subgraph].tensors
+    for name, index in entry.inputs.items():
+        if isinstance(scalings.get(name), Unusable) and tensors[index].dtype.kind != "f":
+            del scalings[name]  # An integer input's type may still tell.
+    return entries | scaling_entry(scalings)
 
 
 def _scalings(model: Table, file: File, entry: Entry) -> dict[str, Scaling | Unusable]:
