@@ -16,6 +16,7 @@ from dunnock.cli.destinations import check_destinations
 from tests.nntrainer.files import SMALL_INI, write_small
 from tests.test_cli import WEIGHTS, X, floats, invoke, write_model
 from tests.test_cli_pictures import stage_detector
+from tests.tflite_import.files import Operator, Tensor, around, fed, write
 
 EXPORTED = ("out/dense.o", "out/dense.h", "out/dense_main.c")
 
@@ -37,6 +38,8 @@ def files(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     Path("small.bin").write_bytes(bytes(4 * (5 * 6 + 6 * 3 + 3)))
     shutil.copy(write_small(Path(), SMALL_INI), "net.ini")
     Path("outer.ini").write_text("[Model]\nbatch_size = 1\n[inner]\nbackbone = net.ini\n")
+    Path("lite.ini").write_text("[Model]\nbatch_size = 1\n[inner]\nbackbone = lite.tflite\ninput_shape = 1:1:3\n")
+    Path("lite.tflite").write_bytes(write(around(Operator("RELU", [fed(X[:1])], [Tensor((1, 3))]))))
 
 
 def contents() -> dict[Path, bytes]:
@@ -63,6 +66,7 @@ def forbid_work(monkeypatch: pytest.MonkeyPatch) -> None:
         ("inspect dense.onnx --dot preprocessor_config.json", None, "write over"),
         ("inspect net.ini --weights small.bin --dot small.bin", None, "write over"),
         ("inspect outer.ini --dot net.ini", None, "write over"),
+        ("inspect lite.ini --dot lite.tflite", None, "write over"),
         ("profile dense.onnx x.npy --trace x.npy", None, "write over"),
         ("profile dense.onnx --plot p.png", ("p.png", "dense.onnx"), "write over"),
         ("profile dense.onnx --trace p.svg --plot ./p.svg", None, "one file"),

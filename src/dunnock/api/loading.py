@@ -115,7 +115,9 @@ def model_files(source: str, weights: str | None = None) -> Iterator[Path]:
 
             description = read_description(path)
             yield from description.backbones
-            yield from (layer["model_path"] for layer in description.layers if layer.type == "backbone_tflite")
+            for layer in description.layers:
+                if layer.type == "backbone_tflite":
+                    yield layer.properties["model_path"]
         elif not is_tflite(path):
             from dunnock.formats.onnx.external import external_files
 

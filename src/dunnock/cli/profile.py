@@ -50,8 +50,8 @@ def profile(
         if plot is not None:
             check_plot(plot)
         model = dunnock.load(source, signature=signature, weights=weights)
-        read = chain(input_files(files, model), model_files(source, weights))
-        check_destinations({"--trace": trace, "--plot": plot}, read)
+        written = {"--trace": trace, "--plot": plot}
+        check_destinations(written, chain(input_files(files, model), model_files(source, weights)))
         inputs, _ = completed_inputs(model, files, shapes)
         result = dunnock.profile(
             model, inputs, backends=backends or DEFAULT_BACKENDS, threads=threads, precision=precision, seconds=seconds
