@@ -103,6 +103,13 @@ def test_descriptions_outlast_a_change(change, tmp_path):
         assert saved.graph.output[0].doc_string == ("" if has_other_outputs else "About logits")
 
 
+def test_a_new_head_drops_labels_that_the_graph_holds(tmp_path):
+    file = classifier()
+    file.graph.metadata_props.add(key="labels", value="cat dog owl")
+    saved = onnx.load_from_string(saved_bytes(train.with_head(load(file), classes=2), tmp_path))
+    assert [entry.key for entry in saved.graph.metadata_props] == ["of"]
+
+
 def test_a_new_head_takes_the_labels_out_of_a_whole_configuration(tmp_path):
     configuration = {"label_names": ["cat"], "pretrained_cfg": {"mean": [1, 2, 3], "num_classes": 3}}
     model = with_metadata(load(classifier()), {"config": json.dumps(configuration)})

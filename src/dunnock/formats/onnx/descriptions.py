@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from onnx import ModelProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from dunnock.formats.imported import Description
+from dunnock.formats.metadata import without_output_entries
 
 _TEXTS = ("doc_string", "metadata_props")
 
@@ -25,19 +26,21 @@ def describe(model: ModelProto, description: Description) -> None:
     for new, kept in (*_namesakes(graph.node, old.graph.node), *_namesakes(graph.initializer, old.graph.initializer)):
         _copy_fields(new, kept, *_TEXTS)
     _copy_fields(graph, old.graph, *_TEXTS, *(["name"] if old.graph.name else []))
+    if not description.holds_for_outputs:
+        set_metadata(graph, without_output_entries({entry.key: entry.value for entry in graph.metadata_props}, []))
     _copy_fields(model, old, *_TEXTS, "domain", "model_version")
 
 
-def set_metadata(model: ModelProto, metadata: Mapping[str, str]) -> None:
-    old = {entry.key: entry for entry in model.metadata_props}
-    entries = ModelProto()
+def set_metadata(owner: ModelProto | GraphProto, metadata: Mapping[str, str]) -> None:
+    old = {entry.key: entry for entry in owner.metadata_props}
+    entries: Any = type(owner)()
     for key, value in metadata.items():
         if key in old and old[key].value == value:  # Text that is not UTF-8 can be copied, but not assigned.
             entries.metadata_props.append(old[key])
         else:
             entries.metadata_props.add(key=key, value=value)
-    model.ClearField("metadata_props")
-    model.MergeFrom(entries)
+    owner.ClearField("metadata_props")
+    owner.MergeFrom(entries)
 
 
 def _namesakes(new: Iterable[Any], old: Iterable[Any]) -> list[tuple[Any, Any]]:
