@@ -7,7 +7,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import dunnock
-from tests.onnx_import.models import from_text, load, run_oracle
+from tests.onnx_import.models import fed, from_text, load, one_node, run_oracle, weights
 
 
 @pytest.mark.parametrize("target", ["s = Shape (z)", "h = Shape <end = 1> (z) s = Concat <axis = 0> (h, rest)"])
@@ -29,3 +29,13 @@ def test_a_reshape_to_an_extent_that_turns_out_0_agrees_or_is_refused(target):
             assert any(wanted == 0 != had for had, wanted in zip(sizes[:2], sizes[2:]))
             refused += "a 0 would copy" in str(failure)
     assert refused
+
+
+@pytest.mark.parametrize("length", [5, 7, 8])
+def test_a_transposed_convolution_does_not_fill_its_output_shape_with_zeros(length):
+    model = one_node("ConvTranspose", fed(1, 1, "n"), weights(1, 1, 3), strides=[2], output_shape=[length])
+    session = load(model).compile(threads=1)
+    inputs = {"x0": weights(1, 1, 3)}
+    np.testing.assert_allclose(session.run(inputs)["y0"], run_oracle(model, inputs)[0], atol=1e-6)
+    with pytest.raises(dunnock.DunnockError, match="too small for its output_shape"):
+        session.run({"x0": weights(1, 1, 1)})

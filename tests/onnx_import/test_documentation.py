@@ -1,7 +1,7 @@
 from onnx import defs
 
 from dunnock.formats.onnx.converters import CONVERTERS
-from dunnock.formats.onnx.importer import OPSETS
+from dunnock.formats.onnx.opsets import OPSETS
 from tests.onnx_import.test_conformance import PASSING, TOTAL
 from tests.operators_page import PAGE, current_page
 

@@ -7,7 +7,7 @@ import onnx
 from onnx import defs, helper
 
 import dunnock
-from dunnock.formats.onnx.importer import OPSETS
+from dunnock.formats.onnx.opsets import OPSETS
 from tests.onnx_import.models import IR_VERSION, load, run_oracle
 from tests.onnx_import.node_cases import inputs_of, node_cases
 from tests.onnx_import.test_conformance import RANDOM

@@ -18,6 +18,7 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Value
 from dunnock.ops.base import invalid
 from dunnock.ops.convolution import Conv
+from dunnock.ops.expectations import expect
 from dunnock.ops.movement import reshape, transpose
 from dunnock.ops.transposed_convolution import transposed_conv
 from dunnock.ops.window import Window
@@ -57,6 +58,10 @@ def _conv_transpose(node: Node) -> Value:
     if channels % groups:
         raise invalid(f"its {channels} channels do not divide into {groups} groups")
     window, lengths = _transposed_geometry(node, sizes, x.shape[2:])
+    for axis, extent, length in zip(window, x.shape[2:], lengths) if node.has("output_shape") else ():
+        # A smaller output_shape stands for padding. A larger one may add only what the stride would round away.
+        longest = (extent - 1) * axis.stride + axis.span + max(axis.stride, axis.dilation) - 1
+        x = expect(x, dims.at_least(longest, length), f"its input {{}} is too small for its output_shape {lengths}")
     result = transposed_conv(channels_last(x), weights, window, lengths, groups)
     return channels_first(_add_bias(node, result))
 
