@@ -102,6 +102,9 @@ def test_a_folder_stands_for_the_samples_in_it() -> None:
     check_destinations({"-o": Path("data/tuned.onnx"), "--plot": None}, ["data", None])
     with pytest.raises(dunnock.DunnockError, match=r"write over 'data/cats/1\.npy'"):
         check_destinations({"-o": Path("other_name.npy")}, ["data"])
+    shutil.copy("night.png", "samples/download")
+    with pytest.raises(dunnock.DunnockError, match="write over"):
+        check_destinations({"--checkpoint": Path("samples/download")}, ["data"])
 
 
 def test_an_old_output_is_replaced_through_a_tilde(monkeypatch: pytest.MonkeyPatch) -> None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from dunnock.cli.pictures import is_picture
+from dunnock.cli.pictures import holds_picture, is_picture
 from dunnock.formats.atomic import target_of
 from dunnock.ir.errors import error
 
@@ -76,4 +76,5 @@ def _files(read: Iterable[str | Path | None]) -> Iterator[str]:
                 inner.clear()
                 continue
             visited.add(_identity(folder))
-            yield from (os.path.join(folder, file) for file in files if is_sample(file))
+            paths = (os.path.join(folder, file) for file in files)
+            yield from (each for each in paths if is_sample(each) or holds_picture(Path(each)))
