@@ -8,9 +8,8 @@ from typer.testing import CliRunner
 
 import dunnock
 from benchmarks.published import inputs_of, path_of
-from dunnock.backends.cpu.kernels import winograd
 from dunnock.backends.cpu.kernels.window import WindowKernel
-from dunnock.backends.cpu.lowering import chains, windows
+from dunnock.backends.cpu.lowering import chains, windows, winograd
 from dunnock.cli.app import app
 from dunnock.insight.verifying import distance
 from dunnock.ops.elementwise import Elementwise
@@ -39,15 +38,15 @@ def test_sound_models_agree_at_every_boundary(name, least_layers):
 def test_names_the_node_of_a_wrong_kernel(monkeypatch):
     """The first layer that it spoils has a norm, a sum and a ReLU fused behind it."""
     model, inputs = real("resnet18")
-    lower = windows._lower_winograd
+    transform = winograd.filter_transform
 
-    def lower_wrongly(steps, plan, window, x, weights, sink, channels, filters):
+    def prepare_wrongly(steps, plan, weights):
         with monkeypatch.context() as patch:
-            if channels == 128:
-                patch.setattr(windows, "filter_transform", lambda side: winograd.filter_transform(side)[:, ::-1])
-            lower(steps, plan, window, x, weights, sink, channels, filters)
+            if weights.shape[-2] == 128:
+                patch.setattr(winograd, "filter_transform", lambda side: transform(side)[:, ::-1])
+            return winograd.prepare_weights(steps, plan, weights)
 
-    monkeypatch.setattr(windows, "_lower_winograd", lower_wrongly)
+    monkeypatch.setattr(windows, "prepare_weights", prepare_wrongly)
     result = dunnock.verify(model, inputs)
     assert result.node == "layer2.0.conv2"
     assert all(layer.error < 1e-5 for layer in result.layers if layer.node.startswith("layer1"))

@@ -106,6 +106,13 @@ def winograd_cases() -> Cases:
                 residual, *operands, given("b", side, side, filters), sizes=over(b=[1, 3]), tolerance=WINOGRAD_TOLERANCE
             ),
         )
+    # About one window in four holds a no-data value.
+    gappy = (*np.linspace(-2, 2, 8000), np.nan, np.inf, -np.inf, 1e30, -9999)
+    for side, make in [(7, given), (22, fixed)]:
+        yield (
+            f"3x3-at-{side}-pixels-with-outliers",
+            case(same, given(2, side, side, 63, values=gappy), make(3, 3, 63, 64), tolerance=WINOGRAD_TOLERANCE),
+        )
     sides = over(h=[3, 4, 5, 22], w=[3, 6, 7, 8, 9, 41])
     for pads in [(0, 0), (1, 1), (0, 3)]:
         build = functools.partial(conv, pads=pads)

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stack, operand, scratch
-from dunnock.backends.cpu.codegen.vectors import Vec
+from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal
 from dunnock.backends.cpu.kernels.base import Kernel
+from dunnock.backends.cpu.kernels.outliers import TAPS, OutlierGuard
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.cpu.kernels.tile import UNROLL, Lookahead, Sums, Tile
 from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import FLOAT32, Array
+from dunnock.ir.types import FLOAT32, INT32, INT64, Array
 
 _Transform: TypeAlias = Callable[[Sequence[Vec]], list[Vec]]
+_Pixels: TypeAlias = Callable[[Dim, Dim], Pointer]
+"""Gives the channels at a row and a column of an image tile's input."""
 _SKEW = 16
 """Floats between planes of scratch, so that the same place in each does not fall in one set of the cache."""
 
@@ -62,6 +66,9 @@ _FILTER_TRANSFORMS = {
     2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
 }
+# The way back from points to taps: each tap is the sum of two points, with these factors.
+_INVERSE_POINTS = np.array([[0, 0], [1, 2], [-1, -1]])
+_INVERSE_FACTORS = {2: np.array([[1, 0], [1, -1], [1, 0]]), 4: np.array([[4, 0], [-3, 3], [1, 0]])}
 
 
 def filter_transform(side: int) -> Array:
@@ -70,10 +77,22 @@ def filter_transform(side: int) -> Array:
 
 
 @dataclass(frozen=True)
+class _Place:
+    """An image tile's first output, and how many of its rows and columns lie within the result."""
+
+    image: Dim
+    top: Dim
+    left: Dim
+    rows: Dim
+    columns: Dim
+
+
+@dataclass(frozen=True)
 class WinogradKernel(Kernel):
     """A task is one panel of filters by `block` image tiles. Weights are [panel][point][channel][column].
 
-    The transformed inputs and products stay in the thread's scratch, and so in its cache.
+    The transformed inputs and products stay in the thread's scratch, and so in its cache. An image tile that holds an
+    outlier, a NaN or an infinity is convolved directly, and those results take the place of its products.
     """
 
     side: int
@@ -88,6 +107,10 @@ class WinogradKernel(Kernel):
     channels: int
     filters: int
     weights_slot: int
+    peaks_slot: int
+    """For the `OutlierGuard`."""
+    taps_slot: int | None
+    """The weights as [panel][tap][channel][column]. Without them, a direct tile works them out from the points."""
     looks_ahead: bool
     output: Output
 
@@ -118,6 +141,17 @@ class WinogradKernel(Kernel):
         return self._span**2 * self.tile.columns + _SKEW
 
     @property
+    def _panel_size(self) -> int:
+        """Of one panel's weights at one point or tap."""
+        return self.channels * self.tile.columns
+
+    @property
+    def _scratch_sizes(self) -> tuple[int, ...]:
+        """Of the transformed inputs, the products, one tap's weights, the guard's gains, and its verdicts."""
+        inputs = self._span**2 * self._plane_size
+        return inputs, self.block * self._products_size, self._panel_size, self._row_size, 2 * self.block
+
+    @property
     def tasks(self) -> Dim:
         return dims.ceil_div(dims.product(self._grid), self.block) * self._panels
 
@@ -127,11 +161,13 @@ class WinogradKernel(Kernel):
 
     @property
     def scratch_bytes(self) -> Dim:
-        return (self._span**2 * self._plane_size + self.block * self._products_size) * FLOAT32.itemsize
+        return sum(self._scratch_sizes) * FLOAT32.itemsize
 
     def emit(self, k: Builder) -> None:
-        inputs = scratch(k)
-        products = inputs + self._span**2 * self._plane_size
+        starts = itertools.accumulate(self._scratch_sizes[:-1], initial=0)
+        inputs, products, spare, gains, verdicts = (scratch(k) + start for start in starts)
+        verdicts = replace(verdicts, dtype=INT64)
+        guard = OutlierGuard(k, self.channels, operand(k, self.peaks_slot, FLOAT32), replace(gains, dtype=INT32))
         total = dims.product(self._grid)
         for task in k.tasks(self.tasks):
             block = task // self._panels
@@ -140,21 +176,34 @@ class WinogradKernel(Kernel):
             for _ in k.when(k.integer(memo(k).scalar()) - block):
                 memo(k).set_scalar(k.index(block))
                 for number in k.loop(count):
-                    self._transform_input(k, first + number, inputs + number * self._row_size)
+                    place = self._place(k, first + number)
+                    pixel = self._pixels(k, place)
+                    (verdicts + number).set_scalar(k.index(guard.spoils(self.side, pixel, place.rows, place.columns)))
+                    self._transform_input(k, pixel, inputs + number * self._row_size)
             self._multiply(k, inputs, panel, count, products)
             for number in k.loop(count):
-                self._transform_output(k, products + number * self._products_size, first + number, panel)
+                place = self._place(k, first + number)
+                own = products + number * self._products_size
+                is_direct = k.integer((verdicts + number).scalar(), (0, 1))
+                for _ in k.when(is_direct):
+                    self._convolve_directly(k, place, panel, spare, own)
+                self._transform_output(k, own, is_direct, place, panel)
 
-    def _transform_input(self, k: Builder, number: Dim, destination: Pointer) -> None:
-        image, *place = map(k.hold, unflatten(number, self._grid))
-        top, left = (k.hold(at * self.side - before) for at, before in zip(place, self.before))
+    def _place(self, k: Builder, number: Dim) -> _Place:
+        image, *cell = map(k.hold, unflatten(number, self._grid))
+        top, left = (at * self.side for at in cell)
+        rows, columns = (block_length(extent, self.side, at) for extent, at in zip(self.positions, (top, left)))
+        return _Place(image, top, left, rows, columns)
+
+    def _pixels(self, k: Builder, place: _Place) -> _Pixels:
+        top, left = (k.hold(at - before) for at, before in zip((place.top, place.left), self.before))
         corner = operand(k, self.source_slot, FLOAT32) + sum(
-            at * stride for at, stride in zip((image, top, left), self.source_strides)
+            at * stride for at, stride in zip((place.image, top, left), self.source_strides)
         )
 
         padding = embedded(k, np.zeros(self.channels, FLOAT32))
 
-        def pixel(y: int, x: int) -> Pointer:
+        def pixel(y: Dim, x: Dim) -> Pointer:
             inside = dims.product(
                 dims.at_least(at, 0) * dims.at_least(extent - 1, at)
                 for at, extent in zip((top + y, left + x), self.extents[1:])
@@ -162,6 +211,9 @@ class WinogradKernel(Kernel):
             start = corner + (y * self.source_strides[1] + x * self.source_strides[2])
             return start.unless(1 - inside, padding)
 
+        return pixel
+
+    def _transform_input(self, k: Builder, pixel: _Pixels, destination: Pointer) -> None:
         span, (transform, _) = range(self._span), _TRANSFORMS[self.side]
         pixels = [[pixel(y, x) for y in span] for x in span]
         for channel, count in k.vectors(self.channels):
@@ -172,7 +224,7 @@ class WinogradKernel(Kernel):
 
     def _multiply(self, k: Builder, inputs: Pointer, panel: Dim, count: Dim, products: Pointer) -> None:
         """Rows past `count` may be multiplied too: they hold stale numbers, and nothing reads their results."""
-        points, size, height = self._span**2, self.channels * self.tile.columns, self.tile.rows
+        points, size, height = self._span**2, self._panel_size, self.tile.rows
         weights = operand(k, self.weights_slot, FLOAT32) + panel * points * size
         whole, rest = divmod(self.block, height)
         tiles = k.hold(dims.ceil_div(count, height))
@@ -191,9 +243,37 @@ class WinogradKernel(Kernel):
             for _ in k.when(dims.at_least(tiles, whole + 1) if rest else 0):
                 multiply(whole * height, rest)
 
-    def _transform_output(self, k: Builder, products: Pointer, number: Dim, panel: Dim) -> None:
-        image, *place = map(k.hold, unflatten(number, self._grid))
-        top, left = (at * self.side for at in place)
+    def _convolve_directly(self, k: Builder, place: _Place, panel: Dim, spare: Pointer, results: Pointer) -> None:
+        """Leaves `results` as [row][x][column]."""
+        pixel, line = self._pixels(k, place), self.side * self.tile.columns
+        for start in k.loop(self.side * line // k.lanes):
+            (results + start * k.lanes).store(literal(k, 0, FLOAT32))
+        for y, x in k.nest([(0, 3), (0, 3)]):
+            weights = self._tap(k, panel, 3 * y + x, spare)
+            for row in k.loop(place.rows):
+                sums = Sums(k, self.side, self.tile.vectors, results + row * line, self.tile.columns)
+                sums.accumulate([pixel(row + y, at + x) for at in range(self.side)], 1, weights, self.channels, None, 1)
+                sums.store(results + row * line, self.tile.columns)
+
+    def _tap(self, k: Builder, panel: Dim, tap: Dim, spare: Pointer) -> Pointer:
+        """One tap's weights, as [channel][column]. They may be put in `spare`."""
+        size = self._panel_size
+        if self.taps_slot is not None:
+            return operand(k, self.taps_slot, FLOAT32) + (panel * TAPS + tap) * size
+        along, factors = _INVERSE_POINTS % self._span, _INVERSE_FACTORS[self.side]
+        point_table = np.kron(along * self._span, np.ones_like(along)) + np.tile(along, along.shape)
+        points = embedded(k, point_table.astype(INT64)) + 4 * tap
+        shares = embedded(k, np.kron(factors, factors).astype(FLOAT32)) + 4 * tap
+        weights = operand(k, self.weights_slot, FLOAT32) + panel * self._span**2 * size
+        terms = [(weights + k.integer((points + n).scalar()) * size, (shares + n).load(stride=0)) for n in range(4)]
+        for start, _ in k.vectors(size):
+            total = literal(k, 0, FLOAT32)
+            for point, share in terms:
+                total = (point + start).load().multiply_add(share, total)
+            (spare + start).store(total)
+        return spare
+
+    def _transform_output(self, k: Builder, products: Pointer, is_direct: Dim, place: _Place, panel: Dim) -> None:
         height, width = self.positions
         span, (_, transform) = range(self._span), _TRANSFORMS[self.side]
         halfway = on_stack(k, self.side * self._span * k.lanes)
@@ -203,10 +283,13 @@ class WinogradKernel(Kernel):
                 loaded = [(products + (column + (y * self._span + x) * self.tile.columns)).load() for y in span]
                 for y, value in enumerate(transform(loaded)):
                     (halfway + (y * self._span + x) * k.lanes).store(value)
-            for row in k.loop(block_length(height, self.side, top)):
-                start = k.hold((image * height + top + row) * width + left, (0, math.inf))
-                for x, value in enumerate(
-                    transform([(halfway + (row * self._span + x) * k.lanes).load() for x in span])
-                ):
-                    for _ in k.when(dims.at_least(block_length(width, self.side, left), x + 1) if x else 1):
-                        self.output.row(k, start + x).write(first + column, count, value)
+            for row in k.loop(place.rows):
+                start = k.hold((place.image * height + place.top + row) * width + place.left, (0, math.inf))
+                loaded = [(halfway + (row * self._span + x) * k.lanes).load() for x in span]
+                results = [Variable(value) for value in transform(loaded)]
+                for _ in k.when(is_direct):
+                    for x, result in enumerate(results):
+                        result.value = (products + (column + (row * self.side + x) * self.tile.columns)).load()
+                for x, result in enumerate(results):
+                    for _ in k.when(dims.at_least(place.columns, x + 1) if x else 1):
+                        self.output.row(k, start + x).write(first + column, count, result.value)

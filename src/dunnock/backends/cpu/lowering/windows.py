@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import Literal
 
@@ -11,20 +10,18 @@ import numpy as np
 from dunnock.backends.cpu.kernels.panels import Unpacked
 from dunnock.backends.cpu.kernels.product import Border, Patches
 from dunnock.backends.cpu.kernels.window import WindowKernel
-from dunnock.backends.cpu.kernels.winograd import WinogradKernel, filter_transform
 from dunnock.backends.cpu.lowering import tuning
-from dunnock.backends.cpu.lowering.packing import drop_subnormals
-from dunnock.backends.cpu.lowering.products import add_product, as_panels, lower_matmul
+from dunnock.backends.cpu.lowering.products import add_product
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
+from dunnock.backends.cpu.lowering.winograd import lower_winograd, prepare_weights
 from dunnock.backends.cpu.target import VectorUnit
 from dunnock.backends.lowering.axes import Axes
 from dunnock.backends.lowering.ledger import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import FLOAT32, INT8, UINT8, Array, DType, TensorType, is_half
+from dunnock.ir.types import FLOAT32, INT8, UINT8, DType, is_half
 from dunnock.ops.convolution import Conv
-from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Transpose
 from dunnock.ops.window import Window, border
 
@@ -79,64 +76,14 @@ def lower_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> No
     if op.is_depthwise(weights.shape) and weights.dtype != INT8:
         lower_window(steps, "add", op.window, x, sink, weights, zero_point)
         return
-    if x.dtype == FLOAT32 and (
-        plan := winograd_plan(steps.unit, op, sink.result.shape, depth, steps.data_of(weights) is not None)
+    if (
+        x.dtype == FLOAT32
+        and (plan := winograd_plan(steps.unit, op, sink.result.shape, depth, steps.data_of(weights) is not None))
+        and (prepared := prepare_weights(steps, plan, weights))
     ):
-        _lower_winograd(steps, plan, op.window, x, weights, sink, depth, filters)
+        lower_winograd(steps, plan, op.window, x, prepared, sink)
         return
     lower_direct(steps, *prepare_direct(steps, op, x, weights), weights, sink)
-
-
-def _winograd_weights(steps: Steps, plan: tuning.WinogradPlan, weights: View, channels: int, filters: int) -> View:
-    columns, transform = plan.tile.columns, filter_transform(plan.side)
-    shape = (math.ceil(filters / columns), len(transform), channels * columns)
-    if (data := steps.data_of(weights)) is None:
-        taps, points = (
-            as_panels(steps, weights, columns).reshape((shape[0], 9, shape[2])),
-            steps.allocate(TensorType(FLOAT32, shape)),
-        )
-        assert taps is not None
-        lower_matmul(steps, MatMul(), steps.constant(transform), taps, Sink(points))
-        return points
-
-    def fill(packed: Array) -> None:
-        for panel, destination in enumerate(packed):
-            taps = np.zeros((3, 3, channels, columns), data.dtype)
-            part = data[..., panel * columns : (panel + 1) * columns]
-            taps[..., : part.shape[-1]] = part
-            np.matmul(transform, taps.reshape(9, -1), out=destination)
-            drop_subnormals(destination)
-
-    return steps.packed(weights, ("winograd", plan.side, columns), shape, fill)
-
-
-def _lower_winograd(
-    steps: Steps,
-    plan: tuning.WinogradPlan,
-    window: Window,
-    x: View,
-    weights: View,
-    sink: Sink,
-    channels: int,
-    filters: int,
-) -> None:
-    x, operands = steps.with_adjacent_columns(x), Operands()
-    kernel = WinogradKernel(
-        side=plan.side,
-        tile=plan.tile,
-        block=plan.block,
-        source_slot=operands.slot(x),
-        source_strides=x.strides[:-1],
-        extents=x.shape[:-1],
-        before=tuple(axis.before for axis in window),
-        positions=sink.result.shape[1:3],
-        channels=channels,
-        filters=filters,
-        weights_slot=operands.slot(_winograd_weights(steps, plan, weights, channels, filters)),
-        looks_ahead=plan.looks_ahead,
-        output=operands.output(sink, 3),
-    )
-    steps.add(kernel, operands)
 
 
 def _padded_copy(steps: Steps, window: Window, x: View, zero_point: int | None) -> View:

@@ -1,0 +1,108 @@
+"""Lowers a 3x3 convolution to Winograd's method, with the weights in the forms that its kernel reads."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunnock.backends.cpu.kernels.outliers import TAPS, are_even
+from dunnock.backends.cpu.kernels.winograd import WinogradKernel, filter_transform
+from dunnock.backends.cpu.lowering.packing import drop_subnormals, plain_packer
+from dunnock.backends.cpu.lowering.products import as_panels, lower_matmul
+from dunnock.backends.cpu.lowering.reductions import lower_reduce
+from dunnock.backends.cpu.lowering.steps import Operands, Steps
+from dunnock.backends.cpu.lowering.tuning import WinogradPlan
+from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.views import View
+from dunnock.ir.types import FLOAT32, Array, TensorType
+from dunnock.ops.elementwise import Elementwise
+from dunnock.ops.fused import Call, Read
+from dunnock.ops.matmul import MatMul
+from dunnock.ops.reduction import Reduce
+from dunnock.ops.window import Window
+
+_MOST_KEPT_BYTES = 1 << 20
+"""Of taps that are kept beside their points. Keeping all would add nearly half to ResNet-18's memory."""
+_MAGNITUDE = (Read(0), Call(Elementwise("abs"), (0,)))
+
+
+@dataclass(frozen=True)
+class WinogradWeights:
+    """What `WinogradKernel` has slots for."""
+
+    points: View
+    peaks: View
+    taps: View | None
+
+
+def prepare_weights(steps: Steps, plan: WinogradPlan, weights: View) -> WinogradWeights | None:
+    """None for constants that would spoil every tile."""
+    data = steps.data_of(weights)
+    return _transformed_in_each_run(steps, plan, weights) if data is None else _transformed(steps, plan, weights, data)
+
+
+def _transformed_in_each_run(steps: Steps, plan: WinogradPlan, weights: View) -> WinogradWeights:
+    taps, transform = as_panels(steps, weights, plan.tile.columns), filter_transform(plan.side)
+    panels, _, _, channels, columns = taps.shape
+    rows = taps.reshape((panels, TAPS, channels * columns))
+    assert rows is not None
+    points = steps.allocate(TensorType(FLOAT32, (panels, len(transform), channels * columns)))
+    lower_matmul(steps, MatMul(), steps.constant(transform), rows, Sink(points))
+    peaks = steps.allocate(TensorType(FLOAT32, (1, 3, 3, channels, 1)))
+    lower_reduce(steps, Reduce("maximum", (0, 4)), _MAGNITUDE, [taps], taps.shape, Sink(peaks))
+    return WinogradWeights(points, peaks, taps)
+
+
+def _is_pruned(data: Array) -> bool:
+    """Whether some filter has zeros among the other taps of a channel. They would not come back from points as 0."""
+    return not data.all() and bool((data.any((0, 1)) & ~data.all((0, 1))).any())
+
+
+def _transformed(steps: Steps, plan: WinogradPlan, weights: View, data: Array) -> WinogradWeights | None:
+    peaks = np.maximum(data.max(-1), -data.min(-1))
+    if not are_even(peaks):
+        return None
+    columns, transform = plan.tile.columns, filter_transform(plan.side)
+    channels, filters = data.shape[-2:]
+
+    def fill(packed: Array) -> None:
+        for panel, destination in enumerate(packed):
+            taps = np.zeros((3, 3, channels, columns), data.dtype)
+            part = data[..., panel * columns : (panel + 1) * columns]
+            taps[..., : part.shape[-1]] = part
+            np.matmul(transform, taps.reshape(TAPS, -1), out=destination)
+            drop_subnormals(destination)
+
+    shape = (math.ceil(filters / columns), len(transform), channels * columns)
+    points = steps.packed(weights, ("winograd", plan.side, columns), shape, fill)
+    keeps_taps = data.nbytes <= _MOST_KEPT_BYTES or _is_pruned(data)
+    taps = steps.packed(weights, ("taps", columns), *plain_packer(data, 1, plan.tile)) if keeps_taps else None
+    return WinogradWeights(points, steps.constant(peaks), taps)
+
+
+def lower_winograd(
+    steps: Steps, plan: WinogradPlan, window: Window, x: View, weights: WinogradWeights, sink: Sink
+) -> None:
+    x, operands = steps.with_adjacent_columns(x), Operands()
+    channels, filters = x.shape[-1], sink.result.shape[-1]
+    assert isinstance(channels, int) and isinstance(filters, int)
+    kernel = WinogradKernel(
+        side=plan.side,
+        tile=plan.tile,
+        block=plan.block,
+        source_slot=operands.slot(x),
+        source_strides=x.strides[:-1],
+        extents=x.shape[:-1],
+        before=tuple(axis.before for axis in window),
+        positions=sink.result.shape[1:3],
+        channels=channels,
+        filters=filters,
+        weights_slot=operands.slot(weights.points),
+        peaks_slot=operands.slot(weights.peaks),
+        taps_slot=None if weights.taps is None else operands.slot(weights.taps),
+        looks_ahead=plan.looks_ahead,
+        output=operands.output(sink, 3),
+    )
+    steps.add(kernel, operands)
