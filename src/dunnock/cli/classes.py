@@ -66,8 +66,9 @@ def _as_rows(info: TensorInfo, array: Array) -> Array | None:
 
 
 def _labelled_output(rows: Mapping[str, Array], labels: Labels) -> tuple[str, dict[int, str], str | None]:
+    """The first output that the labels fit line for line, or else the first that they fit with a background class."""
     failures = []
-    for name, scores in rows.items():
+    for name, scores in sorted(rows.items(), key=lambda row: row[1].shape[1] != max(labels.names) + 1):
         try:
             return name, *labels.for_classes(scores.shape[1])
         except DunnockError as failure:

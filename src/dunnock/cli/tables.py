@@ -19,6 +19,7 @@ _LABEL_TITLES = {"label", "class", "target"}
 _MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?([0-9]+\.?|[0-9]*[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _HEAD_LINES = 100  # The delimiter and the empty columns are found in these.
 _Row = tuple[int, list[str]]
 
@@ -31,19 +32,18 @@ class Table:
     label_column: int
 
 
-def read_table(path: Path, width: int, label: str | None, label_title: str = "", typecode: str = "d") -> Table:
-    """`width` features and a label to a row. A column called `label_title` is the label, whatever `label` says."""
+def read_table(path: Path, width: int, label: str | None, title: str = "", typecode: str = "d") -> Table:
+    """`width` features and a label to a row. A column called `title` is the label, whatever `label` says."""
     file = repr(str(path))
     try:
         with path.open(encoding="utf-8-sig") as stream:
             head = [line[:1000].replace('"', "") for line in islice(stream, _HEAD_LINES)]
         delimiter = max("\t;|,", key=lambda each: sum(_count_numbers(line.split(each)) for line in head))
-        start, header = _header(file, _rows(path, delimiter), width, (label_title or label or "label").casefold())
+        start, header = _header(file, _rows(path, delimiter), width, (title or label or "label").casefold())
         titles = [cell.lstrip("# ").casefold() for cell in header]  # numpy.savetxt starts its header with #.
-        column = _label_column(
-            file, titles, width, label_title if label_title and titles.count(label_title) == 1 else label
-        )
-        rows = ((line, cells) for line, cells in _rows(path, delimiter) if line > start and cells != header)
+        column = _label_column(file, titles, width, title if title and titles.count(title) == 1 else label)
+        skipped = header if len(header) == width + 1 else None  # One of another length is reported like any row.
+        rows = ((line, cells) for line, cells in _rows(path, delimiter) if line >= start and cells != skipped)
         return Table(*_samples(file, _unmistakable(file, rows, delimiter), width, column, typecode), titles, column)
     except OSError as failure:
         raise error(f"cannot read {file}: {failure.strerror or failure}", "check the path of the data") from None
@@ -72,7 +72,7 @@ def _rows(path: Path, delimiter: str) -> Iterator[_Row]:
 
 
 def _header(file: str, rows: Iterator[_Row], width: int, label: str) -> _Row:
-    """The first row that is as wide as a sample or names the label, unless it is a sample. Above it stand titles."""
+    """The first row that is as wide as a sample or names the label. It is given no cells if it is a sample."""
     header = None
     for line, cells in rows:
         if 2 * _count_numbers(cells) >= width:
@@ -86,23 +86,20 @@ def _header(file: str, rows: Iterator[_Row], width: int, label: str) -> _Row:
     counted = [str(place) for place in range(len(cells))]
     column = next((at for at, cell in enumerate(cells) if cell and not _count_numbers([cell])), None)
     if column is None:
-        return header or ((line, cells) if len(cells) > 3 and cells == counted else (line - 1, []))
+        return header or ((line, cells) if len(cells) > 3 and cells == counted else (line, []))
     word = cells[column].casefold()
     below = Counter(row[column].casefold() for _, row in rows if len(row) == len(cells) and row != cells)
     is_over_numbers = _count_numbers(below) == len(below)
-    is_plain = is_over_numbers or cells[:column] + cells[column + 1 :] in (counted[:-1], counted[1:])
-    if word not in below and (word in ("label", "class", label) or (word in ("target", "y") and is_plain)):
+    is_clear = is_over_numbers or cells[:column] + cells[column + 1 :] in (counted[:-1], counted[1:])
+    if word not in below and (word in ("label", "class", label) or (word in ("target", "y") and is_clear)):
         return line, cells
     if word not in below and not header and not is_over_numbers and (word == "target" or max(below.values()) > 1):
         cause = f"line {line} of {file} may be a header, or the only sample of the class {cells[column]!r}"
         raise error(cause, "if it is a header, call that column 'label'; if it is a sample, move it further down")
-    return header or (line - 1, [])
+    return header or (line, [])
 
 
 def _label_column(file: str, titles: list[str], width: int, wanted: str | None) -> int:
-    if titles and len(titles) != width + 1:
-        cause = f"the header of {file} has {len(titles)} cells, but the model takes {width} numbers and a label"
-        raise error(cause, "give each of those a column and a title, and leave out others, such as an index")
     # A column called y is a feature where there is one called x.
     known = {wanted.casefold()} if wanted else _LABEL_TITLES & set(titles) or (set() if "x" in titles else {"y"})
     places = [at for at, title in enumerate(titles) if title in known]
@@ -139,14 +136,15 @@ def _samples(file: str, rows: Iterable[_Row], width: int, column: int, typecode:
         labels[line] = cells[column]
         values = array(typecode, map(_number, cells))
         values[column] = 0 if cells[column] else math.nan
-        if not math.isfinite(sum(values)) and (wrong := np.flatnonzero(~np.isfinite(values))).size:
-            cause = (
-                f"cell {wrong[0] + 1} on line {line} of {file} is {cells[wrong[0]]!r}, not a number that fits the model"
-            )
+        if not all(map(math.isfinite, values)):
+            at = np.isfinite(values).argmin()
+            cause = f"cell {at + 1} on line {line} of {file} is {cells[at]!r}, not a number that the model can take"
             raise error(cause, "write it as in 1234.5, remove the line, or if it is a label, give --label-column")
         features.extend(values[:column] + values[column + 1 :])
     words = [line for line, label in labels.items() if not _NUMBER.fullmatch(label)]
-    if 0 < len(words) < len(labels) / 2:
+    if words and (2 * len(words) < len(labels) or _count_numbers(labels.values()) == len(labels)):
         cause = f"the labels are both numbers and text: line {words[0]} of {file} has {labels[words[0]]!r}"
         raise error(cause, "mend or remove that line, or give every class a name")
+    if words and _TOTAL.fullmatch(last := labels[words[-1]]) and list(labels.values()).count(last) == 1:
+        raise error(f"line {words[-1]} of {file} may be a row of totals", "remove it, or if it is a sample, move it up")
     return np.asarray(features).reshape(-1, width), np.array([x if words else _number(x) for x in labels.values()])
