@@ -111,6 +111,13 @@ def test_an_opset_that_onnx_does_not_know_is_refused():
     assert "upgrade onnx" in problem.remedy
 
 
+def test_an_unknown_opset_of_the_ml_domain_is_refused():
+    model = one_node("Binarizer", fed(2), domain="ai.onnx.ml")
+    model.opset_import.add(domain="ai.onnx.ml", version=1000)
+    (problem,) = problems_of(model)
+    assert "opset 1000 of 'ai.onnx.ml'" in problem.cause
+
+
 def test_a_newer_opset_is_refused_only_where_onnx_says_that_the_operator_has_changed(monkeypatch):
     monkeypatch.setattr("dunnock.formats.onnx.opsets.OPSETS", range(7, 13))
     (problem,) = problems_of(one_node("Softmax", fed(2, 3, 4), opset=13))

@@ -55,6 +55,19 @@ def test_a_size_that_litert_refuses_is_refused(case, place, axis, size, cause):
         resized_run(fixed, inputs)
 
 
+def test_a_saved_transposed_convolution_does_not_crop_either(tmp_path):
+    subgraph = BY_NAME["TRANSPOSE_CONV-float32-0"].subgraph()
+    (x,) = subgraph.inputs
+    x.name = "x"
+    x.fields["shapeSignature"] = [-1, -1, -1, x.shape[-1]]
+    dunnock.load(write(subgraph)).save(tmp_path / "saved.onnx")
+    session = dunnock.load(tmp_path / "saved.onnx").compile(threads=1)
+    for name, expected in litert_results(write(subgraph), [{"x": x.sample}])[0].items():
+        np.testing.assert_allclose(session.run({"x": x.sample})[name], expected, atol=1e-5)
+    with pytest.raises(dunnock.DunnockError):
+        session.run({"x": x.sample.repeat(2, axis=1)})
+
+
 def test_a_diagonal_is_not_broadcast():
     x, diagonal = fed(np.ones((2, 3, 3)), np.float32), fed(np.zeros((2, 3)), np.float32)
     diagonal.fields["shapeSignature"] = [-1, 3]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import onnx
-from onnx import NodeProto, defs
+from onnx import ModelProto, NodeProto, defs
 
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
 from dunnock.formats.problems import unsupported
 from dunnock.ir.errors import error
 
 OPSETS = range(7, 30)
+_NEWEST_ML_OPSET = 5
 _REMEDY = f"export the model, or convert it with onnx.version_converter, to opset {OPSETS[0]} to {OPSETS[-1]}"
 
 
@@ -38,3 +39,16 @@ def effective_opset(node: NodeProto, opset: int | None) -> int:
     if own is None or own != version_in(nearest, node.op_type):
         raise unsupported(f"this operator as it is in opset {opset}", _REMEDY)
     return nearest
+
+
+def check_ml_opset(node: NodeProto, model: ModelProto) -> None:
+    """The operators of `ai.onnx.ml` have opsets of their own, and the same rule for one that is too new."""
+    if node.domain != defs.ONNX_ML_DOMAIN:
+        return
+    opset = max((entry.version for entry in model.opset_import if entry.domain == node.domain), default=0)
+    if opset <= _NEWEST_ML_OPSET:
+        return
+    own, known = (version_in(version, node.op_type, node.domain) for version in (opset, _NEWEST_ML_OPSET))
+    if opset > defs.onnx_ml_opset_version() or own != known:
+        remedy = f"export the model with opset {_NEWEST_ML_OPSET} of that domain"
+        raise unsupported(f"this operator as it is in opset {opset} of {node.domain!r}", remedy)

@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
 from dunnock.formats.onnx.knowledge import Knowledge, Unavailable
 from dunnock.formats.onnx.node import Context, Node, Progress
-from dunnock.formats.onnx.opsets import effective_opset
+from dunnock.formats.onnx.opsets import check_ml_opset, effective_opset
 from dunnock.formats.onnx.original import Hollower
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wiring import Wiring, names_read_inside, origin_of, subgraphs_of
@@ -103,6 +103,7 @@ class Scope:
                     "export the model with standard ONNX operators only, before any runtime optimises it",
                 )
             raise unsupported("this operator", "export the model without it; docs/operators.md lists those that are")
+        check_ml_opset(node, source.model)
         opset = effective_opset(node, source.opset)
         if node.op_type == "Constant" and not node.input:
             (value,) = convert(Node(node, [], opset, Context(Knowledge(), source.tensors)))

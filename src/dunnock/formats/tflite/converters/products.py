@@ -94,6 +94,8 @@ def _transposed(node: Node) -> Value:
         dims.product(map(dims.equal, x.shape[1:-1], fitting)),
         f"its output shape {[batch, *lengths, filters]} needs an input of the size {fitting}, not {{}}",
     )
+    if dims.is_static(fitting):  # Unlike the rule, this reaches a saved file.
+        x = reshape(x, [x.shape[0], *fitting, x.shape[-1]])
     result = transposed_conv(x, transpose(weights, order), window, lengths)
     if dims.equal(batch, x.shape[0]) == 0 or dims.equal(filters, result.shape[-1]) == 0:
         raise mismatch(f"its output shape is {[batch, *lengths, filters]}, but its result is {result.type}")
