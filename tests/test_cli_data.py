@@ -209,6 +209,7 @@ def test_no_picture_in_a_class_folder_is_passed_over():
     Path("d/b/linked").symlink_to("../../more")
     Path("d/b/loop").symlink_to("..")
     Path("d/a/notes.txt").write_text("Pictures of a")
+    write_pictures("d/b/old.jpg/3.CR2")
     found = ["d/a/1.JPE", "d/a/download", "d/b/2.jpg_large", "d/b/linked/4.jpg", "d/b/old.jpg/3.jpg"]
     assert samples(read("d")) == [(file, file[2]) for file in found]
 

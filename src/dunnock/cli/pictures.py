@@ -15,12 +15,9 @@ from dunnock.ir.types import Array
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# Pillow's own list also holds video and data formats. It cannot open some of these, and says so.
-_SUFFIX = re.compile(
-    r"\.(a?png|p?jpe?g|jpe|jfif|bmp|dib|gif|webp|tiff?|p[bgpn]m|tga|jp2|j2k|avif"
-    r"|hei[cf]|jxl|exr|dcm|dng|cr[23]|nef|arw)",
-    re.IGNORECASE,
-)
+# Pillow's own list also holds video and data formats. It cannot open the last two, and says so.
+_SUFFIX = re.compile(r"\.(png|jpe?g|jfif|bmp|gif|webp|tiff?|p[bgpn]m|tga|jp2|avif|heic|heif)", re.IGNORECASE)
+_UNREADABLE_SUFFIXES = (".jxl", ".exr", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "JPEG2000", "PPM", "ICO", "PCX", "PSD", "QOI", "SGI")
 _LARGEST_16_BITS = 65535
 _LARGEST_12_BITS = 4095
@@ -44,6 +41,8 @@ def holds_picture(path: Path) -> bool:
     """By its name, or else by its contents: downloads often have no suffix."""
     from PIL import Image
 
+    if path.suffix.lower() in _UNREADABLE_SUFFIXES:  # Cameras keep a raw file beside the JPEG of the same picture.
+        return not any(path.with_suffix(suffix).exists() for suffix in (".jpg", ".JPG"))
     if is_picture(path.name) or not path.is_file():
         return is_picture(path.name)
     try:

@@ -127,7 +127,7 @@ def _unmistakable(file: str, rows: Iterable[_Row], delimiter: str) -> Iterator[_
 
 
 def _samples(file: str, rows: Iterable[_Row], width: int, column: int, typecode: str) -> tuple[Array, Array]:
-    features = array(typecode)
+    features: array[float] = array(typecode)
     labels: dict[int, str] = {}
     for line, cells in rows:
         if len(cells) != width + 1:
