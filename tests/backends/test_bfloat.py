@@ -64,6 +64,11 @@ def test_other_operands_are_rounded():
         check("ordinary", ordinary, [backend()])
 
 
+def test_an_output_may_be_repeated():
+    repeated = case(lambda a, b: [matmul(a, b)] * 3, exact_input(7, 70), exact_weights(70, 50))
+    check("repeated", repeated, [backend()])
+
+
 def test_float32_never_drops():
     assert kernels(CASES["rows"], "float32") == ["product"]
 

@@ -20,8 +20,9 @@ Lowering = Callable[[Op, list[View], Sink, Value], None]
 def walk(graph: Graph, steps: Ledger, lower: Lowering) -> list[Storage]:
     """Gives the storage of the inputs, and then of the outputs."""
     views = {value: View.whole(Storage(), value.type) for value in graph.inputs.values()}
-    outputs = {value: View.whole(Storage(), value.type) for value in graph.outputs.values()}
-    ends = [view.storage for view in (*views.values(), *outputs.values())]
+    results = [View.whole(Storage(), value.type) for value in graph.outputs.values()]
+    outputs = dict(zip(graph.outputs.values(), results))
+    ends = [view.storage for view in (*views.values(), *results)]
     updated = {graph.outputs[output]: views[graph.inputs[name]] for output, name in graph.updates.items()}
     homes = find_homes(steps, graph, {value: view for value, view in outputs.items() if value not in updated})
     for node in graph.nodes:
@@ -39,6 +40,8 @@ def walk(graph: Graph, steps: Ledger, lower: Lowering) -> list[Storage]:
             views[node] = steps.duplicate(views[node])
         if node in outputs:
             steps.copy(views[node], outputs[node])
+    for value, result in zip(graph.outputs.values(), results):
+        steps.copy(outputs[value], result)  # A back end's own rewrite may have merged two outputs.
     return ends
 
 
