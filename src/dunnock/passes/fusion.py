@@ -7,18 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from dunnock.ir.graph import Graph, Op, Value
-from dunnock.ir.types import FLOAT32
-from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Elementwise, Pointwise
-from dunnock.ops.fused import Call, Chain, Formula, Fused, Link, Literal, OfTakes, Read, ReduceOf
+from dunnock.ops.elementwise import Pointwise
+from dunnock.ops.fused import Call, Chain, Fused, Link, Literal, OfTakes, Read, ReduceOf
 from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import MatMul
 from dunnock.ops.reduction import Reduce
 from dunnock.ops.sources import data_of
 
 _MOST_MEMBERS = 32
 """Beyond this, a formula runs out of registers and compiles slowly."""
-_SMOOTH = {"add", "subtract", "multiply", "divide", "maximum", "minimum", "exp", "erf", "tanh", "sigmoid"}
 
 
 @dataclass(eq=False)
@@ -46,22 +42,6 @@ def _find_groups(graph: Graph, takes_epilogue: Callable[[Value], bool]) -> dict[
     return groups
 
 
-def _with_reciprocals(formula: Formula) -> Formula:
-    """A division costs a dozen products. After a float sum, whose last bit is a matter of order, a product will do."""
-    calls = [term for term in formula if isinstance(term, Call)]
-    if not all(isinstance(call.op, Elementwise) and call.op.function in _SMOOTH for call in calls):
-        return formula
-    terms = list(formula)
-    for place, term in enumerate(formula):
-        if isinstance(term, Call) and term.op == Elementwise("divide"):
-            at, divisor = term.arguments[1], formula[term.arguments[1]]
-            readers = sum(call.arguments.count(at) for call in calls)
-            if isinstance(divisor, Literal) and readers == 1 and 2.0**-64 < abs(divisor.array) < 2.0**64:
-                terms[at] = Literal((1 / divisor.array).tobytes(), divisor.dtype)
-                terms[place] = Call(Elementwise("multiply"), term.arguments)
-    return tuple(terms)
-
-
 def _fused_node(group: _Group, rebuilt: dict[Value, Value]) -> Value:
     anchor, root = group.anchor, group.members[0]
     operands = [] if anchor is None else [anchor]
@@ -76,8 +56,6 @@ def _fused_node(group: _Group, rebuilt: dict[Value, Value]) -> Value:
         assert isinstance(member.op, Pointwise)
         terms[member] = Call(member.op, tuple(map(list(terms).index, member.inputs)))
     formula = tuple(terms.values())
-    if anchor is not None and isinstance(anchor.op, Conv | MatMul) and anchor.dtype == FLOAT32:
-        formula = _with_reciprocals(formula)
     if anchor is None:
         op, inputs = Fused(formula, root.type), operands
     else:

@@ -12,9 +12,7 @@ from dunnock.ir.types import FLOAT32, DType, is_half
 from dunnock.ops.bits import Bitcast
 from dunnock.ops.elementwise import Cast, is_call
 from dunnock.ops.movement import Movement
-
-_JUMPING = ("floor", "ceil", "rint", "fmod", "remainder")
-"""Digits that the type lacks would change these by a whole step: 30 * 0.1 is 3 in float16, but less unrounded."""
+from dunnock.passes.rounding import JUMPING
 
 
 class _Widener:
@@ -33,7 +31,8 @@ class _Widener:
             # Moving needs no more bits, and so a table of embeddings stays at its own size.
             self._made[node] = node.with_inputs(tuple(map(self.rounded, node.inputs)))
             return
-        keeps_digits = is_half(node.dtype) and not any(is_call(node, function) for function in _JUMPING)
+        # Digits that the type lacks would move a floor by a step: 30 * 0.1 is 3 in float16, but less unrounded.
+        keeps_digits = is_half(node.dtype) and not any(is_call(node, function) for function in JUMPING)
         read = self._made.__getitem__ if keeps_digits else self.rounded
         inputs = tuple(self._cast(read(x), FLOAT32, node) if is_half(x.dtype) else read(x) for x in node.inputs)
         if any(is_half(source.dtype) for source in node.inputs):

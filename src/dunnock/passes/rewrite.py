@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import TypeAlias
 
 from dunnock.ir.errors import DunnockError, Problem, raise_any
@@ -56,10 +56,11 @@ class Rewriter:
         """Whether the node that `value` replaces had several readers."""
         return self._uses.get(value, 1) > 1
 
-    def apply(self, rules: Sequence[Rule]) -> Graph:
+    def apply(self, rules: Sequence[Rule], spared: Container[Value] = ()) -> Graph:
+        """No rule is tried on the nodes in `spared`."""
         for node in self._graph.nodes:
             if node not in self._settled:
-                self._settle(node, rules)
+                self._settle(node, () if node in spared else rules)
             result = self._settled[node]
             self._uses[result] = self._uses.get(result, 0) + self._old_uses[node]
         raise_any(self._problems)

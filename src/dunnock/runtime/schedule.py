@@ -23,6 +23,7 @@ from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import TEXT, Array, DType
+from dunnock.passes.affine import multiply_by_reciprocals
 from dunnock.passes.ordering import order_updates
 from dunnock.passes.pipeline import decompose_all, optimize
 from dunnock.passes.uniform import split_uniform_channels
@@ -69,7 +70,8 @@ def prepare(graph: Graph, backends: Sequence[Backend], hints: partition.Hints) -
         graph = decompose_all(graph)  # Unoptimised, so that the oracle checks the passes too.
     else:
         graph = optimize(graph, lambda node: partition.stays_whole(node, backends, hints))
-        graph = split_uniform_channels(graph)  # Only for running: the quantiser and the trainer want layers whole.
+        # Only for running: the quantiser and the trainer want layers whole.
+        graph = multiply_by_reciprocals(split_uniform_channels(graph))
     return order_updates(partition.with_own_outputs(graph))
 
 

@@ -27,6 +27,8 @@ _TAP_SPREAD = 256
 """The most that a layer's largest weight may exceed the largest at one of its taps, as a factor."""
 _LARGEST = 2.0**40
 """Of a weight, or its product with a pixel."""
+_SMALLEST = 2.0**-100
+"""Of a layer's largest weight, unless that is 0. Below it, the points underflow."""
 _LEAST_GAIN = 2.0**-80
 """Times a pixel that the input transform could overflow on, it still comes to `_LARGEST`."""
 _MAGNITUDE_BITS = 0x7FFFFFFF
@@ -61,7 +63,7 @@ def _highest(levels: Iterable[Vec]) -> Vec:
 def are_even(peaks: Array) -> bool:
     """What `OutlierGuard` asks of weights at run time, for those that are known beforehand."""
     by_tap = peaks.reshape(TAPS, -1).max(1)
-    return bool(by_tap.max() <= _LARGEST and by_tap.max() <= _TAP_SPREAD * by_tap.min())
+    return bool(_SMALLEST <= by_tap.max() <= _LARGEST and by_tap.max() <= _TAP_SPREAD * by_tap.min())
 
 
 class OutlierGuard:
@@ -82,7 +84,8 @@ class OutlierGuard:
         tops = [peak.value.across(_higher) for peak in by_tap]
         top = _highest(tops)
         is_lopsided = top - _step_of(_TAP_SPREAD) > functools.reduce(_lower, tops)
-        self._has_uneven_weights = is_lopsided.apply("or", top > _level_of(_LARGEST))
+        is_faint = (top > 0).apply("and", top < _level_of(_SMALLEST))
+        self._has_uneven_weights = is_lopsided.apply("or", is_faint).apply("or", top > _level_of(_LARGEST))
 
     def spoils(self, side: int, pixel: Callable[[Dim, Dim], Pointer], rows: Dim, columns: Dim) -> Dim:
         """1 for a tile that must be convolved directly, or else 0. It has `rows` by `columns` outputs in the image."""

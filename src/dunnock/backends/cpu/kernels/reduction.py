@@ -204,5 +204,6 @@ class StandardizeKernel(RowKernel):
             return centered * centered
 
         variance = _reduce_row(k, "add", self.columns, square) / size
-        scale = size.like(1) / (variance + self.epsilon).intrinsic("sqrt")
-        return lambda column, count: (load(column, count) - mean) * scale
+        deviation = (variance + self.epsilon).intrinsic("sqrt")
+        # Not a product with the reciprocal, by which 41 / 41 would fall short of 1.
+        return lambda column, count: (load(column, count) - mean) / deviation

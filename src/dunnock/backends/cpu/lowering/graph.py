@@ -16,6 +16,7 @@ from dunnock.backends.cpu.lowering.reductions import lower_reduce, lower_rows
 from dunnock.backends.cpu.lowering.running import lower_accumulate
 from dunnock.backends.cpu.lowering.steps import Operands, Step, Steps
 from dunnock.backends.cpu.lowering.windows import lower_conv, lower_window
+from dunnock.backends.cpu.lowering.winograd import keep_exact_convolutions
 from dunnock.backends.cpu.target import VectorUnit
 from dunnock.backends.lowering.ledger import Sighting, Sink, as_bits
 from dunnock.backends.lowering.support import takes_epilogue
@@ -53,6 +54,7 @@ class Lowered:
 
 
 def lower(graph: Graph, unit: VectorUnit, threads: int, precision: str = "float32") -> Lowered:
+    graph = keep_exact_convolutions(graph)
     if precision == "bfloat16" and unit.has_bfloat_dot and not graph.updates:
         graph = narrow_products(graph, unit)
     graph = fuse_takes(

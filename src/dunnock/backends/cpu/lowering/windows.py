@@ -13,7 +13,7 @@ from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.lowering import tuning
 from dunnock.backends.cpu.lowering.products import add_product
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
-from dunnock.backends.cpu.lowering.winograd import lower_winograd, prepare_weights
+from dunnock.backends.cpu.lowering.winograd import DirectConv, lower_winograd, prepare_weights
 from dunnock.backends.cpu.target import VectorUnit
 from dunnock.backends.lowering.axes import Axes
 from dunnock.backends.lowering.ledger import Sink
@@ -59,7 +59,8 @@ def lower_window(
 def winograd_plan(
     unit: VectorUnit, op: Conv, result: Shape, depth: int, is_constant: bool, direct_speed: float = 1
 ) -> tuning.WinogradPlan | None:
-    if op.groups > 1 or [(axis.size, axis.stride, axis.dilation) for axis in op.window] != [(3, 1, 1)] * 2:
+    is_plain_3x3 = [(axis.size, axis.stride, axis.dilation) for axis in op.window] == [(3, 1, 1)] * 2
+    if op.groups > 1 or not is_plain_3x3 or isinstance(op, DirectConv):
         return None
     batch, height, width, filters = result
     assert isinstance(filters, int)

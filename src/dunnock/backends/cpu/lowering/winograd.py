@@ -16,16 +16,41 @@ from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.tuning import WinogradPlan
 from dunnock.backends.lowering.ledger import Sink
 from dunnock.backends.lowering.views import View
+from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import FLOAT32, Array, TensorType
+from dunnock.ops.convolution import Conv
 from dunnock.ops.elementwise import Elementwise
 from dunnock.ops.fused import Call, Read
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.reduction import Reduce
+from dunnock.ops.sources import data_of
 from dunnock.ops.window import Window
+from dunnock.passes.rewrite import Rewriter
+from dunnock.passes.rounding import exact_nodes, may_sum_exactly
 
 _MOST_KEPT_BYTES = 1 << 20
 """Of taps that are kept beside their points. Keeping all would add nearly half to ResNet-18's memory."""
 _MAGNITUDE = (Read(0), Call(Elementwise("abs"), (0,)))
+
+
+@dataclass(frozen=True)
+class DirectConv(Conv):
+    """One whose last bit matters, and which Winograd's method would round differently."""
+
+
+def keep_exact_convolutions(graph: Graph) -> Graph:
+    def keep(node: Value) -> Value | None:
+        return DirectConv(**vars(node.op))(*node.inputs) if type(node.op) is Conv and _takes_weights(node) else None
+
+    # A training step compares every layer's result with 0, for the gradient of its ReLU.
+    if graph.updates or not any(map(_takes_weights, graph.nodes)):
+        return graph
+    return Rewriter(graph).apply([keep], spared=set(graph.nodes) - exact_nodes(graph))
+
+
+def _takes_weights(node: Value) -> bool:
+    """Constant weights are judged by their values."""
+    return isinstance(node.op, Conv) and data_of(node.inputs[1]) is None
 
 
 @dataclass(frozen=True)
@@ -38,7 +63,7 @@ class WinogradWeights:
 
 
 def prepare_weights(steps: Steps, plan: WinogradPlan, weights: View) -> WinogradWeights | None:
-    """None for constants that would spoil every tile."""
+    """None for constants that would spoil every tile, or whose sums may be exact: the points hold sixths."""
     data = steps.data_of(weights)
     return _transformed_in_each_run(steps, plan, weights) if data is None else _transformed(steps, plan, weights, data)
 
@@ -62,7 +87,7 @@ def _is_pruned(data: Array) -> bool:
 
 def _transformed(steps: Steps, plan: WinogradPlan, weights: View, data: Array) -> WinogradWeights | None:
     peaks = np.maximum(data.max(-1), -data.min(-1))
-    if not are_even(peaks):
+    if not are_even(peaks) or may_sum_exactly(data):
         return None
     columns, transform = plan.tile.columns, filter_transform(plan.side)
     channels, filters = data.shape[-2:]
