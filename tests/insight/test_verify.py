@@ -131,7 +131,7 @@ def test_a_model_whose_graph_depends_on_its_inputs_is_compared_at_its_outputs():
     ],
 )
 def test_distance(found, expected, error):
-    assert distance(np.float64(found), np.float64(expected)) == error
+    assert distance(np.float64(found), np.float64(expected)).error == error
 
 
 def test_the_command(tmp_path):
@@ -146,7 +146,7 @@ def test_the_command(tmp_path):
 
 
 def test_imaginary_parts_count():
-    assert distance(np.array([3 + 8j], np.complex64), np.array([3 + 4j])) == pytest.approx(0.8)
+    assert distance(np.array([3 + 8j], np.complex64), np.array([3 + 4j])).error == pytest.approx(0.8)
 
 
 def test_the_items_of_a_sequence_are_compared_with_another_model():

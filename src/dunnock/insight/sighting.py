@@ -19,21 +19,24 @@ from dunnock.runtime.diagnostics import watch
 from dunnock.runtime.schedule import Plan, Schedule
 
 
-def _labelled(imported: Imported, tensors: Mapping[str, Value]) -> Imported:
-    """A copy of the graph. A float that is only quantised is seen through its integers, since no plan stores it."""
+def seen_as_integers(graph: Graph) -> dict[Value, Value]:
+    """A float that is only quantised is seen through its integers, since no plan stores it."""
+    uses = graph.use_counts()
+    return {node.inputs[0]: node for node in graph.nodes if isinstance(node.op, Quantize) and uses[node.inputs[0]] == 1}
+
+
+def _labelled(imported: Imported, tensors: Mapping[str, Value], as_stored: bool) -> Imported:
+    """A copy of the graph."""
     graph, copies = imported.graph, dict[Value, Value]()
     for node in (*graph.inputs.values(), *graph.nodes):
         if node not in copies:
             copies[node] = Value(node.op, tuple(copies[x] for x in node.inputs), node.type, node.requirements)
             copies[node].origins = node.origins
-    uses = graph.use_counts()
-    rounded = {
-        node.inputs[0]: node for node in graph.nodes if isinstance(node.op, Quantize) and uses[node.inputs[0]] == 1
-    }
+    rounded = seen_as_integers(graph)
     for name, value in tensors.items():
         if value in copies and value.inputs:
             value = rounded.get(value, value)
-            quantization = value.type.quantization if value.dtype.kind in "iu" else None
+            quantization = value.type.quantization if value.dtype.kind in "iu" and not as_stored else None
             copies[value].labels += (Label(name, (Dequantize(quantization),) if quantization else ()),)
     inputs, outputs = ({name: copies[x] for name, x in end.items()} for end in (graph.inputs, graph.outputs))
     return replace(imported, graph=Graph(inputs, outputs))
@@ -60,10 +63,16 @@ def run_and_see(
     options: Mapping[str, Any],
     tensors: Mapping[str, Value],
     see: Callable[[str, Array], None],
+    *,
+    as_stored: bool = False,
 ) -> None:
-    """`see` is given the outputs, and those of `tensors` that reach memory: once each, and as real numbers."""
+    """`see` is given the outputs, and those of `tensors` that reach memory: once each, and as real numbers.
+
+    With `as_stored`, those of `tensors` stay the integers that they are.
+    """
     source, seen = source_of(model), set[str]()
-    session = (Model(_labelled(source, tensors)) if isinstance(source, Imported) else model).compile(**options)
+    labelled = Model(_labelled(source, tensors, as_stored)) if isinstance(source, Imported) else model
+    session = labelled.compile(**options)
 
     def watcher(schedule: Schedule, plan: Plan) -> Watch:
         def on_tensor(labels: tuple[Label, ...], array: Array) -> None:

@@ -4,23 +4,31 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dunnock.api.model import Model, check_has_weights, source_of
 from dunnock.formats.imported import Imported
+from dunnock.insight.pairing import named_tensors, pair_by_layer, pair_by_name
 from dunnock.insight.sighting import as_real, run_and_see
+from dunnock.insight.ties import following_ties, has_roundings
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Value, ancestry
-from dunnock.ir.types import FLOAT64, Array
+from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.types import Array
+from dunnock.ops.dropout import Dropout
+from dunnock.ops.elementwise import Cast
+from dunnock.ops.movement import Movement
+from dunnock.ops.pooling import Pool
 from dunnock.ops.quantization import Dequantize, Quantize
-from dunnock.ops.sources import Input
+from dunnock.quantization.differences import Difference
+from dunnock.quantization.provenance import tags_of
 
 Baseline: TypeAlias = Sequence[str] | Model | Mapping[str, Array]
 _TOLERANCE, _NARROW_TOLERANCE = 1e-3, 0.1
+_FLOOR = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +44,7 @@ class LayerError:
 
 @dataclass(frozen=True, kw_only=True)
 class Verification:
-    """`node` is the first whose result is further off than `tolerance`, or None."""
+    """`node` is the one at fault for a result that is further off than `tolerance`, or None."""
 
     layers: tuple[LayerError, ...]
     tolerance: float
@@ -50,34 +58,17 @@ class Verification:
         return self.ok
 
 
-def distance(found: Array, expected: Array) -> float:
-    """In the L2 norm, over that of `expected` or of a hundredth in every element. NaN agrees only with NaN."""
-    if found.shape != expected.shape:
-        return math.inf
-    if expected.dtype.kind in "OTU" or found.dtype.kind in "OTU":
-        return 0.0 if np.array_equal(found, expected) else math.inf
-    with np.errstate(all="ignore"):
-        wide = np.complex128 if "c" in (found.dtype.kind, expected.dtype.kind) else FLOAT64
-        found, expected = found.astype(wide), expected.astype(wide)
-        # What a mask sets to -inf or -3.4e38 in both would drown every error.
-        counts = ((np.abs(expected) < 1e18) | (found != expected)) & ~(np.isnan(found) & np.isnan(expected))
-        scale = max(float(np.linalg.norm(expected[counts])), 0.01 * math.sqrt(max(expected.size, 1)))
-        result = float(np.linalg.norm(found[counts] - expected[counts])) / scale
-    return math.inf if math.isnan(result) else result
+class _Gap(NamedTuple):
+    error: float
+    largest: float
+    """The largest difference in one element, which no move can widen."""
 
 
-def _tensors(model: Model) -> dict[str, Value]:
-    """In order, and without those that follow from the weights alone."""
-    if not isinstance(source := source_of(model), Imported):
-        return {}
-    varying: dict[Value, int] = {}
-    for node in source.graph.nodes:
-        if isinstance(node.op, Input) or any(x in varying for x in node.inputs):
-            varying[node] = len(varying)
-    named = source.tensors | source.outputs
-    return dict(
-        sorted(((n, value) for n, value in named.items() if value in varying), key=lambda item: varying[item[1]])
-    )
+def distance(found: Array, expected: Array, tags: Array | None = None, *, as_share: bool = False) -> _Gap:
+    """In the L2 norm of the worst part, over that of `expected` or of a hundredth in every element."""
+    difference = Difference()
+    difference.add(found, expected, tags)
+    return _Gap(difference.share() if as_share else difference.error(_FLOOR), difference.largest)
 
 
 def _is_quantized(model: Model) -> bool:
@@ -85,66 +76,141 @@ def _is_quantized(model: Model) -> bool:
     return isinstance(source, Imported) and any(isinstance(n.op, Quantize | Dequantize) for n in source.graph.nodes)
 
 
+def _may_be_unquantized(model: Model, against: Baseline) -> bool:
+    """Whether one side may have the error of quantising, and the other not."""
+    if isinstance(against, Mapping):
+        return _is_quantized(model) and any(np.asarray(array).dtype.kind == "f" for array in against.values())
+    return isinstance(against, Model) and _is_quantized(against) != _is_quantized(model)
+
+
+def _output_tags(model: Model, inputs: Mapping[str, Any]) -> Mapping[str, Array]:
+    source = source_of(model)
+    if not isinstance(source, Imported) or not (tags := tags_of(source.outputs)):
+        return {}
+    graph = Graph(source.graph.inputs, tags | {name: source.graph.inputs[name] for name in source.states})
+    return Model(replace(source, graph=graph)).compile(backends=["reference"]).run(inputs)
+
+
 class _Comparison:
     def __init__(self, model: Model, inputs: Mapping[str, Any], options: dict[str, Any], against: Baseline) -> None:
         self._model, self._inputs, self._options, self._against = model, inputs, options, against
-        self.tensors = _tensors(model)
+        self.tensors = named_tensors(model)
+        self.is_mixed = _may_be_unquantized(model, against)
+        self.follows_ties = False
 
-    def errors(self, model: Model) -> dict[str, float]:
+    def gaps(self, model: Model) -> dict[str, _Gap]:
         """For `model`, which is the tested one or a part of it."""
-        found, errors = dict[str, Array](), dict[str, float]()
+        found, gaps = dict[str, Array](), dict[str, _Gap]()
         run_and_see(model, self._inputs, self._options, self.tensors, found.__setitem__)
+        tags = _output_tags(model, self._inputs)
 
-        def compare(name: str, expected: Array) -> None:
-            if name in found:
-                errors[name] = distance(found[name], expected)
+        def compare(name: str, *forms: Array) -> None:
+            if name in found and forms:
+                as_share = self.is_mixed and found[name].dtype.kind in "biu"
+                gaps[name] = min(distance(found[name], form, tags.get(name), as_share=as_share) for form in forms)
 
         if isinstance(self._against, Mapping):
             for name, array in self._against.items():
                 quantization = self.tensors[name].type.quantization if name in self.tensors else None
                 compare(name, as_real(np.asarray(array), quantization))
         elif isinstance(self._against, Model):
-            self._compare_with_model(self._against, found, errors)
+            self._compare_with_model(self._against, found, compare)
         else:
             options = {"backends": self._against, "threads": self._options["threads"]}
-            run_and_see(model, self._inputs, options, {n: self.tensors[n] for n in found if n in self.tensors}, compare)
-        return errors
+            tensors = {name: self.tensors[name] for name in found if name in self.tensors}
+            self._run_baseline(model, self._inputs, options, tensors, compare)
+        return gaps
 
-    def _compare_with_model(self, other: Model, found: dict[str, Array], errors: dict[str, float]) -> None:
-        """Tensors are paired by their names, or else by their nodes'. Outputs are paired in order."""
-        theirs = _tensors(other)
-        by_node = {value.origin.name: value for value in theirs.values() if value.origin}
-        pairs = {}
-        for name, value in ((name, self.tensors[name]) for name in found if name in self.tensors):
-            if (match := theirs.get(name) or (by_node.get(value.origin.name) if value.origin else None)) is not None:
-                pairs[f"={name}"] = match
+    def _run_baseline(
+        self,
+        model: Model,
+        inputs: Mapping[str, Any],
+        options: Mapping[str, Any],
+        tensors: Mapping[str, Value],
+        see: Callable[[str, Array], None],
+    ) -> None:
+        if self.follows_ties:
+            model, tensors = following_ties(model, inputs, self._options, tensors)
+        run_and_see(model, inputs, options, tensors, see)
+
+    def _compare_with_model(self, other: Model, found: dict[str, Array], compare: Callable[..., None]) -> None:
+        """Outputs are paired by their names, or else in order."""
+        paired = (pair_by_layer if self.is_mixed else pair_by_name)(self._model, other)
         outputs = {theirs.name: ours.name for theirs, ours in zip(other.outputs, self._model.outputs)}
         if set(outputs) == set(outputs.values()):
             outputs = {name: name for name in outputs}
         for their_name, name in list(outputs.items()):
             outputs |= {their_name + item.removeprefix(name): item for item in found if item.startswith(f"{name}[")}
 
-        def compare(key: str, expected: Array) -> None:
-            name = outputs.get(key, key[1:])
-            if name in found and key in outputs:
-                errors[name] = distance(found[name], expected)
-            elif name in found and (forms := [x for x in _layouts(expected) if x.shape == found[name].shape]):
-                errors[name] = min(distance(found[name], form) for form in forms)
+        def see(key: str, expected: Array) -> None:
+            if key in outputs:
+                compare(outputs[key], expected)
+            elif (name := key[1:]) in found:
+                compare(name, *(form for form in _layouts(expected) if form.shape == found[name].shape))
 
-        inputs = _converted(self._inputs, self._model, other)
-        run_and_see(other, inputs, {"backends": ["reference"]}, pairs, compare)
+        pairs = {f"={name}": match for name, match in paired.items() if name in found}
+        self._run_baseline(other, _converted(self._inputs, self._model, other), {"backends": ["reference"]}, pairs, see)
 
-    def inner_tensors(self, name: str, compared: Mapping[str, float]) -> list[str]:
-        """Those between `name` and the compared ones before it, and then `name`."""
+    def gap_when_cut_at(self, name: str) -> _Gap | None:
+        """Ending the model at one tensor keeps every fusion before it."""
+        if isinstance(self._against, Mapping) or name not in self.tensors:
+            return None
+        return self.gaps(self._model.with_outputs([name])).get(name)
+
+    def made_from(self, name: str, known: Iterable[str]) -> tuple[list[Value], list[str]]:
+        """The nodes that make `name` from the nearest of `known` before it, and those that they read."""
         if name not in self.tensors:
-            return [name]
+            return [], []
         root = self.tensors[name]
-        between = set(ancestry([root], stop={self.tensors[n] for n in compared if n in self.tensors} - {root}))
-        return [*(n for n, value in self.tensors.items() if value in between and value is not root), name]
+        earlier = {self.tensors[n]: n for n in known if self.tensors.get(n, root) is not root}
+        between = ancestry([root], stop=earlier)
+        return between, list(dict.fromkeys(earlier[x] for node in between for x in node.inputs if x in earlier))
+
+    def inner_tensors(self, name: str, compared: Iterable[str]) -> list[str]:
+        """Those between `name` and the compared ones before it, and then `name`."""
+        between = set(self.made_from(name, compared)[0][:-1])
+        return [*(n for n, value in self.tensors.items() if value in between), name]
 
     def origin_of(self, name: str) -> tuple[str, str]:
         origin = self.tensors[name].origin if name in self.tensors else None
         return (origin.name, origin.operator) if origin else (name, "output")
+
+
+def _tensor_at_fault(comparison: _Comparison, gaps: Mapping[str, _Gap], failed: list[str], tolerance: float) -> str:
+    name, limit = failed[0], tolerance
+    if comparison.is_mixed:
+        # Rounding noise rises and falls from layer to layer, so the first to add much is blamed.
+        behind = set(comparison.made_from(name, ())[0])
+        suspects = [n for n in gaps if gaps[n].error > tolerance and (n == name or comparison.tensors.get(n) in behind)]
+        inherited = {n: max((gaps[x].error for x in comparison.made_from(n, gaps)[1]), default=0) for n in suspects}
+        added = {n: max(min(gaps[n].error, 1) - inherited[n], 0) for n in suspects}
+        name = next(n for n in suspects if added[n] >= max(added.values()) / 2)
+        limit = max(tolerance, inherited[name] + added[name] / 2)
+    for each in comparison.inner_tensors(name, gaps)[:-1]:
+        if (gap := comparison.gap_when_cut_at(each)) is not None and gap.error > limit:
+            return _before_moves(comparison, each, gap, gaps)
+    return _before_moves(comparison, name, gaps[name], gaps)
+
+
+def _before_moves(comparison: _Comparison, name: str, gap: _Gap, gaps: Mapping[str, _Gap]) -> str:
+    """A slice or a join can bring a difference to light. It is at fault only if its inputs had none so large."""
+    while True:
+        between, sources = comparison.made_from(name, comparison.tensors)
+        if not sources or not all(map(_does_no_arithmetic, between)):
+            return name
+        saved = {source: gaps[source] for source in sources if source in gaps}
+        measured = saved | {n: cut for n in sources if (cut := comparison.gap_when_cut_at(n)) is not None}
+        is_rounded = comparison.is_mixed and any(isinstance(node.op, Quantize) for node in between)
+        can_tell = len(measured) == len(sources) and not is_rounded
+        # Twice, because a cut model may fuse otherwise.
+        if can_tell and gap.largest > 2 * max(each.largest for each in measured.values()):
+            return name
+        name = max(reversed(sources), key=lambda n: measured.get(n, gap).error)
+
+
+def _does_no_arithmetic(node: Value) -> bool:
+    is_selection = isinstance(node.op, Pool) and node.op.function == "maximum"
+    return is_selection or not node.inputs or isinstance(node.op, Movement | Quantize | Dequantize | Cast | Dropout)
 
 
 def _layouts(x: Array) -> list[Array]:
@@ -184,7 +250,8 @@ def verify(
     """Run the model as `compile` would for these options, and compare each tensor that its plan leaves in memory.
 
     `against` is a list of back ends, another form of the model, or saved tensors by name. `tolerance` defaults to
-    0.001, or to 0.1 between a quantised and a float model, and in a narrower precision.
+    0.001, or to 0.1 between a quantised model and a float one or saved floats, and in a narrower precision. Between
+    a quantised and a float model, only the outputs must agree.
     """
     if not isinstance(model, Model):
         raise error(f"a {type(model).__name__} cannot be verified", "give the Model that dunnock.load returns")
@@ -192,28 +259,32 @@ def verify(
         if isinstance(each, Model):
             check_has_weights(each)
     if tolerance is None:
-        is_mixed = isinstance(against, Model) and _is_quantized(against) != _is_quantized(model)
-        tolerance = _NARROW_TOLERANCE if is_mixed or precision != "float32" else _TOLERANCE
+        tolerance = _NARROW_TOLERANCE if _may_be_unquantized(model, against) or precision != "float32" else _TOLERANCE
     elif not isinstance(tolerance, numbers.Real) or not 0 <= tolerance < math.inf:
         raise error(f"tolerance must be finite and not negative, but is {tolerance!r}", "give a number such as 0.001")
     comparison = _Comparison(model, inputs, {"backends": backends, "threads": threads, "precision": precision}, against)
-    errors = comparison.errors(model)
-    if isinstance(against, Mapping) and (unseen := [name for name in against if name not in errors]):
-        errors = comparison.errors(model.with_outputs(unseen)) | errors
-    if not errors:
+    gaps = comparison.gaps(model)
+    if isinstance(against, Mapping):
+        if unseen := [name for name in against if name not in gaps]:
+            gaps = comparison.gaps(model.with_outputs(unseen)) | gaps
+    elif not comparison.is_mixed and has_roundings(model) and any(gap.error > tolerance for gap in gaps.values()):
+        comparison.follows_ties = True
+        gaps = comparison.gaps(model)
+    if not gaps:
         raise error(
             "there is nothing to compare",
             f"give tensors by the model's names, such as {quoted(source_of(model).outputs)}",
         )
-    layers, node = [], None
-    for name in dict.fromkeys([*(name for name in comparison.tensors if name in errors), *errors]):
-        inner = comparison.inner_tensors(name, errors)
-        last, operator = comparison.origin_of(name)
-        nodes = tuple(dict.fromkeys(comparison.origin_of(each)[0] for each in inner))
-        layers.append(LayerError(tensor=name, node=last, operator=operator, nodes=nodes, error=errors[name]))
-        if node is None and errors[name] > tolerance:
-            # Ending the model at one tensor keeps every fusion before it. So the first to go wrong is the one at fault.
-            can_end = () if isinstance(against, Mapping) else inner[:-1]
-            wrong = (each for each in can_end if comparison.errors(model.with_outputs([each])).get(each, 0) > tolerance)
-            node = comparison.origin_of(next(wrong, name))[0]
-    return Verification(layers=tuple(layers), tolerance=tolerance, node=node)
+    gaps = {name: gaps[name] for name in [*comparison.tensors, *gaps] if name in gaps}
+    failed = [name for name, gap in gaps.items() if gap.error > tolerance]
+    if comparison.is_mixed and isinstance(against, Model):
+        # Quantising bounds the outputs' error. A sound 8-bit ResNet-18 is 19% off inside, and 1.5% at its end.
+        failed = [name for name in failed if name in source_of(model).outputs or name not in comparison.tensors]
+    node = comparison.origin_of(_tensor_at_fault(comparison, gaps, failed, tolerance))[0] if failed else None
+    return Verification(layers=tuple(_layer(comparison, name, gaps) for name in gaps), tolerance=tolerance, node=node)
+
+
+def _layer(comparison: _Comparison, name: str, gaps: Mapping[str, _Gap]) -> LayerError:
+    last, operator = comparison.origin_of(name)
+    nodes = tuple(dict.fromkeys(comparison.origin_of(each)[0] for each in comparison.inner_tensors(name, gaps)))
+    return LayerError(tensor=name, node=last, operator=operator, nodes=nodes, error=gaps[name].error)

@@ -9,12 +9,13 @@ from dunnock.ir.dims import Sizes
 from dunnock.quantization.calibration import Calibration
 from dunnock.quantization.layers import Layer
 from dunnock.quantization.measuring import OutputError, is_clearly_slower
-from dunnock.quantization.regions import plan_regions
 from dunnock.quantization.rewriting import GraphQuantizer
 from dunnock.quantization.trials import layer_bytes, layer_errors, layer_seconds
 
 # Below this share of the limit a layer is one of many, and keeping it in float would cost more than it mends.
 _CULPRIT_SHARE = 0.25
+# Likewise where keeping it in float would leave more than this share of the error.
+_RELIEVED_SHARE = 0.75
 
 
 @dataclass
@@ -36,7 +37,8 @@ class Choice:
 def choose_layers(
     quantizer: GraphQuantizer, layers: list[Layer], calibration: Calibration, max_error: float, timed_at: Sizes | None
 ) -> Choice:
-    choice, regions = Choice(layers), plan_regions(quantizer.graph, layers)
+    choice = Choice(layers)
+    regions = quantizer.regions(layers)
     choice.errors = layer_errors(quantizer, regions, calibration.kept)
     for layer in layers:
         choice.sizes[layer] = layer_bytes(quantizer, regions, layer)
@@ -59,7 +61,26 @@ def choose_layers(
             choice.error = output_error(quantizer.whole(choice.layers))
             if choice.error <= max_error:
                 break
+    while choice.error > max_error and (relief := _best_relief(quantizer, choice, output_error)) is not None:
+        layer, remaining = relief
+        choice.leave(layer, f"with its result in 8 bits, the model's output would be {choice.error:.1%} off")
+        choice.error = remaining
     return choice
+
+
+def _best_relief(quantizer: GraphQuantizer, choice: Choice, output_error: OutputError) -> tuple[Layer, float] | None:
+    """The layer whose rounded result does most of the harm, and the error without it.
+
+    A result is rounded only if a later layer is in 8 bits too, so trying each layer alone misses this.
+    """
+    regions = quantizer.regions(choice.layers)
+    errors = {
+        layer: output_error(quantizer.whole([other for other in choice.layers if other is not layer]))
+        for layer in choice.layers
+        if layer.result in regions.results
+    }
+    best = min(errors, key=errors.__getitem__, default=None)
+    return (best, errors[best]) if best is not None and errors[best] < _RELIEVED_SHARE * choice.error else None
 
 
 def _culprits(

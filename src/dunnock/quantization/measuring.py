@@ -11,9 +11,11 @@ import numpy as np
 from dunnock.api.model import Model
 from dunnock.formats.imported import Imported
 from dunnock.ir.graph import Graph, Value
-from dunnock.ir.types import FLOAT32, FLOAT64, Array, kind_of, widened_dtype
+from dunnock.ir.types import FLOAT32, Array, kind_of
 from dunnock.ops.quantization import Dequantize
 from dunnock.ops.sources import data_of
+from dunnock.quantization.differences import Difference
+from dunnock.quantization.provenance import tags_of
 from dunnock.runtime.session import Session
 
 Arrays = Mapping[str, Array]
@@ -39,45 +41,28 @@ def stored_bytes(nodes: Iterable[Value]) -> int:
     return total
 
 
-def relative_error(noise: float, signal: float) -> float:
-    """From two sums of squares. NaN counts as infinitely wrong."""
-    if noise == 0:
-        return 0.0
-    return math.sqrt(noise / signal) if math.isfinite(noise) and 0 < signal < math.inf else math.inf
-
-
 class OutputError:
     """How far a graph's worst output is from the float graph's, over all the batches.
 
-    That is the relative L2 error for floats, and for indices and flags, the share that differ.
+    For floats that is the relative L2 error of the worst part, and for indices and flags, the share that differ.
     """
 
     def __init__(self, exact: Graph, batches: Sequence[Arrays]) -> None:
-        self._batches, self._exact = batches, compile_graph(exact, None)
+        self._batches = batches
+        self._exact = compile_graph(exact, None)
+        self._floats = {name: value for name, value in exact.outputs.items() if kind_of(value.dtype) == "f"}
+        tags = tags_of(self._floats)
+        self._tags = compile_graph(Graph(exact.inputs, tags), None) if tags else None
 
     def __call__(self, graph: Graph) -> float:
         session = compile_graph(graph, None)
-        sums = {name: np.zeros(2) for name in graph.outputs}
+        differences = {name: Difference() for name in graph.outputs}
         for batch in self._batches:
             found = session.run(batch)
+            tags = self._tags.run(batch) if self._tags else {}
             for name, expected in self._exact.run(batch).items():
-                sums[name] += _noise_and_signal(found[name], expected)
-        errors = {name: relative_error(*pair) for name, pair in sums.items()}
-        return max(error if kind_of(graph.outputs[name].dtype) == "f" else error**2 for name, error in errors.items())
-
-
-def _noise_and_signal(found: Array, expected: Array) -> tuple[float, float]:
-    if found.shape != expected.shape:
-        return math.inf, 1
-    if kind_of(expected.dtype) != "f":
-        return int(np.count_nonzero(found != expected)), expected.size
-    found, expected = (x.astype(widened_dtype(x.dtype), copy=False) for x in (found, expected))
-    # What a mask sets to -inf or -3.4e38 is the same in both, and would drown every error.
-    counted = (np.abs(expected) < math.sqrt(np.finfo(expected.dtype).max)) | (found != expected)
-    counted &= ~(np.isnan(found) & np.isnan(expected))
-    exact = expected[counted].astype(FLOAT64)
-    with np.errstate(all="ignore"):
-        return float(np.square(found[counted] - exact).sum()), float(np.square(exact).sum())
+                differences[name].add(found[name], expected, tags.get(name))
+        return max(each.error() if name in self._floats else each.share() for name, each in differences.items())
 
 
 def best_seconds(before: tuple[Graph, Arrays], after: tuple[Graph, Arrays], seconds: float) -> tuple[float, float]:

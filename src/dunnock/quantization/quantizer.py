@@ -50,7 +50,8 @@ def quantize(
     graph = _prepared(imported)
     layers = find_layers(graph)
     suitable = _suitable(layers)
-    calibration = calibrate(replace(imported, graph=graph), list(plan_regions(graph, suitable).groups), batches)
+    stored = list(plan_regions(graph, suitable, reaches={}).groups)
+    calibration = calibrate(replace(imported, graph=graph), stored, batches)
     sample = calibration.kept[0]
     sizes = sizes_from_shapes(imported, {name: sample[name].shape for name in imported.inputs})
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dunnock.ir.graph import Graph, Value
@@ -14,6 +14,8 @@ from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.reduction import Reduce
 from dunnock.ops.sources import scalar_of
 from dunnock.quantization.layers import Layer, Readers, clamped_by
+
+_MOST_SHARED_RATIO = 8
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,11 @@ class _Link:
     keeps_scale: bool
 
 
-def plan_regions(graph: Graph, layers: Sequence[Layer]) -> Regions:
+def plan_regions(graph: Graph, layers: Sequence[Layer], reaches: Mapping[Value, float]) -> Regions:
+    """`reaches` are the largest magnitudes of those tensors that have been calibrated."""
     stored = dict.fromkeys(layer.source for layer in layers)
     results = {layer.result for layer in layers}
-    links = _reachable_links(graph, results, results | stored.keys())
+    links = _reachable_links(graph, results, results | stored.keys(), reaches)
     needed = []
     for link in reversed(links):
         if link.last in stored:
@@ -60,16 +63,26 @@ def plan_regions(graph: Graph, layers: Sequence[Layer]) -> Regions:
     )
 
 
-def _reachable_links(graph: Graph, results: set[Value], at_hand: set[Value]) -> list[_Link]:
+def _reachable_links(
+    graph: Graph, results: set[Value], at_hand: set[Value], reaches: Mapping[Value, float]
+) -> list[_Link]:
     """The steps whose operands can all be had in 8 bits, in the graph's order."""
     readers, links, made = Readers(graph), [], set(results)
     for node in graph.nodes:
         link = _link_from(node, readers) if node.dtype == FLOAT32 else None
-        if link is not None and link.last not in made and all(source in at_hand for source in link.sources):
+        if link is None or link.last in made or _would_crush(link, reaches):
+            continue
+        if all(source in at_hand for source in link.sources):
             links.append(link)
             made.add(link.last)
             at_hand.add(link.last)
     return links
+
+
+def _would_crush(link: _Link, reaches: Mapping[Value, float]) -> bool:
+    """Whether one scale would leave a small tensor only a few levels, as when scores are joined to pixels."""
+    known = [reaches[tensor] for tensor in (link.last, *link.sources) if reaches.get(tensor, 0) > 0]
+    return link.keeps_scale and bool(known) and max(known) > _MOST_SHARED_RATIO * min(known)
 
 
 def _link_from(node: Value, readers: Readers) -> _Link | None:

@@ -25,6 +25,10 @@ class GraphQuantizer:
         self._parameters: dict[tuple[Layer, Quantization], tuple[Value, Value | None]] = {}
         self._constants: dict[tuple[Value, Quantization], Value] = {}
 
+    def regions(self, layers: Sequence[Layer]) -> Regions:
+        reaches = {tensor: max(-seen.low, seen.high) for tensor, seen in self._histograms.items()}
+        return plan_regions(self.graph, layers, reaches)
+
     def quantization(self, tensor: Value, regions: Regions) -> Quantization:
         group = regions.groups[tensor]
         if (key := frozenset(group)) not in self._ranges:
@@ -32,7 +36,7 @@ class GraphQuantizer:
         return self._ranges[key]
 
     def whole(self, layers: Sequence[Layer]) -> Graph:
-        regions = plan_regions(self.graph, layers)
+        regions = self.regions(layers)
         by_end = {layer.biased: layer for layer in layers}
         plain: dict[Value, Value] = {}
         rounded: dict[Value, Value] = {}

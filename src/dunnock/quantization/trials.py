@@ -13,8 +13,9 @@ from dunnock.ops.elementwise import cast
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.reduction import reduce
 from dunnock.ops.sources import Input
+from dunnock.quantization.differences import relative_error
 from dunnock.quantization.layers import Layer
-from dunnock.quantization.measuring import Arrays, best_seconds, compile_graph, relative_error, stored_bytes
+from dunnock.quantization.measuring import Arrays, best_seconds, compile_graph, stored_bytes
 from dunnock.quantization.regions import Regions
 from dunnock.quantization.rewriting import GraphQuantizer, recomputed, round_trip
 
