@@ -72,3 +72,11 @@ def assert_same_weights(first, second, **tolerances):
     assert first.weights.keys() == second.weights.keys()
     for name, array in first.weights.items():
         np.testing.assert_allclose(array, second.weights[name], **({"rtol": 0} | tolerances), err_msg=name)
+
+
+def with_constants():
+    """Scales its input, and has a matrix that an exporter renamed."""
+    nodes = [node("Sub", "x shift", "centred"), node("MatMul", "centred onnx::MatMul_7", "/fc/MatMul")]
+    nodes.append(node("Add", "/fc/MatMul fc.bias", "y"))
+    weights = {"shift": normal(0, 4), "onnx::MatMul_7": normal(1, 4, 3), "fc.bias": normal(2, 3)}
+    return dunnock.load(model_bytes(nodes, {"x": ("n", 4)}, "y", weights))

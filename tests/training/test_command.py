@@ -1,5 +1,8 @@
 """`dunnock train`."""
 
+import json
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -13,8 +16,11 @@ import dunnock
 from benchmarks.folders import write_pattern_folders
 from dunnock.cli.tables import read_table
 from dunnock.train.checkpoints import read_checkpoint
+from dunnock.train.engine import Engine
+from dunnock.train.interrupts import STOPPING_SIGNALS, handling
+from tests.nntrainer.files import SMALL_INI, write_small
 from tests.test_cli import invoke, report_of
-from tests.training.models import assert_same_weights, convolutional_bytes, dense_bytes, points
+from tests.training.models import assert_same_weights, convolutional_bytes, dense_bytes, points, with_constants
 
 X, LABELS = points(60)
 NAMES = np.array(["wren", "[b]robin", "größe"])
@@ -54,6 +60,7 @@ def test_killed_and_resumed_it_ends_at_the_same_weights():
     write_pattern_folders(Path("data"), 8, 16)
     Path("data/dots/._0.png").write_text("left by macOS")
     options = "conv.onnx data --epochs 40 --batch-size 4 --adapters 2 --learning-rate 0.01 --dropout 0.1 --hold-out 0.2"
+    options += " --scaling imagenet"
     report = report_of(f"train {options} -o whole.onnx")
     assert report["classes"] == ["checks", "dots", "stripes"]
     assert report["epochs"][-1]["loss"] < report["epochs"][0]["loss"] / 4
@@ -139,3 +146,94 @@ def test_bad_tables(contents, message):
 )
 def test_bad_arguments(arguments, message):
     assert message in invoke(f"train {arguments}", status=1).stderr
+
+
+def test_it_says_what_it_trains():
+    with_constants().save("scaled.onnx")
+    lines = invoke("train scaled.onnx points.npz --epochs 1").stdout.splitlines()
+    assert lines[:2] == ["Trains 15 numbers, in 'fc.weight', 'fc.bias'.", "Does not train 'shift'."]
+
+
+def test_the_checkpoint_of_other_classes_is_refused():
+    invoke("train dense.onnx named.csv --checkpoint run --epochs 1")
+    assert report_of("train dense.onnx named.csv --checkpoint run --epochs 2")["resumed_after"] == "epoch 1"
+    Path("other.csv").write_text(Path("named.csv").read_text().replace("wren", "yak"))
+    assert "its classes was" in invoke("train dense.onnx other.csv --checkpoint run -o yak.onnx", status=1).stderr
+    assert not Path("yak.onnx").exists()
+
+
+@pytest.fixture
+def signal_at(monkeypatch):
+    """Sends this process a signal as it is about to take a step."""
+
+    def arrange(number, steps):
+        def step(engine, data):
+            if engine.steps == steps and not sent:
+                sent.append(os.kill(os.getpid(), number))
+            return unpatched(engine, data)
+
+        monkeypatch.setattr(Engine, "step", step)
+
+    unpatched, sent = Engine.step, []
+    with handling(dict.fromkeys(STOPPING_SIGNALS, signal.default_int_handler)):  # The runner may ignore them.
+        yield arrange
+
+
+@pytest.mark.parametrize("number", STOPPING_SIGNALS)
+def test_a_stopped_run_leaves_its_best_model_and_goes_on_from_its_checkpoint(number, signal_at):
+    command = "train dense.onnx named.csv --hold-out 0.2 --learning-rate 0.1"
+    invoke(f"{command} --epochs 2 -o two.onnx")
+    invoke(f"{command} -o out.onnx")
+    finished = Path("out.onnx").read_bytes()
+    signal_at(number, 6)
+    said = invoke(f"{command} -o out.onnx", status=128 + number).stdout
+    assert "after 16 samples of epoch 3" in said and "--checkpoint out_unfinished.safetensors" in said
+    assert Path("out.onnx").read_bytes() == finished
+    assert_same_weights(dunnock.load("out_unfinished.onnx"), dunnock.load("two.onnx"))
+    assert Path("out_unfinished.labels.txt").read_bytes() == Path("out.labels.txt").read_bytes()
+    assert "Resuming" in invoke(f"{command} -o resumed.onnx --checkpoint out_unfinished.safetensors").stderr
+    assert_same_weights(dunnock.load("resumed.onnx"), dunnock.load("out.onnx"))
+
+
+def test_a_stopped_ini_run_leaves_its_weights(signal_at):
+    path = write_small(Path(), SMALL_INI)
+    signal_at(signal.SIGTERM, 1)
+    saved = json.loads(invoke(f"train {path} -o w.bin --json", status=128 + signal.SIGTERM).stdout)["saved"]
+    assert saved == "w_unfinished.bin" and not Path("w.bin").exists()
+    first, trained = (dunnock.load(path, weights=each).weights for each in ("random", saved))
+    assert all(not np.array_equal(first[name], trained[name]) for name in first)
+
+
+def test_a_run_that_fails_late_leaves_its_best_epoch(monkeypatch):
+    command = "train dense.onnx points.npz --hold-out 0.2"
+    invoke(f"{command} --epochs 2 -o two.onnx")
+    step = Engine.step
+    monkeypatch.setattr(
+        Engine,
+        "step",
+        lambda engine, data: step(engine, data | {"x": data["x"] * np.nan} if engine.steps == 7 else data),
+    )
+    assert "dense_tuned_unfinished.onnx" in invoke(command, status=1).stderr
+    assert_same_weights(dunnock.load("dense_tuned_unfinished.onnx"), dunnock.load("two.onnx"))
+
+
+def test_a_model_that_cannot_be_saved_is_refused_before_any_step(monkeypatch):
+    monkeypatch.setattr("dunnock.formats.onnx.original.LARGEST_FILE", 100)
+    monkeypatch.setattr(Engine, "step", lambda *_: pytest.fail("it trained"))
+    assert "2 GiB" in invoke("train dense.onnx points.npz", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["--checkpoint points.npz", "--checkpoint dense.onnx", "--checkpoint o.onnx", "--checkpoint p.png --plot p.png"],
+)
+def test_no_file_that_it_reads_or_writes_is_written_over(arguments):
+    said = invoke(f"train dense.onnx points.npz -o o.onnx {arguments}", status=1).stderr
+    assert "would write over" in said or "name one file" in said
+
+
+def test_the_tuned_model_knows_its_scaling():
+    write_pattern_folders(Path("data"), 2, 16)
+    invoke("train conv.onnx data --epochs 1 --mean 10 --std 70")
+    (picture,) = report_of("run conv_tuned.onnx data/dots/0.png")["pictures"]
+    assert (picture["mean"], picture["std"]) == ([10], [70])

@@ -7,10 +7,11 @@ import pytest
 import safetensors.numpy
 
 from dunnock import DunnockError, train
+from dunnock.train.checkpoints import read_checkpoint
 from tests.training.models import assert_same_weights, convolutional, dense, pictures, points, samples
 
 POINTS, PICTURES = samples(*points(30)), samples(*pictures(14))
-STORED = Path(__file__).with_name("checkpoint_version_1.safetensors")
+STORED = Path(__file__).with_name("stored") / "checkpoint_version_1.safetensors"
 
 
 def dense_trainer(**options):
@@ -85,23 +86,11 @@ def test_a_run_that_is_cut_resumes_to_the_same_result(kind, limit, tmp_path):
     history, whole = run(kind(PICTURES), None)
     with pytest.raises(KeyboardInterrupt):
         run(kind(PICTURES, limit), tmp_path / "run")
-    for data in (kind(PICTURES), kind(PICTURES, 0)):  # The second finds nothing left to do.
+    # The second finds nothing left to do, and so reads the samples only once, to know them.
+    for data in (kind(PICTURES), kind(PICTURES, len(PICTURES))):
         resumed_history, resumed = run(data, tmp_path / "run")
         assert resumed_history == history
         assert_same_weights(resumed, whole)
-
-
-def test_a_checkpoint_of_version_1_opens(tmp_path):
-    """It holds one epoch of `dense_trainer`. Never write it again: every later release must open it."""
-    (tmp_path / "run").write_bytes(STORED.read_bytes())
-    resumed, whole = dense_trainer(), dense_trainer()
-    resumed.fit(Indexed(POINTS, 0), checkpoint=tmp_path / "run")
-    np.testing.assert_array_equal(
-        resumed.model.weights["last.weight"], safetensors.numpy.load_file(STORED)["weight last.weight"]
-    )
-    resumed.fit(POINTS, epochs=2, checkpoint=tmp_path / "run")
-    whole.fit(POINTS, epochs=2)
-    assert_same_weights(resumed.model, whole.model, atol=1e-5)
 
 
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
@@ -112,24 +101,9 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     with pytest.raises(DunnockError, match="nan at step 3"):
         dense_trainer().fit(spoilt, checkpoint=tmp_path / "run", **options)
     resumed, whole = dense_trainer(), dense_trainer()
-    assert resumed.fit(Indexed(POINTS, 14), checkpoint=tmp_path / "run", **options) == whole.fit(POINTS, **options)
+    assert read_checkpoint(tmp_path / "run").progress["samples"] == 16
+    assert resumed.fit(POINTS, checkpoint=tmp_path / "run", **options) == whole.fit(POINTS, **options)
     assert_same_weights(resumed.model, whole.model)
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"batch_size": 4}, "batch_size was 8, but is now 4"),
-        ({"optimizer": train.SGD()}, "another optimiser"),
-        ({"trainable": ["last.*"]}, "other weights"),
-    ],
-)
-def test_another_run_s_checkpoint_is_refused_and_left_alone(options, message, tmp_path):
-    dense_trainer().fit(POINTS, checkpoint=tmp_path / "run")
-    before = (tmp_path / "run").read_bytes()
-    with pytest.raises(DunnockError, match=message):
-        dense_trainer(**options).fit(POINTS, epochs=2, checkpoint=tmp_path / "run")
-    assert (tmp_path / "run").read_bytes() == before
 
 
 @pytest.mark.parametrize(

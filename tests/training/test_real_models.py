@@ -19,7 +19,6 @@ NEEDS_SHARED = pytest.mark.skipif(not DIGITS.is_dir(), reason="../shared/data is
 @pytest.mark.parametrize(
     ("file", "rate", "least"), [("mnist_cntk.onnx", 0.003, 0.95), ("mnist_lstm_float.tflite", 0.01, 0.93)]
 )
-@pytest.mark.filterwarnings("ignore:the model keeps")
 def test_digit_readers_learn_inverted_digits(file, rate, least, tmp_path):
     model, (digits, labels) = dunnock.load(STORED_MODELS / file), read_digits()
     (info,) = model.inputs
@@ -46,7 +45,10 @@ def test_minilm_follows_the_losses_recorded_from_pytorch():
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [pytest.param("mobilenetv2_int8", "", marks=NEEDS_SHARED), ("resnet18", "--adapters 4 --adapt layer4.*")],
+    [
+        pytest.param("mobilenetv2_int8", "", marks=NEEDS_SHARED),
+        ("resnet18", "--scaling imagenet --adapters 4 --adapt layer4.*"),
+    ],
 )
 def test_the_command_learns_a_folder_of_pictures(name, options, tmp_path):
     write_pattern_folders(tmp_path / "data", 16, 128)

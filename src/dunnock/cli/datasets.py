@@ -33,6 +33,8 @@ class LabelledData:
     """Those of the file's samples that belong to this set."""
     table: Table | None = None
     """The CSV file that they came from."""
+    classes: list[str] | None = None
+    """The names that the labels stand for, once they are numbered. A checkpoint records them."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -57,7 +59,7 @@ class LabelledData:
         numbers = {name: number for number, name in enumerate(names)}
         if unknown := sorted(set(given) - numbers.keys()):
             raise error(f"the classes {quoted(unknown[:5])} are not in the training data", "give both the same classes")
-        return replace(self, labels=np.array([numbers[label] for label in given]))
+        return replace(self, labels=np.array([numbers[label] for label in given]), classes=list(names))
 
     def split(self, share: float, seed: int) -> tuple[LabelledData, LabelledData]:
         """The rest, and a random `share` of the samples."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,16 +14,19 @@ import numpy as np
 import typer
 
 import dunnock
+from dunnock.api.loading import model_files
 from dunnock.api.summary import input_shapes
 from dunnock.cli.datasets import LabelledData, read_data
 from dunnock.cli.destinations import check_destinations, check_onnx_suffix
 from dunnock.cli.fitting import PictureFitter
+from dunnock.cli.labels import labels_text
 from dunnock.cli.options import (
     DEFAULT_BACKENDS,
     BackendOption,
     JsonOption,
     MeanOption,
     ModelArgument,
+    ScalingOption,
     ShapeOption,
     SignatureOption,
     StdOption,
@@ -31,10 +34,9 @@ from dunnock.cli.options import (
     WeightsOption,
     parse_shapes,
 )
-from dunnock.cli.plots import check_plot, plot_epochs
-from dunnock.cli.printing import errors_reported, format_amount, print_json, print_line
+from dunnock.cli.plots import check_plot
+from dunnock.cli.printing import errors_reported, format_amount, print_line
 from dunnock.cli.scaling import parse_scaling
-from dunnock.formats.atomic import write_atomically
 from dunnock.formats.detection import is_ini
 from dunnock.ir.errors import error
 
@@ -140,6 +142,7 @@ def train(
     ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the curves, as .png, .svg or .pdf.")] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="For shuffling, dropout and new weights.")] = 0,
+    scaling: ScalingOption = None,
     mean: MeanOption = None,
     std: StdOption = None,
     shapes: ShapeOption = None,
@@ -151,7 +154,8 @@ def train(
 ) -> None:
     """Fine-tune a model on your own data and save it as ONNX, or train an NNTrainer INI as it says."""
     from dunnock import train
-    from dunnock.train.fitting import best_epoch
+    from dunnock.api.contents import check_saveable
+    from dunnock.cli.train_run import LABELS_SUFFIX, TrainingRun, describe_trained
 
     with errors_reported(as_json):
         if is_ini(Path(source)):
@@ -175,21 +179,31 @@ def train(
         if data_path is None:
             raise error("there is no data to train on", "name it after the model: dunnock train MODEL DATA")
         destination = destination or Path(f"{Path(source).stem}_tuned.onnx")
-        _check_destination(destination, source, checkpoint, plot)
+        check_onnx_suffix(destination)
+        written = {"-o": destination, "--checkpoint": checkpoint, "--plot": plot}
+        check_destinations(written, chain([data_path, validation], model_files(source, weights)))
+        if plot is not None:
+            check_plot(plot)
         if (validation and hold_out) or (adapt and not adapters):
             raise error("--hold-out cannot go with --validation, nor --adapt without --adapters", "leave it out")
         model, given = dunnock.load(source, signature=signature, weights=weights), parse_shapes(shapes)
         given = input_shapes(model, given) if given else given
         inputs = [replace(info, shape=given.get(info.name, info.shape)) for info in model.inputs]
         fitter = PictureFitter(
-            model, {name: (1, *shape[1:]) for name, shape in given.items()}, parse_scaling(mean, std)
+            model, {name: (1, *shape[1:]) for name, shape in given.items()}, parse_scaling(mean, std, scaling)
         )
         data = read_data(data_path, inputs, fitter, label_column)
         classes = data.class_names()
         if classes and loss != "cross_entropy":
             raise error(f"the data names classes, but the loss {loss!r} predicts numbers", "leave out --loss")
+        labels = None if classes is None else labels_text(classes)
+        if labels is not None:
+            written["-o (its labels)"] = destination.with_suffix(LABELS_SUFFIX)
+            check_destinations(written, [data_path, validation])
+        held_out = None
+        if validation is not None:
+            held_out = read_data(validation, inputs, fitter, label_column, like=data).numbered(classes)
         data = data.numbered(classes)
-        held_out = None if validation is None else read_data(validation, inputs, fitter, label_column).numbered(classes)
         if hold_out:
             data, held_out = data.split(hold_out, seed)
         if not len(data):
@@ -204,6 +218,8 @@ def train(
             trainable, trained_output = ["head.*", *(trainable or [])], None
         elif dropout or mask:
             raise error("--dropout and --mask are for a new head, but there is none", "add --head replace")
+        model = fitter.recorded(model)
+        check_saveable(model, changed=True)
         steps = epochs * math.ceil(len(data) / batch_size)
         trainer = train.Trainer(
             model,
@@ -220,46 +236,29 @@ def train(
             shapes={i.name: (batch_size, *sample[i.name].shape[bool(fitter.fitted) :]) for i in inputs},
             seed=seed,
         )
-        del model
         if not as_json:
-            for fitted in fitter.fitted.values():
-                print_line(str(fitted))
             counts = f"{len(data)} samples" + (f" of {len(classes)} classes" if classes else "")
-            print_line(f"Training on {counts}, in {format_amount(trainer.memory.total, 'B')}.")
-        history = trainer.fit(
+            summary = f"Training on {counts}, in {format_amount(trainer.memory.total, 'B')}."
+            for line in (*map(str, fitter.fitted.values()), *describe_trained(trainer, model), summary):
+                print_line(line)
+        del model
+        with trainer._fitting(
             data,
+            held_out,
+            checkpoint,
+            checkpoint_seconds,
             epochs=epochs,
-            validation=held_out,
+            shuffle=True,
             keep_best=held_out is not None,
             patience=patience,
-            checkpoint=checkpoint,
-            checkpoint_seconds=checkpoint_seconds,
-            progress=not as_json,
-        )
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
-            trainer.model.save(destination)
-        labels = destination.with_suffix(".labels.txt") if classes else None
-        if labels and classes:
-            write_atomically(labels, "".join(f"{name}\n" for name in classes).encode(errors="backslashreplace"))
-        if plot is not None:
-            plot_epochs(history, plot)
-
-    kept, notes = (history[-1] if held_out is None else best_epoch(history)).number, [str(w.message) for w in caught]
-    if as_json:
-        files = {"saved": str(destination), "labels": labels and str(labels)}
-        report = {"epochs": [asdict(epoch) for epoch in history], "kept_epoch": kept, "classes": classes}
-        print_json(report | files | {"memory_bytes": trainer.memory.total, "warnings": notes})
-        return
-    for note in notes:
-        print_line(f"Warning: {note}.")
-    print_line(f"Saved epoch {kept} to {destination}" + (f", and its classes to {labels}" if labels else ""))
-
-
-def _check_destination(destination: Path, source: str, checkpoint: Path | None, plot: Path | None) -> None:
-    check_onnx_suffix(destination)
-    check_destinations({"-o": destination}, [source])
-    if checkpoint is not None and checkpoint.resolve() == destination.resolve():
-        raise error("--checkpoint and -o name one file", "give each its own")
-    if plot is not None:
-        check_plot(plot)
+            may_be_saved=True,
+        ) as fit:
+            TrainingRun(
+                trainer=trainer,
+                fit=fit,
+                destination=destination,
+                classes=classes,
+                labels=labels,
+                plot=plot,
+                as_json=as_json,
+            )()

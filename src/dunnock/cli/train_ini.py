@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
 import typer
 
-from dunnock.api.loading import RANDOM_WEIGHTS, locate
+from dunnock.api.loading import RANDOM_WEIGHTS, locate, model_files
 from dunnock.cli.destinations import check_destinations
 from dunnock.cli.plots import check_plot, plot_epochs
 from dunnock.cli.printing import print_json, print_line
+from dunnock.cli.stopping import Stopped, stoppable, unfinished_paths
 from dunnock.formats.nntrainer.description import DATA_KEYS, Description
 from dunnock.formats.nntrainer.properties import Properties
 from dunnock.formats.nntrainer.reader import read_description
@@ -81,7 +83,11 @@ def train_ini(
     settings = {"epochs": epochs, "batch_size": batch_size, "save_path": destination}
     description.settings.update((key, str(value)) for key, value in settings.items() if value is not None)
     description.data |= {part: Properties(DATA_KEYS, [("path", str(file))]) for part, file in data.items() if file}
-    check_destinations({"save_path": destination}, [path, *(own["path"] for own in description.data.values())])
+    written = {"save_path": destination, "save_best_path": description.settings["save_best_path"], "--plot": plot}
+    data_files = [own["path"] for own in description.data.values()]
+    # A run that continues replaces the file that it goes on from. No other run may.
+    spared_weights = None if description.settings["continue_train"] else weights
+    check_destinations(written, chain(data_files, model_files(source, spared_weights)))
     if plot is not None:
         check_plot(plot)
     most_bytes = None if memory_budget is None else parse_bytes("--memory-budget", memory_budget)
@@ -101,7 +107,17 @@ def train_ini(
         if not as_json:
             print(epoch, flush=True)
 
-    score = learner.run(sources, report, threads=threads, backends=backends, most_bytes=most_bytes)
+    with stoppable():
+        try:
+            score = learner.run(sources, report, threads=threads, backends=backends, most_bytes=most_bytes)
+        except Stopped as stop:
+            (unfinished,) = unfinished_paths(destination, [".bin"])
+            learner.save(unfinished)
+            if as_json:
+                print_json({"epochs": [asdict(epoch) for epoch in history], "stopped": True, "saved": str(unfinished)})
+            else:
+                print_line(f"Stopped. Saved the weights so far to {unfinished}, which --weights goes on from.")
+            raise typer.Exit(stop.status) from None
     if plot is not None and history:
         plot_epochs(history, plot)
     if as_json:

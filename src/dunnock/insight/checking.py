@@ -45,8 +45,8 @@ def check(
         with gathering(problems):
             check_supported(imported.graph, created)
     if training:
-        from dunnock.train.feasibility import check_gradients
+        from dunnock.train.feasibility import check_trainable
 
         with gathering(problems):
-            check_gradients(imported_of(model, "training"), shapes)
+            check_trainable(imported_of(model, "training"), shapes)
     return Report(problems=tuple(dict.fromkeys(problems)), outputs=model.outputs)

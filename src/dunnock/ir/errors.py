@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,8 @@ class Origin:
 
     name: str
     operator: str
+    module: str = field(default="", compare=False)
+    """The path of the layer that the node was exported from, such as `encoder.fc`, where the file tells."""
 
     def __str__(self) -> str:
         return f"{self.operator} {self.name!r}"

@@ -8,7 +8,7 @@ before a function that jumps. No cast is ever merged with another, so each one i
 from __future__ import annotations
 
 from dunnock.ir.graph import Graph, Value
-from dunnock.ir.types import FLOAT32, DType, is_half
+from dunnock.ir.types import FLOAT32, DType, is_half, kind_of, widened_dtype
 from dunnock.ops.bits import Bitcast
 from dunnock.ops.elementwise import Cast, is_call
 from dunnock.ops.movement import Movement
@@ -16,7 +16,8 @@ from dunnock.passes.rounding import JUMPING
 
 
 class _Widener:
-    def __init__(self) -> None:
+    def __init__(self, casts_round: bool) -> None:
+        self._casts_round = casts_round
         self._made: dict[Value, Value] = {}
         """What stands for each old node. It is float32 where the old one was narrow and has not been rounded yet."""
         self._casts: dict[tuple[Value, DType], Value] = {}
@@ -26,6 +27,9 @@ class _Widener:
         return self._cast(self._made[old], old.dtype, old)
 
     def add(self, node: Value) -> None:
+        if not self._casts_round and isinstance(node.op, Cast) and kind_of(node.dtype) == "f":
+            self._made[node] = self._cast(self._made[node.inputs[0]], widened_dtype(node.dtype), node)
+            return
         is_unrounded = any(self._made[source].dtype != source.dtype for source in node.inputs)
         if isinstance(node.op, Cast | Bitcast) or (isinstance(node.op, Movement) and not is_unrounded):
             # Moving needs no more bits, and so a table of embeddings stays at its own size.
@@ -50,10 +54,11 @@ class _Widener:
         return self._casts[value, dtype]
 
 
-def widen_halves(graph: Graph) -> Graph:
+def widen_halves(graph: Graph, *, casts_round: bool = True) -> Graph:
+    """Training does without `casts_round`, since a gradient that went back through such a cast could underflow."""
     if not any(is_half(node.dtype) for node in graph.nodes):
         return graph
-    widener = _Widener()
+    widener = _Widener(casts_round)
     for node in graph.nodes:
         widener.add(node)
     return Graph(graph.inputs, {name: widener.rounded(value) for name, value in graph.outputs.items()})

@@ -12,11 +12,14 @@ from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import FLOAT32, Array, TensorType
 from dunnock.ops.convolution import Conv
+from dunnock.ops.elementwise import cast
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.sources import Input
 from dunnock.ops.window import WindowAxis
 from dunnock.train.checks import check_count, check_number
-from dunnock.train.variables import Variable, chains_of, matching, readers_of, variable_of
+from dunnock.train.names import Names, check_patterns
+from dunnock.train.uses import readers_of
+from dunnock.train.variables import Variable, chains_of, variable_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,7 @@ class LowRank:
 
     def __post_init__(self) -> None:
         check_count("rank", self.rank)
+        check_patterns(self.weights)
         if self.alpha is not None:
             check_number("alpha", self.alpha)
 
@@ -59,7 +63,7 @@ def _takes_adapter(weight: Value, readers: Sequence[Value]) -> bool:
         is_layer = is_dense or (isinstance(layer.op, Conv) and layer.op.groups == 1)
         return is_layer and layer.inputs[0] is not weight
 
-    return weight.dtype == FLOAT32 and bool(readers) and all(map(is_plain, readers))
+    return bool(readers) and all(map(is_plain, readers))
 
 
 def _adapter(name: str, chain: list[Value], choice: LowRank) -> Adapter:
@@ -74,25 +78,30 @@ def _adapter(name: str, chain: list[Value], choice: LowRank) -> Adapter:
     )
 
 
-def attach_adapters(graph: Graph, weights: Mapping[str, Array], choice: LowRank) -> tuple[Graph, list[Adapter]]:
+def attach_adapters(
+    graph: Graph, names: Names, parameters: Sequence[str], choice: LowRank
+) -> tuple[Graph, list[Adapter]]:
     """Weights that train whole are inputs by now, and so get none."""
     readers = readers_of(graph)
-    chains = {name: chain for name, chain in chains_of(graph).items() if _takes_adapter(chain[-1], readers[chain[-1]])}
+    allowed = {*parameters, *choice.weights}
+    chains = {name: chain for name, chain in chains_of(graph).items() if name in allowed}
+    chains = {name: chain for name, chain in chains.items() if _takes_adapter(chain[-1], readers[chain[-1]])}
     if not chains:
         raise error(
             "the model has no frozen float weights of dense or ungrouped convolution layers, so it takes no adapters",
             "leave the adapters out, or train the float model",
         )
-    names = matching(choice.weights, list(chains), weights, "take no adapter")
-    adapters = {chains[name][-1]: _adapter(name, chains[name], choice) for name in names}
+    remedy = "name the float weights of dense or ungrouped convolution layers that do not train whole"
+    chosen = names.choose(choice.weights, list(chains), "take no adapter", remedy)
+    adapters = {chains[name][-1]: _adapter(name, chains[name], choice) for name in chosen}
     copies: dict[Value, Value] = {}
     for node in graph.nodes:
         copies[node] = layer = node.with_inputs(tuple(copies[source] for source in node.inputs))
         if isinstance(node.op, Conv | MatMul) and (adapter := adapters.get(node.inputs[1])):
-            thin = node.op(layer.inputs[0], adapter.down.input)
+            thin = node.op(cast(layer.inputs[0], FLOAT32), adapter.down.input)
             widen = Conv((WindowAxis(1),) * len(node.op.window)) if isinstance(node.op, Conv) else node.op
             side = widen(thin if adapter.scale == 1 else thin * adapter.scale, adapter.up.input)
-            copies[node] = layer + side
+            copies[node] = layer + cast(side, layer.dtype)
             thin.origins = side.origins = copies[node].origins = node.origins
     parts = {f"weight {part.name}": part.input for each in adapters.values() for part in (each.down, each.up)}
     outputs = {name: copies[value] for name, value in graph.outputs.items()}

@@ -40,6 +40,12 @@ def length_of(dataset: Any) -> int | None:
     return len(dataset) if hasattr(dataset, "__len__") else None
 
 
+def classes_of(dataset: Any) -> list[str] | None:
+    """The names of its classes, if it has them where torchvision's data sets do."""
+    classes = getattr(dataset, "classes", None)
+    return list(map(str, classes)) if isinstance(classes, list | tuple) else None
+
+
 def samples_of(dataset: Any, skipped: int = 0, rng: np.random.Generator | None = None) -> Iterator[tuple[int, Any]]:
     """Each with its number. `rng` shuffles a data set that has a length and can be indexed."""
     if not _is_indexed(dataset):

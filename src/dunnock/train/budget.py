@@ -11,10 +11,9 @@ from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph, Value
 from dunnock.runtime.schedule import MemoryUse, Schedule
+from dunnock.train.modes import BATCH
 from dunnock.train.step import StepGraphs
 
-BATCH = "(batch)"
-"""The name of the batch's dimension."""
 _SHRINK = 0.75
 _SEGMENT_TRIES = 10
 

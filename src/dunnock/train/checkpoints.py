@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping, Set
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,16 @@ import safetensors.numpy
 from dunnock.formats.atomic import write_atomically
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
 from dunnock.ir.types import Array
+from dunnock.train.digests import checksum_without
 
-FORMAT, VERSION = "dunnock-checkpoint", 1
+FORMAT, VERSION = "dunnock-checkpoint", 2
 _START_AFRESH = "give another path for the checkpoint, or delete the file to start afresh"
+FROZEN, STARTING, CONSTANTS = "frozen weights' checksum", "starting weights' checksum", "constants"
+_CAUSES = {
+    FROZEN: "its frozen weights were other ones",
+    STARTING: "it started from other weights",
+    "operators": "its model had other operators",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,11 @@ class Checkpoint:
     tensors: dict[str, Array]
     settings: dict[str, Any]
     progress: dict[str, Any]
+    version: int = VERSION
+
+    @property
+    def weight_names(self) -> set[str]:
+        return {name.removeprefix("weight ") for name in self.tensors if name.startswith("weight ")}
 
     def write(self, path: Path) -> None:
         if broken := [name for name, array in self.tensors.items() if not np.isfinite(array).all()]:
@@ -39,16 +51,43 @@ class Checkpoint:
         write_atomically(path, safetensors.numpy.save(self.tensors, metadata))
 
     def check_fits(self, path: Path, settings: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Only on the settings that it holds: version 1 has fewer."""
         causes = [
-            f"its {name} was {self.settings.get(name)!r}, but is now {value!r}"
-            for name, value in settings.items()
-            if self.settings.get(name) != value
+            _CAUSES.get(name, f"its {name} was {stored!r}, but is now {settings.get(name)!r}")
+            for name, stored in self.settings.items()
+            if settings.get(name) != stored
         ]
         found = {name: array.shape for name, array in self.tensors.items()}
         if unlike := sorted({name for name, _ in found.items() ^ shapes.items()}):
             causes.append(f"it trained other weights, or with another optimiser: {quoted(unlike[:5])} differ")
-        remedy = f"resume with the same model, data and options; or {_START_AFRESH}"
-        raise_any(Problem(cause=f"{str(path)!r} is of another run: {cause}", remedy=remedy) for cause in causes)
+        refuse_other_run(path, causes)
+
+
+def refuse_other_run(path: Path, causes: Iterable[str]) -> None:
+    remedy = f"resume with the same model, data and options; or {_START_AFRESH}"
+    raise_any(Problem(cause=f"{str(path)!r} is of another run: {cause}", remedy=remedy) for cause in causes)
+
+
+def migrated(
+    stored: Checkpoint, weights: Mapping[str, Array], trainable: Set[str], variables: Container[str]
+) -> Checkpoint:
+    """A checkpoint of version 1, which trained every float constant, in the terms of a model with these `weights`.
+
+    Those that are not `trainable` now keep their values and lose their moments. Its checksum of the frozen weights is
+    restated for today's `variables` if it holds.
+    """
+    constants = sorted((stored.weight_names & weights.keys()) - trainable)
+    tensors = {
+        name: array
+        for name, array in stored.tensors.items()
+        if name.startswith(("weight ", "best ")) or name.partition(" ")[2] not in constants
+    }
+    settings = stored.settings | {CONSTANTS: constants}
+    if settings[FROZEN] == checksum_without(weights, stored.weight_names):
+        settings[FROZEN] = checksum_without(
+            weights, {name for name in weights if name in variables or name in constants}
+        )
+    return replace(stored, tensors=tensors, settings=settings)
 
 
 def damaged(path: Path, reason: object) -> DunnockError:
@@ -61,12 +100,13 @@ def read_checkpoint(path: Path) -> Checkpoint:
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise damaged(path, "it holds tensors, but not from a training run of Dunnock's")
-            if int(metadata["version"]) > VERSION:
-                cause = (
-                    f"{str(path)!r} is a checkpoint of version {metadata['version']}, and the newest known is {VERSION}"
-                )
+            if (version := int(metadata["version"])) > VERSION:
+                cause = f"{str(path)!r} is a checkpoint of version {version}, and the newest known is {VERSION}"
                 raise error(cause, "upgrade dunnock")
             settings, progress = (dict(json.loads(metadata[part])) for part in ("settings", "progress"))
-            return Checkpoint({name: file.get_tensor(name) for name in file.keys()}, settings, progress)  # noqa: SIM118
+            if not settings.keys() >= {"loss", "batch_size", "seed", FROZEN}:
+                raise damaged(path, "it lacks some of its settings")
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            return Checkpoint(tensors, settings, progress, version)
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as failure:
         raise damaged(path, failure) from None

@@ -16,6 +16,7 @@ from dunnock.runtime.binding import Requirements, Signature
 from dunnock.runtime.schedule import MemoryUse, Run, Schedule
 from dunnock.runtime.workspace import Workspace
 from dunnock.train import budget
+from dunnock.train.interrupts import uninterrupted
 from dunnock.train.optimizers import Optimizer
 from dunnock.train.step import SETTINGS, Objective, StepGraphs, slot_name
 
@@ -65,6 +66,7 @@ class Engine:
     def memory(self, sizes: Sizes) -> MemoryUse:
         return self._choice.memory(sizes)
 
+    @uninterrupted()
     def step(self, data: Mapping[str, Array]) -> float:
         """One update. Gives the mean loss before it."""
         arrays = self.signature.arrays(data)

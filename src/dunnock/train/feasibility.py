@@ -3,26 +3,39 @@
 from __future__ import annotations
 
 from dunnock.formats.imported import Imported
-from dunnock.ir.errors import error
-from dunnock.ir.graph import Graph, with_sizes
+from dunnock.formats.problems import gathering
+from dunnock.ir.errors import Problem, error, raise_any
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, INT64, TensorType
 from dunnock.ops.elementwise import cast
 from dunnock.ops.reduction import reduce_all
 from dunnock.ops.sources import Input
-from dunnock.runtime.binding import ShapesByName, signature_of
-from dunnock.train.autodiff import differentiate
-from dunnock.train.step import forward_in_training
-from dunnock.train.variables import lift_variables
+from dunnock.runtime.binding import ShapesByName
+from dunnock.train.objective import batched, from_first_state, with_known_lengths
+from dunnock.train.parameters import find_parameters
+from dunnock.train.step import forward_in_training, gradients_of
+from dunnock.train.uses import is_float
+from dunnock.train.variables import Variable, lift_variables
 
 
-def check_gradients(imported: Imported, shapes: ShapesByName | None) -> None:
-    """Of the sum of its float outputs, for the weights that train by default."""
-    outputs = {name: value for name, value in imported.outputs.items() if value.dtype.kind == "f"}
-    graph, variables = lift_variables(Graph(imported.graph.inputs, outputs), imported.weights, None)
+def check_trainable(imported: Imported, shapes: ShapesByName | None) -> None:
+    """Raises what a `Trainer` would for the parameters that train by default, with a loss over all float outputs."""
+    graph = from_first_state(imported, {name: value for name, value in imported.outputs.items() if is_float(value)})
+    graph, variables = lift_variables(graph, find_parameters(graph))
     if not variables:
-        raise error("no float output depends on a float weight", "give the model a new head, or train the float model")
-    graph = with_sizes(graph, imported.default_sizes | signature_of(imported).check_shapes(shapes))
+        raise error(
+            "no float output depends on a float parameter", "give the model a new head, or train the float model"
+        )
+    graph = with_known_lengths(graph, imported, shapes)
+    problems: list[Problem] = []
+    with gathering(problems):
+        graph = batched(graph, imported)
+    with gathering(problems):
+        _check_gradients(graph, variables)
+    raise_any(problems)
+
+
+def _check_gradients(graph: Graph, variables: list[Variable]) -> None:
     mode = forward_in_training(graph, Input("draw", TensorType(INT64, ()))())
     first, *others = (cast(reduce_all("add", x), FLOAT32) for x in mode.outputs.values())
-    trained = {graph.inputs[f"weight {variable.name}"] for variable in variables if not variable.is_statistic}
-    differentiate(sum(others, first), trained, mode.shortcuts)
+    gradients_of(sum(others, first), variables, mode.shortcuts)

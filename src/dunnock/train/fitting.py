@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,10 +15,13 @@ import numpy as np
 from dunnock.ir.errors import error
 from dunnock.ir.types import Array
 from dunnock.train.batches import Dataset, length_of, samples_of
-from dunnock.train.checkpoints import Checkpoint, damaged, read_checkpoint
+from dunnock.train.checkpoints import Checkpoint, damaged, refuse_other_run
+from dunnock.train.digests import Digest
 from dunnock.train.engine import Engine
+from dunnock.train.interrupts import deferring_signals, uninterrupted
 from dunnock.train.progress import ProgressBar
 from dunnock.train.step import slot_name
+from dunnock.train.variables import Variable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,25 +42,33 @@ class Epoch:
 
 
 class Learner(Protocol):
-    def _losses(self, samples: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, float]]:
-        """Take a step on each batch, and give its size and loss."""
+    def _batches(self, samples: Iterator[tuple[int, Any]]) -> Iterator[tuple[list[int], dict[str, Array]]]:
+        """The numbers of each batch's samples, and what a step takes."""
 
     def evaluate(self, dataset: Dataset) -> Metrics: ...
 
 
 @dataclass
-class _Progress:
-    """All but tensors that a checkpoint holds. The last three are of the epoch in hand."""
+class Progress:
+    """How far a run has come. `first_step`, `samples` and `loss_sum` are of the epoch in hand."""
 
     history: list[Epoch] = field(default_factory=list)
     first_step: int = 0
     samples: int = 0
     loss_sum: float = 0.0
+    data: Digest = field(default_factory=Digest)
+    """Of the samples that the first epoch has read. The others have left no trace in the weights."""
+    validation_data: Digest | None = None
+
+    def __str__(self) -> str:
+        whole = f"epoch {len(self.history)}"
+        part = f"{self.samples} samples of epoch {len(self.history) + 1}"
+        return part if self.samples or not self.history else whole
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Fit:
-    """One call of `Trainer.fit`. `settings` are what a checkpoint must agree on."""
+    """One call of `Trainer.fit`. `settings` are what a checkpoint must agree on, and None if there is to be none."""
 
     learner: Learner
     engine: Engine
@@ -68,51 +80,94 @@ class Fit:
     patience: int | None
     checkpoint: Path | None
     checkpoint_seconds: float
-    settings: Callable[[], dict[str, Any]]
+    settings: dict[str, Any] | None
+    progress: Progress
+    resumed_after: str | None = None
     _best: dict[str, Array] = field(default_factory=dict)
 
     def run(self, bar: ProgressBar) -> tuple[Epoch, ...]:
-        resumes = self.checkpoint is not None and self.checkpoint.exists()
-        progress = self._resumed() if resumes else _Progress(first_step=self.engine.steps)
-        if not resumes:
-            self._save(progress)  # A path that cannot be written is found before any work is at stake.
-        while len(progress.history) < self.epochs and not self._has_stalled(progress.history):
-            self._finish_epoch(progress, bar)
-            progress = _Progress(progress.history, self.engine.steps)
-            self._save(progress)
+        """An interrupted run is left at the end of a step, and so is its checkpoint."""
+        if self.resumed_after is None:
+            self._keep()  # A path that cannot be written is found before any work is at stake.
+        else:
+            bar.announce(f"Resuming from {self.checkpoint}, after {self.resumed_after}.")
+        try:
+            with deferring_signals():
+                while len(self.progress.history) < self.epochs and not self._has_stalled():
+                    self._train_epoch(bar)
+                    self._finish_epoch(bar)
+                    self._keep()
+        except (KeyboardInterrupt, SystemExit):
+            self._keep()
+            raise
+        self.restore_best()
+        return tuple(self.progress.history)
+
+    def restore_best(self) -> None:
         for name, best in self._best.items():
             self.engine.weights[name][...] = best
-        return tuple(progress.history)
 
-    def _finish_epoch(self, progress: _Progress, bar: ProgressBar) -> None:
-        number, saved_at = len(progress.history) + 1, time.monotonic()
-        rng = None if self.shuffle_seed is None else np.random.default_rng([self.shuffle_seed, progress.first_step])
-        bar.start(f"Epoch {number}/{self.epochs}", length_of(self.dataset), progress.samples)
-        for count, loss in self.learner._losses(samples_of(self.dataset, progress.samples, rng)):
-            progress.samples, progress.loss_sum = progress.samples + count, progress.loss_sum + loss * count
-            bar.advance(count, f"loss {progress.loss_sum / progress.samples:.4g}")
+    def _samples(self, skipped: int) -> Iterator[tuple[int, Any]]:
+        """In the order of the epoch in hand."""
+        seed = self.shuffle_seed
+        rng = None if seed is None else np.random.default_rng([seed, self.progress.first_step])
+        return samples_of(self.dataset, skipped, rng)
+
+    def _train_epoch(self, bar: ProgressBar) -> None:
+        progress = self.progress
+        saved_at = time.monotonic()
+        bar.start(f"Epoch {len(progress.history) + 1}/{self.epochs}", length_of(self.dataset), progress.samples)
+        for numbers, batch in self.learner._batches(self._samples(progress.samples)):
+            with uninterrupted():
+                progress.loss_sum += self.engine.step(batch) * len(numbers)
+                progress.samples += len(numbers)
+                if self.settings is not None and not progress.history:
+                    progress.data.add(numbers, batch)
+            bar.advance(len(numbers), f"loss {progress.loss_sum / progress.samples:.4g}")
             if time.monotonic() - saved_at >= self.checkpoint_seconds:
-                self._save(progress)
+                self._keep()
                 saved_at = time.monotonic()
         if not progress.samples:
             raise error("the data set has no samples", "give at least one")
+
+    def _finish_epoch(self, bar: ProgressBar) -> None:
+        progress = self.progress
+        number = len(progress.history) + 1
         metrics = None if self.validation is None else self.learner.evaluate(self.validation)
         if metrics is not None and not math.isfinite(metrics.loss):
             raise error(
                 f"the validation loss turned {metrics.loss} in epoch {number}",
                 "lower the learning rate, clip the gradients, or look for NaN in the validation data",
             )
-        progress.history.append(Epoch(number=number, loss=progress.loss_sum / progress.samples, validation=metrics))
+        if self.settings is not None and self._compares_epochs and progress.validation_data is None:
+            progress.validation_data = self._validation_digest()
+        with uninterrupted():
+            progress.history.append(Epoch(number=number, loss=progress.loss_sum / progress.samples, validation=metrics))
+            progress.first_step = self.engine.steps
+            progress.samples = 0
+            progress.loss_sum = 0.0
+            if self.keep_best and best_epoch(progress.history).number == number:
+                self._best.update((name, held.copy()) for name, held in self.engine.weights.items())
         bar.finish(describe(progress.history[-1]))
-        if self.keep_best and best_epoch(progress.history).number == number:
-            self._best.update((name, held.copy()) for name, held in self.engine.weights.items())
 
-    def _has_stalled(self, history: list[Epoch]) -> bool:
-        return (
-            self.patience is not None and bool(history) and len(history) - best_epoch(history).number >= self.patience
-        )
+    @property
+    def _compares_epochs(self) -> bool:
+        return self.keep_best or self.patience is not None
 
-    def _held(self, best: Mapping[str, Array]) -> Iterator[tuple[str, Any, Array]]:
+    def _has_stalled(self) -> bool:
+        history = self.progress.history
+        if self.patience is None or not history:
+            return False
+        return len(history) - best_epoch(history).number >= self.patience
+
+    def _data_digest(self) -> Digest:
+        count = None if self.progress.history else self.progress.samples
+        return Digest.of(self.learner._batches(itertools.islice(self._samples(0), count)))
+
+    def _validation_digest(self) -> Digest:
+        return Digest.of(self.learner._batches(samples_of(self.validation)))
+
+    def _held(self, best: Mapping[str, Array]) -> Iterator[tuple[str, Variable, Array]]:
         """Each tensor of a checkpoint: its name, its variable, and the array that holds it here."""
         for variable in self.engine.objective.variables:
             names = (slot_name(variable, slot) for slot in self.engine.lasting_slots)
@@ -120,31 +175,65 @@ class Fit:
             if variable.name in best:
                 yield slot_name(variable, "best"), variable, best[variable.name]
 
-    def _save(self, progress: _Progress) -> None:
+    def _keep(self) -> None:
         if self.checkpoint is not None:
-            tensors = {name: variable.stored(held, held.dtype) for name, variable, held in self._held(self._best)}
-            Checkpoint(tensors, self.settings(), asdict(progress) | {"steps": self.engine.steps}).write(self.checkpoint)
+            self.save(self.checkpoint)
 
-    def _resumed(self) -> _Progress:
-        assert self.checkpoint is not None
-        stored = read_checkpoint(self.checkpoint)
+    def save(self, path: Path) -> None:
+        assert self.settings is not None
+        tensors = {name: variable.stored(held, held.dtype) for name, variable, held in self._held(self._best)}
+        Checkpoint(tensors, self.settings, asdict(self.progress) | {"steps": self.engine.steps}).write(path)
+
+    def resume(self, stored: Checkpoint, may_lack: frozenset[str]) -> None:
+        """A refusal changes no weight. The variables in `may_lack` go on from their present values if it has none."""
+        assert self.checkpoint is not None and self.settings is not None
         try:
-            history = [
-                Epoch(**each | {"validation": each["validation"] and Metrics(**each["validation"])})
-                for each in stored.progress["history"]
-            ]
-            steps, first_step, samples = (int(stored.progress[name]) for name in ("steps", "first_step", "samples"))
-            progress = _Progress(history, first_step, samples, float(stored.progress["loss_sum"]))
+            self.progress = _progress_from(stored.progress)
+            steps = int(stored.progress["steps"])
         except (KeyError, TypeError, ValueError) as failure:
             raise damaged(self.checkpoint, repr(failure)) from None
-        if self.keep_best and history:
-            self._best.update((name, np.empty_like(held)) for name, held in self.engine.weights.items())
-        places = list(self._held(self._best))
-        stored.check_fits(self.checkpoint, self.settings(), {name: each.stored_shape for name, each, _ in places})
+        if self.keep_best and self.progress.history:
+            self._best.update((name, held.copy()) for name, held in self.engine.weights.items())
+        places = [
+            (name, variable, held)
+            for name, variable, held in self._held(self._best)
+            if variable.name not in may_lack or name in stored.tensors
+        ]
+        stored.check_fits(self.checkpoint, self.settings, {name: each.stored_shape for name, each, _ in places})
+        if "data" in stored.progress:
+            self._check_data()
+        else:
+            self.progress.data = self._data_digest()  # Version 1 recorded none.
         for name, variable, held in places:
             held[...] = variable.held(stored.tensors[name])
         self.engine.steps = steps
-        return progress
+        self.resumed_after = str(self.progress)
+
+    def _check_data(self) -> None:
+        assert self.checkpoint is not None
+        causes = []
+        if self.progress.data.contradicts(self._data_digest):
+            causes.append("it was trained on other samples or labels")
+        validated = self.progress.validation_data
+        if self._compares_epochs and validated is not None and validated.contradicts(self._validation_digest):
+            causes.append("its best epoch was judged on other validation data")
+        refuse_other_run(self.checkpoint, causes)
+
+
+def _progress_from(stored: Mapping[str, Any]) -> Progress:
+    history = [
+        Epoch(**each | {"validation": each["validation"] and Metrics(**each["validation"])})
+        for each in stored["history"]
+    ]
+    validated = stored.get("validation_data")
+    return Progress(
+        history,
+        int(stored["first_step"]),
+        int(stored["samples"]),
+        float(stored["loss_sum"]),
+        Digest(**stored.get("data", {})),
+        None if validated is None else Digest(**validated),
+    )
 
 
 def best_epoch(history: list[Epoch] | tuple[Epoch, ...]) -> Epoch:

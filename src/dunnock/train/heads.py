@@ -24,6 +24,7 @@ from dunnock.ops.sources import Constant, Input
 from dunnock.train.checks import check_count, check_number, check_seed
 from dunnock.train.losses import class_axis
 from dunnock.train.objective import chosen_output
+from dunnock.train.uses import is_float
 
 WEIGHT, BIAS = "head.weight", "head.bias"
 
@@ -89,7 +90,7 @@ def _channels_last(end: Value) -> Value:
 
 def _pooled(x: Value, imported: Imported, mask: str | None) -> Value:
     """As [batch, features]."""
-    if x.rank < 2 or x.dtype.kind != "f":
+    if x.rank < 2 or not is_float(x):
         raise error(f"the head would read {x.type}, which is no batch of real features", "choose another output=")
     x, axes, shape = cast(x, FLOAT32), range(1, x.rank - 1), (x.shape[0], x.shape[-1])
     if mask is None:

@@ -13,29 +13,16 @@ from dunnock.ir.graph import Value
 from dunnock.ir.types import Array
 from dunnock.ops.base import with_extent
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Pointwise, apply, is_call, where
+from dunnock.ops.elementwise import Pointwise, apply, where
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Reshape, Transpose, reshape
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.reduction import mean, reduce
 from dunnock.train.autodiff import Shortcut
+from dunnock.train.logits import logits_of
+from dunnock.train.uses import is_float
 
 NAMES = ("cross_entropy", "binary_cross_entropy", "mse")
-
-
-def _moved_source(output: Value) -> tuple[Value, list[Value]]:
-    """What `output` is a rearrangement of, and the nodes in between, in order."""
-    moves: list[Value] = []
-    while isinstance(output.op, Reshape | Transpose):
-        moves.insert(0, output)
-        (output,) = output.inputs
-    return output, moves
-
-
-def _moved_like(x: Value, moves: list[Value]) -> Value:
-    for move in moves:
-        x = move.op(x)
-    return x
 
 
 def class_axis(output: Value) -> int:
@@ -55,7 +42,7 @@ def class_axis(output: Value) -> int:
 
 @dataclass(frozen=True)
 class Loss:
-    """`scores` gives what the loss reads: the output, or the logits from before its last softmax or sigmoid."""
+    """`scores` gives what the loss reads: the output, or where that holds probabilities, their logits."""
 
     name: str
     axis: int
@@ -64,7 +51,7 @@ class Loss:
     def of(name: str, output: Value) -> Loss:
         if name not in NAMES:
             raise error(f"there is no loss called {name!r}", f"choose one of {quoted(NAMES)}")
-        if output.dtype.kind != "f":
+        if not is_float(output):
             raise error(f"the output is {output.type}, through which no gradient passes", "give the model a new head")
         if name != "cross_entropy":
             return Loss(name, -1)
@@ -74,10 +61,7 @@ class Loss:
         return Loss(name, axis)
 
     def scores(self, output: Value) -> Value:
-        last, moves = _moved_source(output)
-        is_softmax = self.name == "cross_entropy" and isinstance(last.op, Softmax)
-        is_sigmoid = self.name == "binary_cross_entropy" and is_call(last, "sigmoid")
-        return _moved_like(last.inputs[0], moves) if is_softmax or is_sigmoid else output
+        return output if self.name == "mse" else logits_of(output, is_binary=self.name == "binary_cross_entropy")
 
     def __call__(self, scores: Value, label: Value) -> tuple[Value, dict[Value, Shortcut]]:
         """The mean over the batch. The shortcuts keep gradients exact where a probability rounds to 0 or 1."""

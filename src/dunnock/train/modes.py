@@ -8,18 +8,32 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Graph, Value, ancestry
-from dunnock.ir.types import FLOAT32
+from dunnock.ir.graph import Checker, Graph, Value, ancestry
+from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ops.backward import Again
+from dunnock.ops.base import Composite
 from dunnock.ops.dropout import Chance, Dropout
 from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import along, reshape
 from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.sources import Input, Iota, constant
+from dunnock.ops.sources import Input, Iota, constant, extents
 from dunnock.train.autodiff import Shortcut
 from dunnock.train.gradients import total
 
+BATCH = "(batch)"
+"""The name of the batch's dimension."""
 _WORD = np.dtype(np.uint32)
+
+
+@dataclass(frozen=True)
+class Draw(Composite):
+    """What a model's random operators take for the number of the run: another at every step, and 0 in evaluation."""
+
+    def infer(self, check: Checker) -> TensorType:
+        return TensorType(np.dtype(np.uint64), ())
+
+    def decompose(self) -> Value:
+        return constant(0, np.uint64)
 
 
 @dataclass
@@ -36,6 +50,12 @@ def uses_batch_statistics(node: Value) -> bool:
     return isinstance(node.op, BatchNorm) and all(isinstance(source.op, Input) for source in node.inputs[3:])
 
 
+def _is_single(count: dims.Dim) -> Value | None:
+    """None where a channel has several values even in a batch of one."""
+    least = dims.substitute(count, {BATCH: 1})
+    return None if isinstance(least, int) and least > 1 else extents((count,), ()) < 2
+
+
 def _batch_norm(op: BatchNorm, inputs: tuple[Value, ...], mode: TrainingMode) -> Value:
     x, gain, bias = inputs[0], *(along(cast(value, inputs[0].dtype), op.axis, inputs[0].rank) for value in inputs[1:3])
     axes = tuple(axis for axis in range(x.rank) if axis != op.axis)
@@ -43,6 +63,19 @@ def _batch_norm(op: BatchNorm, inputs: tuple[Value, ...], mode: TrainingMode) ->
     mean = total(x, axes) / count
     spread = Again("variance")(x) - mean
     variance = total(spread * spread, axes) / count
+    stored_variance = variance * count / dims.maximum(count - 1, 1) if op.stores_unbiased_variance else variance
+    # One value has no variance, so such a batch is normalised by the stored statistics, and leaves them alone.
+    is_single = _is_single(count)
+
+    def unless_single(usual: Value, otherwise: Value | float) -> Value:
+        return usual if is_single is None else where(is_single, otherwise, usual)
+
+    for stored, seen in zip(inputs[3:], (mean, stored_variance)):
+        old = mode.statistics.get(stored, stored)
+        new = old * op.momentum + cast(reshape(seen, old.shape), old.dtype) * (1 - op.momentum)
+        mode.statistics[stored] = unless_single(new, old)
+    mean = unless_single(mean, along(cast(inputs[3], x.dtype), op.axis, x.rank))
+    variance = unless_single(variance, along(cast(inputs[4], x.dtype), op.axis, x.rank))
     scale = 1 / apply("sqrt", variance + op.epsilon)
     scaled = (x - mean) * (scale * gain)
 
@@ -50,13 +83,11 @@ def _batch_norm(op: BatchNorm, inputs: tuple[Value, ...], mode: TrainingMode) ->
         slope = total(g * (x - mean), axes) * scale
         if index == 1:
             return slope
-        return (g - total(g, axes) / count - (x - mean) * (slope * scale / count)) * (scale * gain)
+        through_mean = unless_single(total(g, axes) / count, 0)
+        through_variance = unless_single(slope * scale / count, 0)
+        return (g - through_mean - (x - mean) * through_variance) * (scale * gain)
 
     mode.shortcuts[scaled] = Shortcut((x, gain), gradient)
-    stored_variance = variance * count / dims.maximum(count - 1, 1) if op.stores_unbiased_variance else variance
-    for stored, seen in zip(inputs[3:], (mean, stored_variance)):
-        old = mode.statistics.get(stored, stored)
-        mode.statistics[stored] = old * op.momentum + cast(reshape(seen, old.shape), old.dtype) * (1 - op.momentum)
     return scaled + bias
 
 
@@ -90,6 +121,8 @@ def enter_training(graph: Graph, draw: Value) -> TrainingMode:
             copies[node] = _dropout(node.op, inputs[0], draw)
         elif isinstance(node.op, Chance):
             copies[node] = cast(_chances(node.op.name, node.shape, draw), node.dtype)
+        elif isinstance(node.op, Draw):
+            copies[node] = cast(draw, node.dtype)
         else:
             copies[node] = node.with_inputs(inputs)
             continue

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from dunnock.formats.batching import widen_to_batch
 from dunnock.formats.imported import Imported
+from dunnock.formats.staged import RUN_NUMBER
 from dunnock.ir import dims
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, Value, with_sizes
@@ -17,10 +19,12 @@ from dunnock.ops.sources import Input, constant
 from dunnock.runtime.binding import ShapesByName, signature_of
 from dunnock.train.adapters import Adapter, LowRank, attach_adapters
 from dunnock.train.autodiff import Shortcut
-from dunnock.train.budget import BATCH
 from dunnock.train.losses import Loss
+from dunnock.train.modes import BATCH, Draw
+from dunnock.train.names import Names, layer_names
+from dunnock.train.parameters import find_parameters
 from dunnock.train.step import Objective, clip_by_norm
-from dunnock.train.variables import lift_variables, substituted
+from dunnock.train.variables import lift_variables, matching_weights, substituted
 
 LABELS = "(labels)"
 
@@ -34,8 +38,26 @@ def chosen_output(imported: Imported, name: str | None) -> str:
     return name
 
 
-def _batched(graph: Graph, names: list[str], has_states: bool) -> Graph:
+def from_first_state(imported: Imported, outputs: Mapping[str, Value]) -> Graph:
+    """Every sample starts from the initial state. Random operators go on drawing."""
+    starts = {name: Draw()() if name == RUN_NUMBER else constant(first) for name, first in imported.states.items()}
+    graph = Graph(imported.graph.inputs, outputs)
+    return Graph(imported.inputs, substituted(graph, {graph.inputs[name]: start for name, start in starts.items()}))
+
+
+def with_known_lengths(graph: Graph, imported: Imported, shapes: ShapesByName | None) -> Graph:
+    """A recurrent layer is unrolled, so its length must be a number."""
+    if not any(isinstance(node.op, Recurrence) for node in graph.nodes):
+        return graph
+    firsts = {dims.symbol_name(value.shape[0]) for value in imported.inputs.values() if value.rank}
+    known = imported.default_sizes | signature_of(imported).check_shapes(_as_one_sample(shapes))
+    return with_sizes(graph, {name: size for name, size in known.items() if name not in firsts})
+
+
+def batched(graph: Graph, imported: Imported) -> Graph:
     """The graph with `BATCH` as the first axis of its data and of its output."""
+    names = list(imported.inputs)
+    has_states = bool(imported.states.keys() - {RUN_NUMBER})
     firsts, batch = [graph.inputs[name].shape[:1] for name in names], dims.symbol(BATCH)
     symbols = [symbol for first in firsts if first and (symbol := dims.symbol_name(first[0])) is not None]
     if len(symbols) == len(names) and not has_states:
@@ -55,39 +77,53 @@ def _as_one_sample(shapes: ShapesByName | None) -> ShapesByName | None:
     return {name: (1, *shape[1:]) for name, shape in shapes.items()} if isinstance(shapes, Mapping) else shapes
 
 
-def objective_of(
+@dataclass(frozen=True)
+class Task:
+    """What a trainer was asked for, in the model's terms. The objective's graph gives "scores" and the labels."""
+
+    objective: Objective
+    loss: Loss
+    adapters: list[Adapter]
+    names: Names
+    output: str
+    parameters: list[str]
+    """All that the output depends on, whether they train or not."""
+
+
+def task_of(
     imported: Imported,
+    kept: Collection[str],
+    *,
     loss_name: str,
     trainable: Sequence[str] | None,
     low_rank: LowRank | None,
     output: str | None,
     clip_norm: float | None,
     shapes: ShapesByName | None,
-) -> tuple[Objective, Loss, list[Adapter]]:
-    """Its graph gives the "scores" that the loss reads, and the labels."""
-    graph, names = imported.graph, list(imported.inputs)
-    graph = Graph(graph.inputs, {"scores": graph.outputs[chosen_output(imported, output)]})
-    # Every sample starts from the initial state.
-    graph = Graph(
-        imported.inputs, substituted(graph, {graph.inputs[n]: constant(a) for n, a in imported.states.items()})
-    )
-    graph, variables = lift_variables(graph, imported.weights, [] if low_rank and trainable is None else trainable)
+) -> Task:
+    """`kept` are constants that a checkpoint will give other values."""
+    output = chosen_output(imported, output)
+    graph = from_first_state(imported, {"scores": imported.outputs[output]})
+    names = Names(imported.weights, layer_names(graph))
+    parameters = find_parameters(graph)
+    patterns = [] if low_rank and trainable is None else trainable
+    chosen = parameters if patterns is None else matching_weights(graph, names, parameters, patterns)
+    graph, variables = lift_variables(graph, chosen, kept)
     adapters: list[Adapter] = []
     if low_rank is not None:
-        graph, adapters = attach_adapters(graph, imported.weights, low_rank)
+        graph, adapters = attach_adapters(graph, names, parameters, low_rank)
         variables += [part for adapter in adapters for part in (adapter.down, adapter.up)]
-    if not variables:
-        raise error("there are no float weights to train", "give the model a new head, or train the float model")
-    if any(isinstance(node.op, Recurrence) for node in graph.nodes):  # It is unrolled, so its length must be known.
-        firsts = {dims.symbol_name(value.shape[0]) for value in imported.inputs.values() if value.rank}
-        known = imported.default_sizes | signature_of(imported).check_shapes(_as_one_sample(shapes))
-        graph = with_sizes(graph, {name: size for name, size in known.items() if name not in firsts})
-    single = graph.outputs["scores"]
-    loss = Loss.of(loss_name, _batched(graph, names, bool(imported.states)).outputs["scores"])
-    graph = _batched(graph.with_outputs({"scores": loss.scores(single)}), names, bool(imported.states))
+    if not chosen and not adapters:
+        raise error(
+            "there are no float weights to train",
+            "give the model a new head, train the float model, or name a constant in full in trainable=",
+        )
+    graph = with_known_lengths(graph, imported, shapes)
+    loss = Loss.of(loss_name, batched(graph, imported).outputs["scores"])
+    graph = batched(graph.with_outputs({"scores": loss.scores(graph.outputs["scores"])}), imported)
     scores = cast(graph.outputs["scores"], FLOAT32)
     label = Input(LABELS, TensorType(FLOAT32, scores.shape))()
-    data = {name: graph.inputs[name] for name in names} | {LABELS: label}
+    data = {name: graph.inputs[name] for name in imported.inputs} | {LABELS: label}
 
     def value_of(outputs: Mapping[str, Value]) -> tuple[Value, Mapping[Value, Shortcut]]:
         return loss(outputs["scores"], outputs[LABELS])
@@ -99,4 +135,4 @@ def objective_of(
         value_of,
         (lambda gradients: gradients) if clip_norm is None else partial(clip_by_norm, limit=clip_norm),
     )
-    return objective, loss, adapters
+    return Task(objective, loss, adapters, names, output, parameters)

@@ -14,6 +14,7 @@ class ProgressBar:
 
         self._console, self._title = Console(stderr=True, highlight=False, markup=False), ""
         self._is_shown = self._console.is_terminal if shown is None else shown
+        self._is_silent = shown is False
         counts = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
         self._bar = progress.Progress(
             "{task.description}",
@@ -32,6 +33,11 @@ class ProgressBar:
     def __exit__(self, kind: type | None, failure: BaseException | None, trace: TracebackType | None) -> None:
         if not self._bar.disable:
             self._bar.stop()
+
+    def announce(self, line: str) -> None:
+        """Even outside a terminal, since a log is where this is looked for."""
+        if not self._is_silent:
+            self._console.print(line, soft_wrap=True, emoji=False)
 
     def start(self, title: str, total: int | None, done: int) -> None:
         self._title = title

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -15,10 +15,11 @@ from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.reduction import reduce_all
 from dunnock.ops.sources import Input
+from dunnock.passes.halves import widen_halves
 from dunnock.passes.ordering import with_updates
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import Shortcut, differentiate
-from dunnock.train.modes import TrainingMode, enter_training, uses_batch_statistics
+from dunnock.train.modes import Draw, TrainingMode, enter_training, uses_batch_statistics
 from dunnock.train.optimizers import Optimizer
 from dunnock.train.recompute import Recomputer
 from dunnock.train.unrolling import unroll_recurrences
@@ -62,9 +63,21 @@ def slot_name(variable: Variable, slot: str) -> str:
 
 def forward_in_training(graph: Graph, draw: Value) -> TrainingMode:
     def stays_whole(node: Value) -> bool:
-        return isinstance(node.op, Softmax | Standardize | Chance | Dropout) or uses_batch_statistics(node)
+        return isinstance(node.op, Softmax | Standardize | Chance | Dropout | Draw) or uses_batch_statistics(node)
 
-    return enter_training(optimize(unroll_recurrences(graph), stays_whole), draw)
+    return enter_training(optimize(widen_halves(unroll_recurrences(graph), casts_round=False), stays_whole), draw)
+
+
+def gradients_of(loss: Value, variables: Sequence[Variable], shortcuts: Mapping[Value, Shortcut]) -> Gradients:
+    trained = [variable for variable in variables if not variable.is_statistic]
+    found = differentiate(loss, {variable.input for variable in trained}, shortcuts)
+    remedy = "leave it out of trainable=, or train on an output that depends on it"
+    raise_any(
+        Problem(cause=f"no gradient reaches the weight {variable.name!r}", remedy=remedy)
+        for variable in trained
+        if variable.input not in found
+    )
+    return {variable: found[variable.input] for variable in trained}
 
 
 class StepGraphs:
@@ -76,19 +89,13 @@ class StepGraphs:
         mode = forward_in_training(objective.graph, self._settings["(draw)"])
         self._loss, shortcuts = objective.loss(mode.outputs)
         self._statistics, self.mixes_samples = mode.statistics, mode.mixes_samples
-        trained = {variable.input: variable for variable in objective.variables if not variable.is_statistic}
-        found = differentiate(self._loss, trained, {**mode.shortcuts, **shortcuts})
-        remedy = "leave it out of trainable=, or train on an output that depends on it"
-        raise_any(
-            Problem(cause=f"no gradient reaches the weight {variable.name!r}", remedy=remedy)
-            for value, variable in trained.items()
-            if value not in found
-        )
+        found = gradients_of(self._loss, objective.variables, {**mode.shortcuts, **shortcuts})
+        trained = {variable.input: variable for variable in found}
         # From the last layer back, which is the order in which they are ready.
         used = dict.fromkeys(source for node in ancestry([self._loss]) for source in node.inputs if source in trained)
         self._trained = [trained[value] for value in reversed(used)]
         data = [objective.graph.inputs[name] for name in objective.data]
-        self.recomputer = Recomputer([self._loss], [found[each.input] for each in self._trained], data, sizes)
+        self.recomputer = Recomputer([self._loss], [found[each] for each in self._trained], data, sizes)
 
     def graph(self, dropped: Mapping[Value, int], *, in_parts: bool) -> Graph:
         inputs = {name: self._objective.graph.inputs[name] for name in self._objective.data} | self._settings

@@ -6,29 +6,32 @@ import functools
 import math
 import os
 import threading
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dunnock.api.model import Model, checked_options, imported_of
 from dunnock.backends.registry import create_backends
+from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
-from dunnock.ir.types import Array, fingerprint
+from dunnock.ir.types import FLOAT32, Array, is_numpy_type
 from dunnock.runtime.binding import ShapesByName, Signature
 from dunnock.runtime.schedule import MemoryUse
 from dunnock.train.adapters import LowRank
-from dunnock.train.batches import Dataset, batches_of, check_dataset, length_of, samples_of
-from dunnock.train.budget import BATCH
+from dunnock.train.batches import Dataset, batches_of, check_dataset, classes_of, length_of, samples_of
+from dunnock.train.checkpoints import CONSTANTS, FROZEN, STARTING, Checkpoint, migrated, read_checkpoint
 from dunnock.train.checks import check_count, check_number, check_seed, parse_bytes
+from dunnock.train.digests import checksum, checksum_without
 from dunnock.train.engine import Engine
-from dunnock.train.fitting import Epoch, Fit, Metrics
-from dunnock.train.objective import LABELS, objective_of
+from dunnock.train.fitting import Epoch, Fit, Metrics, Progress
+from dunnock.train.modes import BATCH
+from dunnock.train.objective import LABELS, Task, task_of
 from dunnock.train.optimizers import SGD, Optimizer
 from dunnock.train.progress import ProgressBar
 from dunnock.train.variables import with_weights
@@ -37,11 +40,18 @@ _GUESSED_EXTENT = 128
 """For a dimension with no size yet. It steers only what is recomputed."""
 
 
+class _Run(NamedTuple):
+    """The checksum of the weights that a run started from, and the step at which it ended."""
+
+    start: int
+    steps: int
+
+
 class Trainer:
     """Trains a copy of `model`, which itself never changes.
 
-    `trainable` holds shell-style patterns over the names of weights. Left out, all float weights train but running
-    statistics and single numbers; with `adapters`, only those do.
+    `trainable` holds shell-style patterns over the names of weights. Left out, all parameters train; with `adapters`,
+    only those do. Masks, input scaling and other constants train only if named in full.
     `memory_budget` is bytes, or text such as "200MB". `clip_norm` limits the joint norm
     of all gradients. `output` names the output to train on, where there are several. `shapes` sizes any dynamic
     dimensions beyond the batch. The other options are those of `Model.compile`.
@@ -71,36 +81,58 @@ class Trainer:
                 f"a trainer takes a model, an optimiser and adapters, not {model!r}, {optimizer!r} and {adapters!r}",
                 "write it as Trainer(dunnock.load(path), optimizer=train.SGD(), adapters=train.LowRank())",
             )
-        imported, created = (
-            imported_of(model, "training"),
-            create_backends(backends, checked_options(threads, precision)),
+        imported = imported_of(model, "training")
+        self._backends = create_backends(backends, checked_options(threads, precision))
+        self._optimizer = optimizer
+        self._most_bytes = None if memory_budget is None else parse_bytes("memory_budget", memory_budget)
+        self._task_of = functools.partial(
+            task_of,
+            loss_name=loss,
+            trainable=trainable,
+            low_rank=adapters,
+            output=output,
+            clip_norm=None if clip_norm is None else check_number("clip_norm", clip_norm),
+            shapes=shapes,
         )
-        limit = None if clip_norm is None else check_number("clip_norm", clip_norm)
-        most_bytes = None if memory_budget is None else parse_bytes("memory_budget", memory_budget)
-        objective, self._loss, self._adapters = objective_of(imported, loss, trainable, adapters, output, limit, shapes)
-        self._batch_size, self._seed = check_count("batch_size", batch_size), check_seed(seed)
-        types = {name: objective.graph.inputs[name].type for name in imported.inputs}
+        task = self._task_of(imported, ())
+        self._batch_size = check_count("batch_size", batch_size)
+        self._seed = check_seed(seed)
+        types = {name: task.objective.graph.inputs[name].type for name in imported.inputs}
         self._signature = Signature(types, imported.default_sizes)
         self._known = imported.default_sizes | self._signature.check_shapes(shapes) | {BATCH: self._batch_size}
-        guesses = {dims.symbol_name(extent): _GUESSED_EXTENT for type in types.values() for extent in type.shape}
-        sizes = Sizes({name: size for name, size in (guesses | self._known).items() if name is not None})
-        self._engine = Engine(
-            objective, optimizer, created, sizes if most_bytes is None else self._sizes(), most_bytes, self._seed
-        )
-        first = {
-            each.name: imported.weights[each.name] for each in objective.variables if each.name in imported.weights
-        }
-        # With stand-ins for the first values, so that dropping the model frees them.
-        self._outline = with_weights(
-            imported, {n: np.broadcast_to(np.zeros((), a.dtype), a.shape) for n, a in first.items()}
-        )
         self._unset_weights = imported.unset_weights
+        first: dict[str, Array] = {}
         rng = np.random.default_rng(self._seed)
-        for adapter in self._adapters:
+        for adapter in task.adapters:
             first |= adapter.first_values(rng)
-        for variable, held in zip(objective.variables, self._engine.weights.values()):
-            held[...] = variable.held(first[variable.name])
+        self._set_up(imported, task, first)
+        self._kept: list[str] = []
+        self._last_run: _Run | None = None
         self._turn = threading.RLock()
+
+    def _set_up(self, imported: Imported, task: Task, adapters: Mapping[str, Array]) -> None:
+        """Compile the step, and give its variables the values in `imported` and `adapters`."""
+        extents = [extent for type in self._signature.inputs.values() for extent in type.shape]
+        guesses = {name: _GUESSED_EXTENT for name in map(dims.symbol_name, extents) if name is not None}
+        sizes = Sizes(guesses | self._known) if self._most_bytes is None else self._sizes()
+        engine = Engine(task.objective, self._optimizer, self._backends, sizes, self._most_bytes, self._seed)
+        first = {**imported.weights, **adapters}
+        for variable, held in zip(task.objective.variables, engine.weights.values()):
+            held[...] = variable.held(first[variable.name])
+        # With stand-ins for the first values, so that dropping the model frees them.
+        whole = {name: array for name, array in imported.weights.items() if name in engine.weights}
+        blanks = {name: np.broadcast_to(np.zeros((), array.dtype), array.shape) for name, array in whole.items()}
+        self._outline = with_weights(imported, blanks)
+        self._engine = engine
+        self._task = task
+
+    @property
+    def trainable(self) -> Mapping[str, str]:
+        """What gradients change, by the names in `model.weights`. Each maps to its layer's name, where that differs."""
+        trained = [variable.name for variable in self._task.objective.variables if not variable.is_statistic]
+        names = [name for name in trained if name in self._outline.weights]
+        names += [adapter.base.name for adapter in self._task.adapters]
+        return {name: self._task.names.shown(name) for name in names}
 
     @property
     def memory(self) -> MemoryUse:
@@ -112,12 +144,17 @@ class Trainer:
         """A snapshot, which later steps do not change. Adapters are merged into its weights."""
         with self._turn:
             held, old = self._engine.weights, self._outline.weights
-            whole = (variable for variable in self._engine.objective.variables if variable.name in old)
-            weights = {each.name: each.stored(held[each.name], old[each.name].dtype) for each in whole}
-            weights |= {each.base.name: each.merged(old[each.base.name], held) for each in self._adapters}
+            weights = self._whole_weights()
+            weights |= {each.base.name: each.merged(old[each.base.name], held) for each in self._task.adapters}
             # Until a step is taken, weights that no file gave are as random as they were.
             unset = frozenset() if self._engine.steps else self._unset_weights
         return Model(replace(with_weights(self._outline, weights), unset_weights=unset))
+
+    def _whole_weights(self) -> dict[str, Array]:
+        """The variables that are weights of the model, as its file would hold them."""
+        held, old = self._engine.weights, self._outline.weights
+        whole = (variable for variable in self._task.objective.variables if variable.name in old)
+        return {each.name: each.stored(held[each.name], old[each.name].dtype) for each in whole}
 
     def step(self, inputs: Mapping[str, Array], labels: Any) -> float:
         """One update, on up to `batch_size` samples. Gives their mean loss before it."""
@@ -134,7 +171,9 @@ class Trainer:
         for numbers, data in self._batches(samples_of(dataset)):
             with self._turn:
                 found = self._engine.predict(data)
-            rows.append((len(numbers), float(found["(loss)"]), self._loss.share_right(found["scores"], data[LABELS])))
+            rows.append(
+                (len(numbers), float(found["(loss)"]), self._task.loss.share_right(found["scores"], data[LABELS]))
+            )
         if not rows:
             raise error("the data set to evaluate has no samples", "give at least one")
         counts, losses, shares = zip(*rows)
@@ -160,6 +199,34 @@ class Trainer:
         epochs without a lower one. `checkpoint` is written after each epoch and every `checkpoint_seconds`; if it
         exists, the run goes on from there. `progress` shows a bar, by default where standard error is a terminal.
         """
+        fitting = self._fitting(
+            dataset,
+            validation,
+            checkpoint,
+            checkpoint_seconds,
+            epochs=epochs,
+            shuffle=shuffle,
+            keep_best=keep_best,
+            patience=patience,
+        )
+        with fitting as fit, ProgressBar(progress) as bar:
+            return fit.run(bar)
+
+    @contextmanager
+    def _fitting(
+        self,
+        dataset: Dataset,
+        validation: Dataset | None,
+        checkpoint: str | os.PathLike[str] | None,
+        checkpoint_seconds: float,
+        *,
+        epochs: int,
+        shuffle: bool,
+        keep_best: bool,
+        patience: int | None,
+        may_be_saved: bool = False,
+    ) -> Iterator[Fit]:
+        """A run, taken up from its checkpoint. With `may_be_saved`, it records what one needs even if it has none."""
         check_dataset("the data set", dataset)
         if validation is not None:
             check_dataset("validation", validation)
@@ -167,39 +234,93 @@ class Trainer:
             raise error("keeping the best weights and stopping early both need validation data", "give some")
         if not isinstance(checkpoint, str | os.PathLike | None):
             raise error(f"checkpoint is a {type(checkpoint).__name__}", "give the path of a file")
-        chosen = {"samples": length_of(dataset), "shuffle": bool(shuffle), "keep_best": bool(keep_best)}
-        fit = Fit(
-            learner=self,
-            engine=self._engine,
-            dataset=dataset,
-            validation=validation,
-            epochs=check_count("epochs", epochs),
-            shuffle_seed=self._seed if shuffle else None,
-            keep_best=keep_best,
-            patience=None if patience is None else check_count("patience", patience),
-            checkpoint=None if checkpoint is None else Path(checkpoint).expanduser(),
-            checkpoint_seconds=math.inf
-            if checkpoint is None
-            else check_number("checkpoint_seconds", checkpoint_seconds),
-            settings=lambda: self._settings | chosen,
-        )
-        with self._turn, ProgressBar(progress) as bar:
-            return fit.run(bar)
+        path = None if checkpoint is None else Path(checkpoint).expanduser()
+        with self._turn:
+            stored = read_checkpoint(path) if path is not None and path.exists() else None
+            if stored is not None:
+                stored = self._made_ready_for(stored)
+            settings = None
+            if path is not None or may_be_saved:
+                chosen = {"samples": length_of(dataset), "shuffle": bool(shuffle), "keep_best": bool(keep_best)}
+                settings = self._settings(stored) | chosen | {"classes": classes_of(dataset)}
+            fit = Fit(
+                learner=self,
+                engine=self._engine,
+                dataset=dataset,
+                validation=validation,
+                epochs=check_count("epochs", epochs),
+                shuffle_seed=self._seed if shuffle else None,
+                keep_best=keep_best,
+                patience=None if patience is None else check_count("patience", patience),
+                checkpoint=path,
+                checkpoint_seconds=math.inf if path is None else check_number("checkpoint_seconds", checkpoint_seconds),
+                settings=settings,
+                progress=Progress(first_step=self._engine.steps),
+            )
+            if stored is not None:
+                fit.resume(stored, self._newly_trained(stored))
+                del stored
+            try:
+                yield fit
+            finally:
+                self._last_run = None if settings is None else _Run(settings[STARTING], self._engine.steps)
 
-    @functools.cached_property
-    def _settings(self) -> dict[str, Any]:
-        frozen = sorted(self._outline.weights.keys() - self._engine.weights.keys())
-        checksum = functools.reduce(lambda crc, n: zlib.crc32(fingerprint(self._outline.weights[n]), crc), frozen, 0)
+    def _settings(self, stored: Checkpoint | None) -> dict[str, Any]:
+        """What a checkpoint must agree on, besides the data."""
+        held = self._engine.weights
+        variables = sorted(self._task.objective.variables, key=lambda variable: variable.name)
+        start = checksum(variable.stored(held[variable.name], FLOAT32) for variable in variables)
+        last = self._last_run
+        if (
+            stored
+            and last
+            and last.steps == self._engine.steps
+            and stored.settings.get(STARTING, last.start) == last.start
+        ):
+            start = last.start  # This trainer made that run, and has done nothing since.
         return {
-            "loss": self._loss.name,
+            "loss": self._task.loss.name,
+            "optimiser": type(self._optimizer).__name__,
             "batch_size": self._batch_size,
             "seed": self._seed,
-            "frozen weights' checksum": checksum,
-            "adapters' scale": self._adapters[0].scale if self._adapters else None,
+            "output": self._task.output,
+            "operators": self._outline.operator_counts,
+            "adapters' scale": self._task.adapters[0].scale if self._task.adapters else None,
+            FROZEN: checksum_without(self._outline.weights, held),
+            STARTING: start,
+            CONSTANTS: self._kept,
         }
 
-    def _losses(self, samples: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, float]]:
-        return ((len(numbers), self._engine.step(data)) for numbers, data in self._batches(samples))
+    def _made_ready_for(self, stored: Checkpoint) -> Checkpoint:
+        """Constants that a run of version 1 trained become variables that no step changes, to hold its values."""
+        weights = self._outline.weights
+        if stored.version == 1:
+            weights = weights | self._whole_weights()
+            trained = {*self._task.parameters, *self._engine.weights} - {*self._kept}
+            stored = migrated(stored, weights, trained, self._engine.weights)
+        kept = stored.settings.get(CONSTANTS)
+        if isinstance(kept, list) and kept != self._kept and all(isinstance(n, str) and n in weights for n in kept):
+            steps = self._engine.steps
+            adapters = {name: held for name, held in self._engine.weights.items() if name not in weights}
+            imported = with_weights(self._outline, self._whole_weights())
+            self._set_up(imported, self._task_of(imported, kept), adapters)
+            self._engine.steps = steps
+            self._kept = kept
+        return stored
+
+    def _newly_trained(self, stored: Checkpoint) -> frozenset[str]:
+        """The variables that the same options did not choose when checkpoints were of version 1."""
+
+        def was_missed(name: str) -> bool:
+            return name in self._task.names.aliases or not is_numpy_type(self._outline.weights[name].dtype)
+
+        if stored.version > 1:
+            return frozenset()
+        names = {name for name in self._engine.weights if name in self._outline.weights and was_missed(name)}
+        for adapter in self._task.adapters:
+            if was_missed(adapter.base.name) or self._outline.weights[adapter.base.name].dtype != FLOAT32:
+                names |= {adapter.down.name, adapter.up.name}
+        return frozenset(names)
 
     def _batches(self, samples: Iterator[tuple[int, Any]]) -> Iterator[tuple[list[int], dict[str, Array]]]:
         for numbers, inputs, labels in batches_of(samples, self._batch_size, self._signature.inputs):
@@ -212,4 +333,4 @@ class Trainer:
         arrays = dict(zip(self._signature.inputs, self._signature.arrays(inputs)))
         sizes = self._signature.sizes({name: array.shape for name, array in arrays.items()})
         shape = sizes.shape(self._engine.objective.graph.inputs[LABELS].shape)
-        return arrays | {LABELS: self._loss.dense_labels(labels, shape, numbers or range(shape[0]))}
+        return arrays | {LABELS: self._task.loss.dense_labels(labels, shape, numbers or range(shape[0]))}

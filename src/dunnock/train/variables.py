@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import difflib
-import fnmatch
 import itertools
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dunnock.formats.imported import Imported
 from dunnock.ir.dims import Sizes
-from dunnock.ir.errors import Problem, error, quoted, raise_any
 from dunnock.ir.graph import Graph, Value, copied
-from dunnock.ir.types import FLOAT32, Array
-from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Cast, is_call
-from dunnock.ops.matmul import MatMul
+from dunnock.ir.types import FLOAT32, Array, is_half
+from dunnock.ops.elementwise import Cast, cast
 from dunnock.ops.movement import Reshape, Transpose
 from dunnock.ops.normalization import BatchNorm
 from dunnock.ops.sources import Constant, Input
+from dunnock.train.names import Names, check_patterns
+from dunnock.train.uses import is_float, named_constants, readers_of
 
 
 @dataclass(frozen=True)
@@ -33,6 +29,7 @@ class Variable:
     """Each with the shape before it."""
     input: Value
     is_statistic: bool
+    """Whether no gradient changes it."""
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
@@ -47,18 +44,6 @@ class Variable:
         for op, shape in reversed(self.moves):
             held = held.transpose(op.inverse) if isinstance(op, Transpose) else held.reshape(shape)
         return np.array(held, dtype, order="C")
-
-
-def _named(graph: Graph) -> dict[str, Value]:
-    return {node.op.name: node for node in graph.nodes if isinstance(node.op, Constant) and node.op.name}
-
-
-def readers_of(graph: Graph) -> dict[Value, list[Value]]:
-    readers: dict[Value, list[Value]] = defaultdict(list)
-    for node in graph.nodes:
-        for source in dict.fromkeys(node.inputs):
-            readers[source].append(node)
-    return readers
 
 
 def _moves_of(weight: Value, readers: Mapping[Value, list[Value]]) -> list[Value]:
@@ -76,7 +61,7 @@ def _moves_of(weight: Value, readers: Mapping[Value, list[Value]]) -> list[Value
 def chains_of(graph: Graph) -> dict[str, list[Value]]:
     """Each float weight, followed by the moves that are all that reads it."""
     readers = readers_of(graph)
-    return {name: _moves_of(node, readers) for name, node in _named(graph).items() if node.dtype.kind == "f"}
+    return {name: _moves_of(node, readers) for name, node in named_constants(graph).items() if is_float(node)}
 
 
 def variable_of(name: str, chain: list[Value], value: Value, is_statistic: bool = False) -> Variable:
@@ -84,63 +69,38 @@ def variable_of(name: str, chain: list[Value], value: Value, is_statistic: bool 
     return Variable(name, moves, value, is_statistic)  # type: ignore[arg-type]
 
 
-def _is_setting(chain: list[Value], readers: Mapping[Value, list[Value]]) -> bool:
-    """One number is a setting, such as an epsilon, unless it is a layer's only weight or only bias."""
-
-    def is_layer(node: Value) -> bool:
-        return isinstance(node.op, Conv | MatMul | BatchNorm)
-
-    if chain[0].type.size != 1:
-        return False
-    used = readers[chain[-1]]
-    is_bias = any(is_call(node, "add") and node.shape[-1:] == (1,) and any(map(is_layer, node.inputs)) for node in used)
-    return not chain[0].rank or not (is_bias or any(map(is_layer, used)))
-
-
-def matching(patterns: Sequence[str], candidates: list[str], weights: Mapping[str, Array], unfit: str) -> list[str]:
-    """`unfit` says what is amiss with the weights that are no candidates."""
-    if isinstance(patterns, str) or not isinstance(patterns, Sequence) or not all(isinstance(p, str) for p in patterns):
-        raise error(f"weights are chosen by a list of patterns, not by {patterns!r}", "write it as ['fc.*']")
-
-    def matches(pattern: str, names: Sequence[str]) -> list[str]:
-        return [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
-
-    problems = []
-    for pattern in (pattern for pattern in patterns if not matches(pattern, candidates)):
-        if fixed := matches(pattern, list(weights)):
-            cause = f"the pattern {pattern!r} matches only weights that {unfit}: {quoted(fixed[:5])}"
-            remedy = "name float weights that the output depends on; quantised ones and running statistics do not train"
-        else:
-            near = difflib.get_close_matches(pattern.strip("*"), candidates, 5, cutoff=0)
-            cause, remedy = f"the pattern {pattern!r} matches no weight", f"the nearest names are {quoted(near)}"
-        problems.append(Problem(cause=cause, remedy=remedy))
-    raise_any(problems)
-    chosen = {name for pattern in patterns for name in matches(pattern, candidates)}
-    return [name for name in candidates if name in chosen]
+def matching_weights(graph: Graph, names: Names, parameters: list[str], patterns: Sequence[str]) -> list[str]:
+    """The parameters that match. Any other constant trains only if a pattern is its name in full."""
+    check_patterns(patterns)
+    statistics = {value for node in graph.nodes if isinstance(node.op, BatchNorm) for value in node.inputs[3:]}
+    named = [name for name, chain in chains_of(graph).items() if name in patterns and chain[-1] not in statistics]
+    return names.choose(
+        patterns,
+        list(dict.fromkeys([*parameters, *named])),
+        "are no parameters, or that no gradient reaches",
+        "name a float constant in full to train it; quantised weights and running statistics do not train",
+    )
 
 
-def lift_variables(
-    graph: Graph, weights: Mapping[str, Array], patterns: Sequence[str] | None
-) -> tuple[Graph, list[Variable]]:
-    """The trainable weights, and the statistics of the batch norms among them, as further inputs."""
-    readers, chains = readers_of(graph), chains_of(graph)
+def lift_variables(graph: Graph, trained: Collection[str], kept: Collection[str] = ()) -> tuple[Graph, list[Variable]]:
+    """The `trained` weights, and the statistics of the batch norms among them, as further inputs.
+
+    So are those `kept`, which no step changes.
+    """
+    chains = chains_of(graph)
+    ends = {chains[name][-1] for name in trained}
     norms = [node for node in graph.nodes if isinstance(node.op, BatchNorm)]
-    statistics = {value for norm in norms for value in norm.inputs[3:]}
-    candidates = [name for name, chain in chains.items() if chain[-1] not in statistics]
-    usual = [name for name in candidates if not _is_setting(chains[name], readers)]
-    if patterns is None:
-        chosen = usual
-    else:
-        # A wildcard passes over settings, as the default does. One that is named in full trains.
-        allowed = [name for name in candidates if name in usual or name in patterns]
-        chosen = matching(patterns, allowed, weights, "no gradient reaches")
-    trained = {chains[name][-1] for name in chosen}
-    live = {value for norm in norms if not trained.isdisjoint(norm.inputs[1:3]) for value in norm.inputs[3:]}
+    live = {value for norm in norms if not ends.isdisjoint(norm.inputs[1:3]) for value in norm.inputs[3:]}
     variables, copies = [], {}
     for name, chain in chains.items():
-        if chain[-1] in trained or chain[-1] in live:
-            copies[chain[-1]] = Input(f"weight {name}", chain[-1].type)()
-            variables.append(variable_of(name, chain, copies[chain[-1]], chain[-1] in live))
+        end = chain[-1]
+        if end not in ends and end not in live and name not in kept:
+            continue
+        if is_half(end.dtype):
+            # A float32 master copy: most updates are smaller than a 16-bit float's last digit.
+            chain.append(Cast(FLOAT32)(end))
+        variables.append(variable_of(name, chain, Input(f"weight {name}", chain[-1].type)(), end not in ends))
+        copies[end] = cast(variables[-1].input, end.dtype)
     inputs = graph.inputs | {f"weight {variable.name}": variable.input for variable in variables}
     return Graph(inputs, substituted(graph, copies)), variables
 
@@ -153,7 +113,7 @@ def substituted(graph: Graph, replacements: Mapping[Value, Value]) -> dict[str, 
 
 def with_weights(imported: Imported, weights: Mapping[str, Array]) -> Imported:
     constants = {name: Constant(array, name) for name, array in weights.items()}
-    fresh = {node: constants[name]() for name, node in _named(imported.graph).items() if name in constants}
+    fresh = {node: constants[name]() for name, node in named_constants(imported.graph).items() if name in constants}
     graph = Graph(imported.graph.inputs, substituted(imported.graph, fresh))
     arrays = imported.weights | {name: op.data for name, op in constants.items()}
     return replace(imported, graph=graph, weights=arrays, unset_weights=imported.unset_weights - weights.keys())

@@ -21,7 +21,7 @@ from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Value
 from dunnock.ir.types import Array
 from dunnock.ops.sources import constant
-from dunnock.train.budget import BATCH
+from dunnock.train.modes import BATCH
 from dunnock.train.nntrainer.data import Source
 from dunnock.train.nntrainer.rules import optimizer_of
 from dunnock.train.nntrainer.run import Run, Score

@@ -13,8 +13,8 @@ from dunnock.formats.nntrainer.weight_file import Progress
 from dunnock.ir.errors import error
 from dunnock.ir.limits import check_fits
 from dunnock.ir.types import FLOAT32, Array
-from dunnock.train.budget import BATCH
 from dunnock.train.engine import Engine
+from dunnock.train.modes import BATCH
 from dunnock.train.nntrainer.data import Batch
 from dunnock.train.nntrainer.objective import PREDICTION, label_name, objective_of
 from dunnock.train.optimizers import Optimizer
