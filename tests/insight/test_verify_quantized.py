@@ -6,7 +6,7 @@ import pytest
 import dunnock
 from dunnock.ops.quantization import Saturate
 from tests.quantizer.detectors import BATCHES, HEADS
-from tests.quantizer.models import build, node, normal, quantized, samples
+from tests.quantizer.models import INI, build, node, normal, quantized, samples
 
 X = samples(64, 16)[0]
 
@@ -95,8 +95,7 @@ def test_a_few_ties_may_round_the_other_way_but_a_wrong_rounding_is_found(deep, 
 
 
 def test_a_model_without_weights_is_refused_before_it_is_compiled(tmp_path, monkeypatch) -> None:
-    layers = "[Model]\ntype=NeuralNetwork\nbatch_size=1\n[in]\ntype=input\ninput_shape=1:1:4\n"
-    (tmp_path / "m.ini").write_text(layers + "[fc]\ntype=fully_connected\nunit=2\n")
+    (tmp_path / "m.ini").write_text(INI)
     monkeypatch.delattr(dunnock.Model, "compile")
     with pytest.raises(dunnock.DunnockError, match="given no weights"):
         dunnock.verify(dunnock.load(tmp_path / "m.ini"), {})

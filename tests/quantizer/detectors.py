@@ -24,6 +24,7 @@ _WEIGHTS = {
     "offsets": np.float32([160] * 4 + [-2] * 8),
     "gains": np.float32([640] * 4 + [1] * 8),
     "small": np.float32(1 / 16),
+    "places": np.tile(np.arange(4), (ROWS, 1)),
     "flat": np.int64([-1]),
     "order": np.int64([4, 0, 5, 1, 6, 2, 7, 3]),
 }
@@ -50,6 +51,13 @@ HEADS = {
         lambda y: y.reshape(-1, 12)[:, 4:],
     ),
     "gathered": Head([*_JOINED, node("Gather", "joined order", "y", axis=1)], lambda y: y[:, ::2]),
+    "rows-chosen-by-the-input": Head(
+        [*_JOINED, node("ArgMax", "x", "best", axis=0, keepdims=0), node("Gather", "joined best", "y", axis=0)],
+        lambda y: y[:, 4:],
+    ),
+    "written-in-place": Head(
+        [*_BRANCHES, node("ScatterElements", "scores places pixels", "y", axis=1)], lambda y: y[:, 4:]
+    ),
     "one-layer": Head(
         [node("Gemm", "f both offsets", "z"), node("Reshape", "z flat", "y")], lambda y: y.reshape(-1, 12)[:, 4:]
     ),

@@ -7,6 +7,17 @@ from onnx import TensorProto, helper, numpy_helper
 
 import dunnock
 
+INI = """[Model]
+type = NeuralNetwork
+batch_size = 1
+[x]
+type = input
+input_shape = 1:1:16
+[fc]
+type = fully_connected
+unit = 8
+"""
+
 
 def normal(seed: int, *shape: int) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal(shape, np.float32)

@@ -72,8 +72,9 @@ def distance(found: Array, expected: Array, tags: Array | None = None, *, as_sha
 
 
 def _is_quantized(model: Model) -> bool:
-    source = source_of(model)
-    return isinstance(source, Imported) and any(isinstance(n.op, Quantize | Dequantize) for n in source.graph.nodes)
+    if isinstance(source := source_of(model), Imported):
+        return any(isinstance(node.op, Quantize | Dequantize) for node in source.graph.nodes)
+    return any("QuantizeLinear" in name or name == "DequantizeLinear" for name in source.operator_counts)
 
 
 def _may_be_unquantized(model: Model, against: Baseline) -> bool:

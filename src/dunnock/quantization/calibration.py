@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from dunnock.formats.imported import Imported
+from dunnock.formats.staged import RUN_NUMBER
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.graph import Graph, Value
 from dunnock.ir.types import Array
@@ -20,6 +21,7 @@ from dunnock.runtime.binding import signature_of
 Batch: TypeAlias = Mapping[str, Array]
 
 _MOST_KEPT_BATCHES = 32
+_MOST_KEPT_STEPS = 1024
 _MOST_KEPT_BYTES = 32_000_000
 
 
@@ -27,7 +29,12 @@ _MOST_KEPT_BYTES = 32_000_000
 class Calibration:
     histograms: dict[Value, Histogram]
     kept: list[Batch]
-    """A fair sample of the batches, each with the states that it met, on which to measure error and speed."""
+    """A fair sample of the batches, each with the states that it met, on which to measure error and speed.
+
+    For a model with state they are the first batches, in order, since its error can build up from one to the next.
+    """
+    carried: tuple[str, ...]
+    """The names of the states, less the number of the run, which is the same in every form of the model."""
     count: int
 
 
@@ -38,6 +45,7 @@ def calibrate(imported: Imported, tensors: Sequence[Value], batches: Iterable[Ba
     session = compile_graph(Graph(graph.inputs, {str(index): value for index, value in enumerate(watched)}), None)
     histograms = {tensor: Histogram() for tensor in tensors}
     kept: list[Batch] = []
+    carried = tuple(name for name in states if name != RUN_NUMBER)
     draws, signature, count = random.Random(0), signature_of(imported), 0
     for count, batch in enumerate(_iterate(batches, imported), start=1):
         try:
@@ -49,13 +57,16 @@ def calibrate(imported: Imported, tensors: Sequence[Value], batches: Iterable[Ba
             raise DunnockError(*placed) from None
         for tensor, histogram in histograms.items():
             histogram.add(values[tensor])
-        _keep_fairly(kept, inputs, count, draws)
+        if not carried:
+            _keep_fairly(kept, inputs, count, draws)
+        elif len(kept) == count - 1 and _has_room(kept, inputs, _MOST_KEPT_STEPS):
+            kept.append(_copied(inputs))
         states = {name: values[graph.outputs[name]] for name in states}
     if not kept:
         raise error(
             "there are no samples to calibrate on", "give at least one batch with data; a generator can be read once"
         )
-    return Calibration(histograms, kept, count)
+    return Calibration(histograms, kept, carried, count)
 
 
 def _iterate(batches: Iterable[Batch], imported: Imported) -> Iterator[Batch]:
@@ -85,11 +96,19 @@ def _check_finite(inputs: Batch, values: Mapping[Value, Array]) -> None:
 
 def _keep_fairly(kept: list[Batch], inputs: Batch, count: int, draws: random.Random) -> None:
     """Reservoir sampling, because samples often come sorted by class."""
-    size = sum(array.nbytes for array in inputs.values())
-    if not size:
+    if not any(array.size for array in inputs.values()):
         return
-    has_room = len(kept) < max(1, min(_MOST_KEPT_BATCHES, _MOST_KEPT_BYTES // size))
+    has_room = _has_room(kept, inputs, _MOST_KEPT_BATCHES)
     place = len(kept) if has_room else draws.randrange(count)
     if has_room or place < len(kept):
-        # Copied, because a generator may fill the same arrays again.
-        kept[place : place + 1] = [{name: array.copy() for name, array in inputs.items()}]
+        kept[place : place + 1] = [_copied(inputs)]
+
+
+def _has_room(kept: list[Batch], inputs: Batch, most: int) -> bool:
+    size = sum(array.nbytes for array in inputs.values())
+    return len(kept) < max(1, min(most, _MOST_KEPT_BYTES // max(size, 1)))
+
+
+def _copied(inputs: Batch) -> Batch:
+    """A generator may fill the same arrays again."""
+    return {name: array.copy() for name, array in inputs.items()}

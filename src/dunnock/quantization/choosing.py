@@ -53,7 +53,7 @@ def choose_layers(
             before, after = choice.seconds[layer]
             choice.leave(layer, f"it would be slower, taking {after / before:.1f} times as long")
 
-    output_error = OutputError(quantizer.graph, calibration.kept)
+    output_error = OutputError(quantizer.graph, calibration.kept, calibration.carried)
     choice.error = output_error(quantizer.whole(choice.layers))
     if choice.error > max_error:
         for layer, effect in _culprits(quantizer, choice.layers, output_error, _CULPRIT_SHARE * max_error):

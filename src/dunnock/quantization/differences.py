@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dunnock.ir.types import FLOAT64, INT64, Array
+from dunnock.ir.types import FLOAT64, Array
 from dunnock.quantization.provenance import COLUMNS
 
 # What a mask sets to -inf or -3.4e38 is the same in both, and would drown every error.
@@ -67,8 +67,11 @@ class Difference:
             exact = expected[counted]
             gaps = np.abs(found[counted] - exact)
             sizes = np.abs(exact)
-            kept = np.zeros(exact.size, INT64) if tags is None else tags.ravel()[counted]
-            cells = _merged(_Cells(kept, np.ones(exact.size), sizes > 0, exact.real, sizes**2, gaps**2, sizes))
+            sums = (np.ones(exact.size), sizes > 0, exact.real, sizes**2, gaps**2)
+            if tags is None:
+                cells = _Cells(*map(np.atleast_1d, (0, *map(np.sum, sums), sizes.max(initial=0))))
+            else:
+                cells = _merged(_Cells(tags.ravel()[counted], *sums, sizes))
         self._unequal += np.count_nonzero(gaps)
         self.largest = max(self.largest, float(gaps.max(initial=0)))
         self._cells = cells if self._cells is None else _merged(_Cells(*map(np.concatenate, zip(self._cells, cells))))

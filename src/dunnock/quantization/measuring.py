@@ -45,23 +45,29 @@ class OutputError:
     """How far a graph's worst output is from the float graph's, over all the batches.
 
     For floats that is the relative L2 error of the worst part, and for indices and flags, the share that differ.
+    Each graph carries its own `states` from batch to batch, and they count only through the outputs.
     """
 
-    def __init__(self, exact: Graph, batches: Sequence[Arrays]) -> None:
+    def __init__(self, exact: Graph, batches: Sequence[Arrays], states: Sequence[str]) -> None:
         self._batches = batches
+        self._states = states
         self._exact = compile_graph(exact, None)
-        self._floats = {name: value for name, value in exact.outputs.items() if kind_of(value.dtype) == "f"}
+        self._outputs = {name: value for name, value in exact.outputs.items() if name not in states}
+        self._floats = {name: value for name, value in self._outputs.items() if kind_of(value.dtype) == "f"}
         tags = tags_of(self._floats)
         self._tags = compile_graph(Graph(exact.inputs, tags), None) if tags else None
 
     def __call__(self, graph: Graph) -> float:
         session = compile_graph(graph, None)
-        differences = {name: Difference() for name in graph.outputs}
+        differences = {name: Difference() for name in self._outputs}
+        states: Arrays = {}
         for batch in self._batches:
-            found = session.run(batch)
+            found = session.run({**batch, **states})
+            states = {name: found[name] for name in self._states}
+            expected = self._exact.run(batch)
             tags = self._tags.run(batch) if self._tags else {}
-            for name, expected in self._exact.run(batch).items():
-                differences[name].add(found[name], expected, tags.get(name))
+            for name, difference in differences.items():
+                difference.add(found[name], expected[name], tags.get(name))
         return max(each.error() if name in self._floats else each.share() for name, each in differences.items())
 
 
