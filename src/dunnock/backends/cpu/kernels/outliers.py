@@ -106,8 +106,8 @@ class OutlierGuard:
                 (triples + (y * side + x) * k.lanes).store(_highest(line[x : x + 3]))
         largest = top.value.across(_higher)
         least = Variable(largest)
-        for y, x in k.nest([(0, rows), (0, columns)]):
-            window = _highest((triples + ((y + tap) * side + x) * k.lanes).load() for tap in range(3))
+        for row, column in k.nest([(0, rows), (0, columns)]):
+            window = _highest((triples + ((row + tap) * side + column) * k.lanes).load() for tap in range(3))
             least.value = _lower(least.value, window.across(_higher))
         is_huge = largest > _level_of(_LARGEST) + _level_of(1) - _MAGNITUDE_BITS
         has_outlier = largest - _step_of(_PIXEL_SPREAD) > least.value
