@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import re
 from importlib.metadata import version
 from pathlib import Path
-
-import psutil
 
 
 def print_row(*cells: object) -> None:
@@ -25,7 +24,7 @@ def milliseconds(seconds: float) -> str:
 
 def print_setting(setting: str, *packages: str) -> None:
     versions = ", ".join(f"{package} {version(package)}" for package in ("dunnock", "llvmlite", *packages))
-    print(f"{_cpu_name()}, {psutil.cpu_count()} logical cores; Python {platform.python_version()}, {versions}.")
+    print(f"{_cpu_name()}, {os.cpu_count()} logical cores; Python {platform.python_version()}, {versions}.")
     print(f"{setting}\n")
 
 

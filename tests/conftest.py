@@ -1,17 +1,20 @@
+"""The tests come in three tiers: quick ones, which run by default, `-m slow`, and `-m long`."""
+
 import os
+import zlib
 
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
-def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="also run the tests that CI has no time for")
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("long") and not item.config.getoption("--long"):
-        pytest.skip("it needs --long")
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Ahead of the hook that deselects by marker."""
+    for item in items:
+        sampled = item.get_closest_marker("sampled")
+        if sampled and zlib.crc32(item.name.encode()) % sampled.args[0]:
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session", autouse=True)

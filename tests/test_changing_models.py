@@ -20,6 +20,8 @@ from benchmarks.published import LINES, page
 from benchmarks.runtimes import open_dunnock
 from dunnock.backends.cpu.backend import CpuBackend
 
+pytestmark = pytest.mark.slow
+
 NEEDS_SHARED = pytest.mark.skipif(not STORED_MODELS.is_dir(), reason="../shared/data/models is absent")
 NEEDS_RAPIDOCR = pytest.mark.skipif(
     changing.ocr_path("det") is None, reason="rapidocr-onnxruntime is absent; .ci/run shows how to install it"

@@ -13,6 +13,8 @@ import dunnock
 from tests.insight.nets import network
 from tests.needs import needs
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[1] / "examples" / "rank_sentences.py"
 
 

@@ -8,6 +8,8 @@ from benchmarks.agreement import output_error
 from benchmarks.models import model_path, sample_inputs, why_unavailable
 from tests.onnx_import.models import load, run_oracle
 
+pytestmark = pytest.mark.slow
+
 TWO_STEPS_OF_FLOAT16 = 2**-9
 """The two runtimes round at different nodes."""
 

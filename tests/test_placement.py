@@ -59,6 +59,7 @@ def test_a_tensor_crosses_once_however_many_read_it(toy):
     assert r'"wa\"ve\nsin, cpu"' in drawn and drawn.count("->") == 10
 
 
+@pytest.mark.slow
 def test_a_real_model_is_split_with_the_cpu(toy):
     model, feed = dunnock.load(model_path("resnet18")), sample_inputs("resnet18", 1)
     session = model.compile(backends=["toy", "cpu"])

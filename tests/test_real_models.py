@@ -28,6 +28,8 @@ from benchmarks.runtimes import Arrays, open_dunnock
 from dunnock.cli.app import app
 from dunnock.runtime.diagnostics import largest_live_bytes
 
+pytestmark = pytest.mark.slow
+
 ARENA_ALLOWANCE = 1.15
 ONLY_ON_X86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs an x86 CPU")
 

@@ -14,11 +14,13 @@ from tests.backends.fences import FencedBackend
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(4)
 def test_agrees_with_the_reference(name, backend):
     check(name, CASES[name], [backend])
 
 
 @pytest.mark.parametrize("name", QUANTIZED_CASES)
+@pytest.mark.sampled(4)
 def test_gives_the_bytes_of_the_reference(name, backend):
     check(name, QUANTIZED_CASES[name], [backend])
 
@@ -31,6 +33,7 @@ def test_the_16_bit_products_of_older_cpus_are_exact(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", BACKWARD_CASES)
+@pytest.mark.sampled(4)
 def test_gives_the_gradients_of_the_reference(name, backend):
     check(name, BACKWARD_CASES[name], [backend])
 

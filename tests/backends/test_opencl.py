@@ -24,6 +24,8 @@ from dunnock.plugin.cases.harness import check
 from tests.test_cli import report_of
 from tests.training.models import convolutional, pictures
 
+pytestmark = pytest.mark.slow
+
 ALONE = ("resnet50", "mobilenetv2", "minilm", "ultraface", "deeplabv3", "mobilenetv2_int8", "kws_int8")
 RANDOM = np.random.default_rng(0)
 X, WEIGHTS = RANDOM.standard_normal((40, 24), np.float32), RANDOM.standard_normal((24, 40), np.float32)

@@ -8,6 +8,8 @@ from dunnock.backends.registry import create_backends
 from dunnock.plugin.cases import ALL_CASES
 from dunnock.plugin.cases.harness import check
 
+pytestmark = pytest.mark.slow
+
 FOR_EACH_TILE = [
     "both-transposed",
     "bytes-all-dynamic",
@@ -20,8 +22,8 @@ FOR_EACH_TILE = [
 
 @pytest.fixture(autouse=True)
 def _quick_builds(request, monkeypatch):
-    """PoCL's optimiser takes a third of these tests' time. The real models, and runs with --long, keep it."""
-    if not request.config.getoption("--long"):
+    """PoCL's optimiser takes a third of these tests' time. The real models, and the long tests, keep it."""
+    if not request.node.get_closest_marker("long"):
         monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 
 

@@ -143,6 +143,7 @@ class Grower:
 
 
 @pytest.mark.parametrize("seed", range(300))
+@pytest.mark.sampled(4)
 def test_optimised_graph_agrees_with_the_plain_one(seed):
     shape = [("n", 8, 5, 6), (2, 4, "n", 6), (2, 9, 4, 4), ("n", 6, 18)][seed % 4]
     backends = [FencedBackend(backend) for backend in create_backends(["cpu"], Options(threads=2))]

@@ -12,7 +12,7 @@ from dunnock import GraphBuilder, Quantization, TensorInfo
 UNIT = Quantization(scale=1.0)
 
 
-@pytest.fixture(params=["cpu", "reference", "opencl"])
+@pytest.fixture(params=["cpu", "reference", pytest.param("opencl", marks=pytest.mark.slow)])
 def backend(request):
     return request.param
 

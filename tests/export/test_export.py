@@ -40,6 +40,7 @@ def published(name):
         ("ultraface", "aarch64", 1),
     ],
 )
+@pytest.mark.slow
 def test_published_models_under_emulation(name, target, threads, tmp_path):
     command = [
         "export",
@@ -59,7 +60,10 @@ def test_published_models_under_emulation(name, target, threads, tmp_path):
     assert name != "kws_int8" or report["object_bytes"] < 22_000 + 150_000
 
 
-@pytest.mark.parametrize(("target", "threads"), [("host", 1), ("host", 3), ("x86-64-avx2", 1), ("aarch64", 2)])
+@pytest.mark.parametrize(
+    ("target", "threads"),
+    [("host", 1), ("host", 3), ("x86-64-avx2", 1), pytest.param("aarch64", 2, marks=pytest.mark.slow)],
+)
 def test_the_example_reads_and_writes_files(target, threads, tmp_path):
     if target.startswith("x86") and platform.machine() != "x86_64":
         pytest.skip("the host is not x86-64")

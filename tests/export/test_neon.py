@@ -17,6 +17,8 @@ from dunnock.plugin.cases.harness import POISON, _run, assert_agrees
 from dunnock.runtime.schedule import Schedule
 from tests.export.tools import run_program
 
+pytestmark = pytest.mark.slow
+
 PARTS = 6
 MAIN = """#include <stdio.h>
 #include <stdlib.h>

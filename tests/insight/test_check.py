@@ -59,6 +59,7 @@ def test_four_faults_one_behind_another_are_four_problems(faults, is_declared, t
 
 
 @pytest.mark.parametrize("name", ["minilm", "minilm_int8", "ultraface", "shufflenet_int8", "ppocr_v4_rec"])
+@pytest.mark.slow
 def test_one_fault_anywhere_in_a_real_model_sets_off_no_others(name):
     if (path := path_of(name)) is None:
         pytest.skip("the shared models are absent")

@@ -11,7 +11,7 @@ from dunnock.cli.app import app
 from tests.insight.nets import AWKWARD, BRANCHING_INPUTS, IMAGE, branching, network
 
 
-@pytest.mark.parametrize("backend", ["cpu", "reference", "opencl"])
+@pytest.mark.parametrize("backend", ["cpu", "reference", pytest.param("opencl", marks=pytest.mark.slow)])
 def test_steps_cover_the_files_nodes_and_their_arithmetic(backend):
     proto = network()
     result = dunnock.profile(dunnock.load(proto.SerializeToString()), IMAGE, backends=[backend], seconds=0)

@@ -29,6 +29,7 @@ def real(name):
     ("name", "least_layers"),
     [("resnet18", 20), ("minilm", 40), ("mobilenetv2_int8", 40), ("shufflenet_int8", 40), ("blazeface_short_fp16", 30)],
 )
+@pytest.mark.slow
 def test_sound_models_agree_at_every_boundary(name, least_layers):
     result = dunnock.verify(*real(name))
     assert result.ok and len(result.layers) >= least_layers
@@ -88,6 +89,7 @@ def model():
     return dunnock.load(network().SerializeToString())
 
 
+@pytest.mark.slow
 def test_opencl_against_the_cpu(model):
     result = dunnock.verify(model, IMAGE, backends=["opencl"], against=["cpu"])
     assert result.ok and [layer.tensor for layer in result.layers] == ["r0", "r1", "r2", "r3", "r4", "pooled"]

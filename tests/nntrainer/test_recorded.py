@@ -43,6 +43,7 @@ def sizes_of(model):
 
 
 @pytest.mark.parametrize("case", recorded("golden/index.json"), ids=lambda case: case["file"][7:-14])
+@pytest.mark.sampled(4)
 def test_a_layer_gives_its_golden_values(case, tmp_path):
     def tensors(role):
         return [

@@ -155,6 +155,7 @@ def test_damaged_bytes_raise_nothing_else():
     assert outcomes == {"opened", "refused"}
 
 
+@pytest.mark.slow
 def test_wrong_operands_raise_nothing_else():
     operands = [None, fed(), fed("n"), fed(2, 0), IMAGE, fed(2, dtype="int64"), fed(2, dtype="bool"), weights(4)]
     operands += [weights(4, 4, 1, 1), np.float32("nan"), np.int64(0), ints(), ints(-1), ints(0, 5), ints([1])]

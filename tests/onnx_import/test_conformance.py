@@ -50,6 +50,7 @@ def test_every_case_is_run_or_listed():
 
 
 @pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.sampled(4)
 def test_node_cases(share):
     failures = []
     for name in sorted(node_cases().keys() - LISTED)[share::SHARES]:

@@ -1,3 +1,4 @@
+import pytest
 from onnx import defs
 
 from dunnock.formats.onnx.converters import CONVERTERS
@@ -6,6 +7,7 @@ from tests.onnx_import.test_conformance import PASSING, TOTAL
 from tests.operators_page import PAGE, current_page
 
 
+@pytest.mark.slow
 def test_the_tables_are_current():
     assert PAGE.read_text() == current_page(), "run `python -m tests.operators_page`"
 

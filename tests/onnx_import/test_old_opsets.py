@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import onnx
+import pytest
 from onnx import defs, helper
 
 import dunnock
@@ -39,6 +40,7 @@ def peer_results(model, inputs):
         return None
 
 
+@pytest.mark.slow
 def test_earlier_opsets_mean_what_they_do_in_onnx_runtime():
     compared, failures = 0, []
     for name, case in node_cases().items():

@@ -244,6 +244,7 @@ def test_a_bad_node_is_refused_by_name(model, cause):
         load(model)
 
 
+@pytest.mark.slow
 def test_quantized_minilm_is_as_close_to_the_float_one_as_in_onnx_runtime():
     """Its result is chaotic in the last bits of its softmax, so only the mean distance can be compared."""
     path = model_path("minilm_int8")

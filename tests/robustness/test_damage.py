@@ -16,6 +16,7 @@ pytestmark = [
 
 
 @pytest.mark.parametrize("reader", READERS)
+@pytest.mark.slow
 def test_damaged_files_run_or_are_refused(reader, tmp_path):
     found = trials.outcomes(trials.small_files(reader, tmp_path), range(300), tmp_path)
     assert found.keys() == {"ran", "refused"}, found

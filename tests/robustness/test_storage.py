@@ -52,6 +52,7 @@ def saver_of(kind, path):
 
 
 @pytest.mark.parametrize("kind", ["model", "checkpoint", "cache entry"])
+@pytest.mark.slow
 def test_fifty_kills_each_leave_the_old_file_or_the_new(kind, folder, tmp_path):
     (write, read), rng, seen = saver_of(kind, tmp_path / "file"), random.Random(0), set()
     write(1)

@@ -16,6 +16,7 @@ import dunnock
 from tests.robustness.subjects import damaged, exercise, seeds
 
 MOST_BYTES, MOST_SECONDS = 3 << 30, 30
+PACKAGE = str(Path(dunnock.__file__).parent)
 FINDINGS = Path(__file__).parents[2] / ".cache" / "findings"
 
 
@@ -27,7 +28,7 @@ def cap_memory():
 
 def describe(failure):
     frames = traceback.extract_tb(failure.__traceback__)
-    own = [f"{Path(frame.filename).stem}:{frame.lineno}" for frame in frames if "/dunnock/" in frame.filename]
+    own = [f"{Path(frame.filename).stem}:{frame.lineno}" for frame in frames if frame.filename.startswith(PACKAGE)]
     return f"{type(failure).__name__} in {' '.join(own[-3:])}"
 
 

@@ -12,6 +12,8 @@ from benchmarks.oracles import open_oracle
 from benchmarks.runtimes import litert_interpreter
 from tests.saving.files import checked_bytes, open_runner, operators, products_saturate
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = 3
 STORED_FILES = sorted(path.name for path in STORED_MODELS.glob("*") if path.suffix in (".onnx", ".tflite"))
 REFUSED = {"ssd_mobilenet_v1_uint8.tflite": "TFLite_Detection_PostProcess"}

@@ -132,6 +132,7 @@ def test_every_truncation_is_refused(tmp_path):
             dunnock.load(path)
 
 
+@pytest.mark.slow
 def test_a_changed_byte_gives_our_error_or_a_model():
     random, refused = np.random.default_rng(0), 0
     for case in CASES:

@@ -103,6 +103,7 @@ def looping(limit: Tensor) -> bytes:
 
 
 @pytest.mark.parametrize(("turns", "is_unrolled"), [(0, True), (6, True), (700, False)])
+@pytest.mark.slow
 def test_a_loop_of_known_length(turns, is_unrolled):
     content = looping(scalar(turns))
     check_float_agreement(content, [{"x": ROWS}])
@@ -130,7 +131,7 @@ def handle(tensor: Tensor) -> Operator:
 
 
 def accumulation(variable: Tensor, x: Tensor, total: Tensor) -> list[Operator]:
-    before = Tensor((3,))
+    before = Tensor(x.shape)
     return [
         handle(variable),
         Operator("READ_VARIABLE", [variable], [before]),

@@ -34,6 +34,7 @@ def check(case: Case, ours: np.ndarray, peer: np.ndarray, is_quantized: bool) ->
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.sampled(4)
 def test_agrees_with_litert(case: Case):
     subgraph = case.subgraph()
     content = write(subgraph)

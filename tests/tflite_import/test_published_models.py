@@ -10,9 +10,12 @@ from benchmarks.models import STORED_MODELS
 from benchmarks.published import DETECTOR, REAL_INPUTS, stored
 from tests.tflite_import.peers import DEFAULT, REFERENCE, Arrays, distance, litert_results
 
-pytestmark = pytest.mark.skipif(
-    not (STORED_MODELS.is_dir() and DIGITS.is_dir()), reason="the published models and their inputs are absent"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (STORED_MODELS.is_dir() and DIGITS.is_dir()), reason="the published models and their inputs are absent"
+    ),
+]
 
 RUNS = 6
 

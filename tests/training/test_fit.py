@@ -70,6 +70,7 @@ def test_the_best_weights_are_kept_and_it_stops_early():
 
 @pytest.mark.parametrize("kind", [Stream, Indexed])
 @pytest.mark.parametrize("limit", [2, 9, 14, 23, 41])
+@pytest.mark.sampled(3)
 def test_a_run_that_is_cut_resumes_to_the_same_result(kind, limit, tmp_path):
     def run(data, checkpoint):
         optimizer = train.AdamW(learning_rate=train.CosineDecay(initial=0.01, steps=12))

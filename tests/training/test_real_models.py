@@ -12,6 +12,8 @@ from benchmarks.training_jobs import PYTORCH_LOSSES, minilm_job
 from dunnock import train
 from tests.test_cli import report_of
 
+pytestmark = pytest.mark.slow
+
 NEEDS_SHARED = pytest.mark.skipif(not DIGITS.is_dir(), reason="../shared/data is absent")
 
 

@@ -138,6 +138,7 @@ def test_dropout_acts_only_in_steps_and_follows_the_seed():
 
 
 @pytest.mark.parametrize("norm", [True, False], ids=["by recomputing", "in parts too"])
+@pytest.mark.slow
 def test_the_smallest_budget_that_is_named_gives_the_same_steps(norm):
     model, (x, labels) = convolutional(norm=norm, layers=10, size=16), pictures(8, size=16)
     options = {"batch_size": 8, "threads": 1, "optimizer": train.SGD(learning_rate=0.01, momentum=0.9)}

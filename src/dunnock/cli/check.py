@@ -23,7 +23,13 @@ from dunnock.cli.printing import errors_reported, print_json, print_line, print_
 
 def check(
     source: ModelArgument,
-    training: Annotated[bool, typer.Option("--training", help="Also list what could not be trained.")] = False,
+    new_head: Annotated[bool, typer.Option("--new-head", help="Also list what stands against a new head.")] = False,
+    training: Annotated[bool, typer.Option("--training", help="Also what could not be trained and saved.")] = False,
+    quantizing: Annotated[
+        bool, typer.Option("--quantizing", help="Also what could not be quantised and saved.")
+    ] = False,
+    saving: Annotated[bool, typer.Option("--saving", help="Also what could not be saved.")] = False,
+    exporting: Annotated[bool, typer.Option("--exporting", help="Also what could not be exported.")] = False,
     shapes: ShapeOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
@@ -36,7 +42,11 @@ def check(
             source,
             backends=backends or DEFAULT_BACKENDS,
             shapes=parse_shapes(shapes) or None,
+            new_head=new_head,
             training=training,
+            quantizing=quantizing,
+            saving=saving or training or quantizing,  # Both commands end by saving.
+            exporting=exporting,
             signature=signature,
             weights=weights,
         )

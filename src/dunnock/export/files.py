@@ -13,6 +13,7 @@ from dunnock.export.plan import Standalone, stand_alone
 from dunnock.formats.imported import Imported
 from dunnock.formats.problems import gathering
 from dunnock.formats.scaling import Scaling, recorded_scaling
+from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, Problem, raise_any
 from dunnock.runtime.binding import ShapesByName, sizes_from_shapes
 from dunnock.runtime.schedule import Schedule
@@ -21,10 +22,10 @@ from dunnock.runtime.whole import graph_with_states_last
 _WITHOUT_NUMPY = "an exported model has only generated kernels: end it before this node (with_outputs, or --tensor)"
 
 
-def exported_files(
-    imported: Imported, name: str, target_name: str, options: Options, shapes: ShapesByName | None
-) -> tuple[dict[str, bytes], Standalone]:
-    """Raises one error with every reason that stands against it."""
+def draft(
+    imported: Imported, target_name: str, options: Options, shapes: ShapesByName | None
+) -> tuple[Schedule, Sizes]:
+    """Generates no code. Raises one error with every reason that stands against the export."""
     target, problems = named_target(target_name), list[Problem]()
     with gathering(problems):
         sizes = sizes_from_shapes(imported, shapes)
@@ -38,13 +39,20 @@ def exported_files(
     except DunnockError as failure:
         problems += [replace(p, remedy=_WITHOUT_NUMPY) if "'reference'" in p.remedy else p for p in failure.problems]
     raise_any(problems)
+    return schedule, sizes
+
+
+def exported_files(
+    imported: Imported, name: str, target_name: str, options: Options, shapes: ShapesByName | None
+) -> tuple[dict[str, bytes], Standalone]:
+    schedule, sizes = draft(imported, target_name, options, shapes)
     inputs, outputs = (
         [c_text.Port(key, f"{side}_{place}", sizes.bind(value.type)) for place, (key, value) in enumerate(end.items())]
         for side, end in (("input", imported.inputs), ("output", imported.outputs))
     )
     inputs = [replace(port, scaling=_scaling_of(imported, port)) for port in inputs]
     plan = stand_alone(schedule, sizes, (len(inputs), len(outputs)), list(imported.states.values()), options.threads)
-    bundle = Bundle(target)
+    bundle = Bundle(named_target(target_name))
     bundle.add(name, plan)
     files = {
         f"{name}.o": bytes(bundle.compile()),

@@ -51,7 +51,7 @@ class _Batcher:
             return
         result = self._on_first_axis(node) or self._on_new_axis(node) or self._decomposed(node)
         if result is None:
-            remedy = "export the model with a dynamic batch, or train with batch_size=1"
+            remedy = "export the model with a dynamic batch"
             self.problems.append(Problem(cause="it cannot be widened to a batch", remedy=remedy).at(node.origin))
             result = broadcast_to(node, (self._batch, *node.shape))
         self.batched[node] = reshape(result, (self._batch, *(node.shape[1:] if node.shape[:1] == (1,) else node.shape)))

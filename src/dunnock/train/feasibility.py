@@ -20,7 +20,8 @@ from dunnock.train.variables import Variable, lift_variables
 
 def check_trainable(imported: Imported, shapes: ShapesByName | None) -> None:
     """Raises what a `Trainer` would for the parameters that train by default, with a loss over all float outputs."""
-    graph = from_first_state(imported, {name: value for name, value in imported.outputs.items() if is_float(value)})
+    outputs = {name: cast(value, FLOAT32) for name, value in imported.outputs.items() if is_float(value)}
+    graph = from_first_state(imported, outputs)
     graph, variables = lift_variables(graph, find_parameters(graph))
     if not variables:
         raise error(
@@ -37,5 +38,5 @@ def check_trainable(imported: Imported, shapes: ShapesByName | None) -> None:
 
 def _check_gradients(graph: Graph, variables: list[Variable]) -> None:
     mode = forward_in_training(graph, Input("draw", TensorType(INT64, ()))())
-    first, *others = (cast(reduce_all("add", x), FLOAT32) for x in mode.outputs.values())
+    first, *others = (reduce_all("add", x) for x in mode.outputs.values())
     gradients_of(sum(others, first), variables, mode.shortcuts)
