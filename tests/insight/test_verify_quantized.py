@@ -43,7 +43,15 @@ def test_an_accepted_model_agrees_in_every_way_though_it_is_far_off_inside(tmp_p
         assert dunnock.verify(ours, X, against=other).ok
     result = dunnock.verify(small, X, against=model)
     errors = {layer.node: layer.error for layer in result.layers}
-    assert result.ok and errors["tail"] > 0.1 and errors["norm"] < 0.02
+    assert result.ok and errors["tail"] > result.tolerance and errors["norm"] < 0.02
+
+
+def test_one_sample_may_be_further_off_than_all_together() -> None:
+    model = build([node("MatMul", "x w", "y")], {"x": (64, 16)}, "y", w=normal(0, 16, 16))
+    faint = {"x": X["x"] / 15}
+    small, report = quantized(model, [X, faint])
+    result = dunnock.verify(small, faint, against=model)
+    assert report.error < 0.1 < result.layers[-1].error and result.ok
 
 
 def test_wrong_weights_are_blamed_on_their_layer_and_not_on_a_move(tmp_path) -> None:

@@ -92,4 +92,4 @@ def test_a_quantised_ini_model_is_verified_against_its_ini_file(tmp_path) -> Non
     np.save(x, normal(1, 1, 1, 1, 16))
     quantized(model, [{model.inputs[0].name: np.load(x)}])[0].save(small)
     result = CliRunner().invoke(app, ["verify", small, x, "--against", ini, "--weights", weights])
-    assert result.exit_code == 0 and "They agree within 0.1" in result.stdout
+    assert result.exit_code == 0 and "They agree within 0.15" in result.stdout

@@ -28,6 +28,8 @@ from dunnock.quantization.provenance import tags_of
 
 Baseline: TypeAlias = Sequence[str] | Model | Mapping[str, Array]
 _TOLERANCE, _NARROW_TOLERANCE = 1e-3, 0.1
+# `quantize` holds all its samples together to 0.1, so one of them may be further off.
+_QUANTIZED_TOLERANCE = 0.15
 _FLOOR = 0.01
 
 
@@ -251,16 +253,18 @@ def verify(
     """Run the model as `compile` would for these options, and compare each tensor that its plan leaves in memory.
 
     `against` is a list of back ends, another form of the model, or saved tensors by name. `tolerance` defaults to
-    0.001, or to 0.1 between a quantised model and a float one or saved floats, and in a narrower precision. Between
-    a quantised and a float model, only the outputs must agree.
+    0.001, to 0.1 in a narrower precision, and to 0.15 between a quantised model and a float one or saved floats.
+    Between a quantised and a float model, only the outputs must agree.
     """
     if not isinstance(model, Model):
         raise error(f"a {type(model).__name__} cannot be verified", "give the Model that dunnock.load returns")
     for each in (model, against):
         if isinstance(each, Model):
             check_has_weights(each)
-    if tolerance is None:
-        tolerance = _NARROW_TOLERANCE if _may_be_unquantized(model, against) or precision != "float32" else _TOLERANCE
+    if tolerance is None and _may_be_unquantized(model, against):
+        tolerance = _QUANTIZED_TOLERANCE
+    elif tolerance is None:
+        tolerance = _TOLERANCE if precision == "float32" else _NARROW_TOLERANCE
     elif not isinstance(tolerance, numbers.Real) or not 0 <= tolerance < math.inf:
         raise error(f"tolerance must be finite and not negative, but is {tolerance!r}", "give a number such as 0.001")
     comparison = _Comparison(model, inputs, {"backends": backends, "threads": threads, "precision": precision}, against)
