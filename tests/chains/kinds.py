@@ -38,6 +38,7 @@ def onnx_runs(content, runs, carries_state=True):
     """In ONNX Runtime, or for the bfloat16 arithmetic that it lacks, in ONNX's reference."""
     proto = onnx.load_from_string(content)
     is_bfloat = proto.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16
+    proto.opset_import[0].version = 21  # The reference has no DequantizeLinear of opset 18, which means the same.
     session = ReferenceEvaluator(proto) if is_bfloat else open_session(content)
     pairs = json.loads({entry.key: entry.value for entry in proto.metadata_props}.get("dunnock.states", "{}"))
     states, results = {}, []

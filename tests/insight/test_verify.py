@@ -36,6 +36,7 @@ def test_sound_models_agree_at_every_boundary(name, least_layers):
     assert max(layer.error for layer in result.layers) <= (0 if "int8" in name else 1e-4)
 
 
+@pytest.mark.slow
 def test_names_the_node_of_a_wrong_kernel(monkeypatch):
     """The first layer that it spoils has a norm, a sum and a ReLU fused behind it."""
     model, inputs = real("resnet18")
@@ -53,6 +54,7 @@ def test_names_the_node_of_a_wrong_kernel(monkeypatch):
     assert all(layer.error < 1e-5 for layer in result.layers if layer.node.startswith("layer1"))
 
 
+@pytest.mark.slow
 def test_names_the_node_of_a_wrong_fusion_that_exposing_would_undo(monkeypatch):
     model, inputs = real("resnet18")
     fuse = fusion._fused_node
@@ -69,6 +71,7 @@ def test_names_the_node_of_a_wrong_fusion_that_exposing_would_undo(monkeypatch):
     assert dunnock.verify(model, inputs).node == "layer3.1.act1"
 
 
+@pytest.mark.slow
 def test_names_a_node_within_a_wrong_band(monkeypatch):
     model, inputs = real("mobilenetv2")
     band = chains.BandKernel
