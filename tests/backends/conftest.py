@@ -1,4 +1,5 @@
 import dataclasses
+from importlib.util import find_spec
 
 import pytest
 
@@ -7,6 +8,10 @@ from dunnock.backends.cpu.target import AVX2, AVX512, NEON, Dot, host_target
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from tests.backends.fences import FencedBackend
+from tests.needs import are_tools_required
+
+# They are slow tests, and cannot be imported with only what the quick ones need.
+collect_ignore_glob = [] if find_spec("pyopencl") or are_tools_required() else ["test_opencl*.py"]
 
 UNITS = {"avx512": AVX512, "avx2": AVX2, "neon": NEON}
 
