@@ -14,9 +14,10 @@ from dunnock.formats.imported import Imported
 from dunnock.formats.onnx.converters import DOMAINS
 from dunnock.formats.tflite.converters.registry import BUILTINS, CUSTOMS
 from dunnock.ir.graph import Graph
+from dunnock.ir.values import Constant
 from dunnock.ops.movement import reshape
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import Constant, Input
+from dunnock.ops.sources import Input
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import differentiate
 from dunnock.train.unrolling import unroll_recurrences

@@ -16,7 +16,7 @@ from typer.testing import CliRunner, Result
 from dunnock.backends import registry
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.cli.app import app
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value
 
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(3, 4) - 5
 X = np.float32([[1, 2, 3], [-1, 0, 2]])

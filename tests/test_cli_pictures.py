@@ -15,8 +15,9 @@ from dunnock.cli.labels import read_labels
 from dunnock.formats.imported import Imported
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, TensorType
+from dunnock.ir.values import constant
 from dunnock.ops.detection import DetectionPostProcess, split_detections
-from dunnock.ops.sources import Input, constant
+from dunnock.ops.sources import Input
 from tests.test_cli import floats, invoke, report_of, write_model
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)

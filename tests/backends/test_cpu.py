@@ -14,7 +14,7 @@ from dunnock.backends.cpu.native import cache, compiler
 from dunnock.backends.cpu.target import AVX512, NEON, Target
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
-from dunnock.ops.elementwise import FUNCTIONS
+from dunnock.ir.functions import FUNCTIONS
 from dunnock.passes.pipeline import optimize
 from dunnock.plugin.cases import CASES
 from dunnock.runtime.schedule import Schedule

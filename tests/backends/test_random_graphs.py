@@ -9,15 +9,14 @@ import pytest
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.ir import dims
+from dunnock.ir.values import apply, constant, where
 from dunnock.ops.cumulative import accumulate
-from dunnock.ops.elementwise import apply, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, broadcast_to, move_axis, narrow, pad, reshape, transpose, unsqueeze
 from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
 from dunnock.ops.reduction import mean, reduce
-from dunnock.ops.sources import constant
 from dunnock.plugin.cases.edges import over, same, window
 from dunnock.plugin.cases.harness import case, check, given
 from tests.backends.fences import FencedBackend

@@ -5,8 +5,7 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 
-from dunnock.ops.elementwise import is_call
-from dunnock.ops.sources import data_of
+from dunnock.ir.values import data_of, is_call
 from dunnock.passes.affine import multiply_by_reciprocals
 from dunnock.passes.pipeline import optimize
 from tests.onnx_import.models import floats, from_text, load, weights

@@ -12,7 +12,7 @@ from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.lowering import chains, windows, winograd
 from dunnock.cli.app import app
 from dunnock.insight.verifying import distance
-from dunnock.ops.elementwise import Elementwise
+from dunnock.ir.values import Elementwise
 from dunnock.ops.fused import Call
 from dunnock.passes import fusion
 from tests.insight.nets import AWKWARD, BRANCHING_INPUTS, IMAGE, branching, network

@@ -10,7 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 import dunnock
 from dunnock.formats.onnx import read
 from dunnock.ir.errors import Origin
-from dunnock.ops.sources import Constant, Input
+from dunnock.ir.values import Constant
+from dunnock.ops.sources import Input
 from tests.onnx_import.models import fed, floats, from_text, load, one_node, weights
 
 SCALE = weights(8, 8)

@@ -6,9 +6,9 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT32, INT8, INT16, INT32, UINT8, Quantization
+from dunnock.ir.values import apply, cast, clip, extents, where
 from dunnock.ops.bits import Bitcast
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import apply, cast, clip, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.lookup import all_values, look_up
 from dunnock.ops.matmul import matmul
@@ -19,7 +19,6 @@ from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.reduction import ArgExtreme, reduce
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import extents
 from dunnock.ops.window import WindowAxis
 from dunnock.plugin.cases.edges import INTEGER_TYPES, SPECIALS, conv, integer_edges, over, window
 from dunnock.plugin.cases.harness import case, fixed, given

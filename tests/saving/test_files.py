@@ -12,15 +12,15 @@ import dunnock
 from dunnock.ir.errors import Origin
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import BOOL, FLOAT32, INT8, INT32, Quantization, TensorType
+from dunnock.ir.values import Constant, clip
 from dunnock.ops.bits import Bitcast
 from dunnock.ops.control import Body, Branch, Loop, unpack
-from dunnock.ops.elementwise import clip
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import reshape, transpose
 from dunnock.ops.pooling import Pool
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.reduction import mean
-from dunnock.ops.sources import Constant, Input
+from dunnock.ops.sources import Input
 from dunnock.plugin.cases.edges import relu, same, window
 from tests.onnx_import.models import from_text, load
 from tests.onnx_import.test_quantized import EXACT, ROUNDED, stored

@@ -22,9 +22,9 @@ from dunnock.formats.imported import Imported
 from dunnock.formats.staged import RUN_NUMBER, Declared, Staged
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Value
 from dunnock.ir.info import TensorInfo, shown
 from dunnock.ir.types import TEXT, Array
+from dunnock.ir.values import Value
 from dunnock.runtime.session import Session
 
 _PRECISIONS = ("float32", "bfloat16", "float16")

@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dunnock.formats.onnx.writer.standard import Weight
-from dunnock.ir.graph import Op, Value, ancestry
-from dunnock.ops.base import left_pad
-from dunnock.ops.elementwise import Pointwise
+from dunnock.ir.graph import ancestry
+from dunnock.ir.rules import left_pad
+from dunnock.ir.values import Constant, Op, Pointwise, Value
 from dunnock.ops.movement import Concat, Transpose, reshape, transpose
 from dunnock.ops.normalization import BatchNorm
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.reduction import ArgExtreme
-from dunnock.ops.sources import Constant
 from dunnock.passes import layout
 from dunnock.passes.rewrite import Rule
 

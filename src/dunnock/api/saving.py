@@ -17,11 +17,10 @@ from dunnock.formats.onnx.writer.proto import drafted
 from dunnock.formats.onnx.writer.sizes import SizeWriter
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
 from dunnock.formats.staged import RUN_NUMBER
-from dunnock.ir.graph import Graph, Value
-from dunnock.ops.base import Composite
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Composite, Constant, Value
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.pooling import AveragePool
-from dunnock.ops.sources import Constant
 from dunnock.passes import algebra, layout
 from dunnock.passes.halves import widen_halves
 from dunnock.passes.rewrite import Rewriter, Rule

@@ -9,9 +9,9 @@ from dunnock.api.model import Model, imported_of, source_of, states_of
 from dunnock.formats.imported import Imported
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
 from dunnock.ir.info import TensorInfo
-from dunnock.ops.base import Composite
+from dunnock.ir.values import Composite, Value
 from dunnock.ops.detection import DetectionPostProcess, split_detections
 from dunnock.ops.movement import Reshape
 from dunnock.ops.quantization import Dequantize, Quantize

@@ -10,12 +10,13 @@ from dunnock.formats.imported import Imported
 from dunnock.formats.metadata import without_output_entries
 from dunnock.formats.staged import Staged
 from dunnock.ir.errors import Problem, error, quoted, raise_any
-from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import Array
+from dunnock.ir.values import Constant, Value
 from dunnock.ops.convolution import Conv
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.nibbles import NibbleMatMul
-from dunnock.ops.sources import Constant, Input
+from dunnock.ops.sources import Input
 
 
 def tensor_names(source: Imported | Staged) -> list[str]:

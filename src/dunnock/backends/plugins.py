@@ -15,13 +15,11 @@ import numpy as np
 from dunnock.backends.protocol import Backend, Buffer, End, Executable, Options, StepInfo, Stop, Watch
 from dunnock.ir.dims import Sizes, map_dims
 from dunnock.ir.errors import DunnockError, error
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.info import TensorInfo, shown
 from dunnock.ir.types import Array
-from dunnock.ops.base import Primitive
-from dunnock.ops.elementwise import Elementwise
+from dunnock.ir.values import Elementwise, Extents, Primitive, Value, data_of
 from dunnock.ops.fused import flop_counter
-from dunnock.ops.sources import Extents, data_of
 
 GROUP = "dunnock.backends"
 

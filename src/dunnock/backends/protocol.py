@@ -10,8 +10,9 @@ import numpy as np
 
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import Origin
-from dunnock.ir.graph import Graph, Label, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
+from dunnock.ir.values import Label, Value
 
 ALIGNMENT = 64
 

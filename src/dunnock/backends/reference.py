@@ -10,12 +10,10 @@ import numpy as np
 from dunnock.backends.protocol import Buffer, Executable, Options, StepInfo, Stop, Watch
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, located
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import TEXT, Array
-from dunnock.ops.base import Primitive
-from dunnock.ops.elementwise import Elementwise
+from dunnock.ir.values import Elementwise, Primitive, Value, data_of
 from dunnock.ops.fused import flop_counter
-from dunnock.ops.sources import data_of
 from dunnock.passes.ordering import order_updates
 
 

@@ -10,7 +10,8 @@ from dunnock.backends.cores import usable_cores
 from dunnock.backends.protocol import Backend, Options, Program
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.errors import DunnockError, error, quoted
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Value
 
 
 def _cpu(options: Options) -> Backend:

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Problem, raise_any
-from dunnock.ir.graph import Graph, Op, Value, ancestry
-from dunnock.ops.base import Composite, left_pad, with_extent
+from dunnock.ir.graph import Graph, ancestry
+from dunnock.ir.rules import left_pad, with_extent
+from dunnock.ir.values import Composite, Op, Pointwise, Value
 from dunnock.ops.convolution import Conv
 from dunnock.ops.dropout import Dropout
-from dunnock.ops.elementwise import Pointwise
 from dunnock.ops.gathering import checked
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul

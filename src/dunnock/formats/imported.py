@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from dunnock.formats.metadata import without_output_entries
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
+from dunnock.ir.values import Value
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from typing import Protocol, TypeAlias
 
 from dunnock.formats.imported import Original
 from dunnock.ir.dims import Shape
-from dunnock.ir.graph import Value
 from dunnock.ir.types import Array, DType
-from dunnock.ops.sources import Constant
+from dunnock.ir.values import Constant, Value
 
 Item: TypeAlias = "Value | tuple[Item, ...] | None"
 """A tensor, a sequence, or an optional that holds nothing. One that holds something is that thing."""

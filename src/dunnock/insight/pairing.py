@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from dunnock.api.model import Model, source_of
 from dunnock.formats.imported import Imported
-from dunnock.ir.graph import Graph, Value
-from dunnock.ops.elementwise import is_call
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Value, is_call
 from dunnock.ops.movement import Transpose
 from dunnock.ops.normalization import BatchNorm
 from dunnock.ops.quantization import Dequantize, Quantize

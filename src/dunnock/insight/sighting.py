@@ -10,11 +10,11 @@ from dunnock.api.model import Model, source_of
 from dunnock.backends.protocol import Watch
 from dunnock.formats.imported import Imported
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import Graph, Label, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array, Quantization
+from dunnock.ir.values import Label, Value, constant
 from dunnock.ops.known import KnownValues
 from dunnock.ops.quantization import Dequantize, Quantize
-from dunnock.ops.sources import constant
 from dunnock.runtime.diagnostics import watch
 from dunnock.runtime.schedule import Plan, Schedule
 

@@ -14,13 +14,11 @@ from dunnock.api.model import Model, source_of
 from dunnock.formats.imported import Imported
 from dunnock.insight.pairing import varying_nodes
 from dunnock.insight.sighting import run_and_see, seen_as_integers
-from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64, Array
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.movement import reshape
 from dunnock.ops.quantization import Quantize, Saturate
 from dunnock.ops.reduction import reduce_all
-from dunnock.ops.sources import constant
 
 _MOST_TIES = 0.01
 

@@ -16,10 +16,10 @@ from dunnock.insight.pairing import named_tensors, pair_by_layer, pair_by_name
 from dunnock.insight.sighting import as_real, run_and_see
 from dunnock.insight.ties import following_ties, has_roundings
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import Array
+from dunnock.ir.values import Cast, Value
 from dunnock.ops.dropout import Dropout
-from dunnock.ops.elementwise import Cast
 from dunnock.ops.movement import Movement
 from dunnock.ops.pooling import Pool
 from dunnock.ops.quantization import Dequantize, Quantize

@@ -1,6 +1,3 @@
-"""Internal. The operators, a module for each family."""
-
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply
-
-Value.apply = apply
+"""The operators. `primitives` are what back ends implement, `composites` have a class and a decomposition,
+`functions` only build nodes, and `host` holds those that only NumPy runs.
+"""

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dunnock.ir.graph import Operand, Value
-from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ir.values import Operand, Value, apply, cast, clip, where
 from dunnock.ops.numerics import expm1_below_one, log1p
 from dunnock.ops.reduction import reduce
 

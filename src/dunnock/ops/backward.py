@@ -10,9 +10,9 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.graph import Checker
+from dunnock.ir.rules import Checker
 from dunnock.ir.types import INT32, UINT8, Array, TensorType
-from dunnock.ops.base import Primitive
+from dunnock.ir.values import Primitive
 from dunnock.ops.movement import Movement
 from dunnock.ops.window import Window, border, slide, tap_count, tap_ranges, taps
 

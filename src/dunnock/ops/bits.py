@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, invalid
 from dunnock.ir.types import BOOL, FLOAT32, UINT8, Array, DType, TensorType, bit_width
-from dunnock.ops.base import Primitive, invalid
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Primitive, Value, apply, cast
 from dunnock.ops.movement import BroadcastTo, Concat, Reshape, Slice, Transpose, narrow, reshape, unsqueeze
 
 COMPLEX64 = np.dtype(np.complex64)

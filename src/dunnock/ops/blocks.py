@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dunnock.ir.graph import Checker
+from dunnock.ir.rules import Checker, invalid
 from dunnock.ir.types import FLOAT16, FLOAT32, INT8, INT16, UINT8, Array, DType, TensorType
-from dunnock.ops.base import Primitive, invalid
+from dunnock.ir.values import Primitive
 
 _UNEVEN_LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], INT16)
 _TWICE_FLOAT4 = np.outer([1, -1], [0, 1, 2, 3, 4, 6, 8, 12]).ravel()

@@ -13,9 +13,10 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.errors import DunnockError, error, located
-from dunnock.ir.graph import Checker, Value, ancestry
+from dunnock.ir.graph import ancestry
+from dunnock.ir.rules import Checker, invalid
 from dunnock.ir.types import BOOL, UINT8, Array, TensorType
-from dunnock.ops.base import Composite, Primitive, invalid
+from dunnock.ir.values import Composite, Primitive, Value
 from dunnock.ops.bits import Bitcast
 from dunnock.ops.movement import narrow, reshape
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.graph import Checker
+from dunnock.ir.rules import Checker, check_kind, check_same_dtype, invalid, mismatch
 from dunnock.ir.types import FLOAT64, INT8, INT16, INT32, UINT8, Array, TensorType
-from dunnock.ops.base import Primitive, check_kind, check_same_dtype, invalid, mismatch
+from dunnock.ir.values import Primitive
 from dunnock.ops.matmul import wrapped
 from dunnock.ops.window import Window, slide, taps
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.functions import FUNCTIONS
+from dunnock.ir.rules import Checker, check_kind, with_extent
 from dunnock.ir.types import TensorType
-from dunnock.ops.base import Composite, check_kind, with_extent
-from dunnock.ops.elementwise import FUNCTIONS, Elementwise, apply, cast, where
+from dunnock.ir.values import Composite, Elementwise, Value, apply, cast, where
 from dunnock.ops.movement import flip, narrow, pad
 from dunnock.ops.numerics import log1p, widened
 from dunnock.ops.reduction import Combiner, identity_of

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, invalid, mismatch
 from dunnock.ir.types import FLOAT32, FLOAT64, Array, TensorType
-from dunnock.ops.base import Primitive, invalid, mismatch
+from dunnock.ir.values import Primitive, Value
 from dunnock.ops.movement import narrow, reshape
 from dunnock.ops.suppression import overlaps
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply, as_value, where
+from dunnock.ir.values import Value, apply, as_value, where
 from dunnock.ops.gathering import take_along
 from dunnock.ops.movement import along, broadcast_to, narrow
 from dunnock.ops.reduction import ArgExtreme

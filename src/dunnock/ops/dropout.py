@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dunnock.ir.dims import Shape
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, check_kind, invalid
 from dunnock.ir.types import TensorType
-from dunnock.ops.base import Composite, check_kind, invalid
+from dunnock.ir.values import Composite, Value, constant
 from dunnock.ops.movement import broadcast_to
-from dunnock.ops.sources import constant
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, broadcast_shapes, check_extents, mismatch
 from dunnock.ir.types import TensorType
-from dunnock.ops.base import Composite, broadcast_shapes, check_extents, mismatch
+from dunnock.ir.values import Composite, Value
 from dunnock.ops.movement import broadcast_to, reshape
 
 

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import mismatch
 from dunnock.ir.types import Array, DType
-from dunnock.ops.base import mismatch
+from dunnock.ir.values import Value, constant
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import move_axis, narrow, reshape, resized
-from dunnock.ops.sources import constant
 
 _LONGEST = 1 << 24
 _LONGEST_DIRECT = 512

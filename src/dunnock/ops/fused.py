@@ -10,14 +10,14 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Checker, Op, Value, ancestry
+from dunnock.ir.graph import ancestry
+from dunnock.ir.rules import Checker
 from dunnock.ir.types import Array, DType, TensorType
-from dunnock.ops.base import Composite
-from dunnock.ops.elementwise import Pointwise
+from dunnock.ir.values import Composite, Op, Pointwise, Value, constant, data_of
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import Input, constant, data_of
+from dunnock.ops.sources import Input
 
 T = TypeVar("T")
 

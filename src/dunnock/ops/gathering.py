@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import INT64
-from dunnock.ops.base import check_kind, invalid
-from dunnock.ops.elementwise import cast, where
+from dunnock.ir.values import Value, cast, constant, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import along, broadcast_to, narrow, reshape
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 
 def checked(indices: Value, extent: Dim) -> Value:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunnock.ir.errors import DunnockError, error
-from dunnock.ir.graph import Checker
+from dunnock.ir.rules import Checker, check_kind, with_extent
 from dunnock.ir.types import Array, TensorType
-from dunnock.ops.base import check_kind, with_extent
 from dunnock.ops.movement import Movement
 
 

@@ -6,16 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, invalid, with_extent
 from dunnock.ir.types import INT8, INT16, INT32, UINT8, TensorType
-from dunnock.ops.base import Composite, invalid, with_extent
+from dunnock.ir.values import Cast, Composite, Value, apply, cast, constant, is_call, scalar_of
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Cast, apply, cast, is_call
 from dunnock.ops.known import KnownValues
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import constant, scalar_of
 
 SIGN_SHIFT = 128
 

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
-from dunnock.ops.elementwise import Elementwise, apply, as_value, cast, clip, where
+from dunnock.ir.values import Elementwise, Value, apply, as_value, cast, clip, where
 from dunnock.ops.gathering import take_points
 from dunnock.ops.movement import unsqueeze
 from dunnock.ops.rearranging import mirrored

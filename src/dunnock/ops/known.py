@@ -11,15 +11,24 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
 from dunnock.ir.limits import MOST_FOLDED_BYTES, MOST_FOLDED_FLOPS
 from dunnock.ir.types import Array, DType, kind_of
-from dunnock.ops.base import Composite, Primitive
-from dunnock.ops.elementwise import Cast, Elementwise, Pointwise
+from dunnock.ir.values import (
+    Cast,
+    Composite,
+    Constant,
+    Elementwise,
+    Extents,
+    Pointwise,
+    Primitive,
+    Value,
+    constant,
+    extents,
+)
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Movement
 from dunnock.ops.reduction import Reduce, identity_of
-from dunnock.ops.sources import Constant, Extents, constant, extents
 
 MOST_SYMBOLIC_ELEMENTS = 64
 

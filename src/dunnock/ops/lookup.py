@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker
 from dunnock.ir.types import Array, DType, TensorType
-from dunnock.ops.elementwise import Pointwise
+from dunnock.ir.values import Pointwise, Value
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import NUMERIC, Checker, broadcast_shapes, check_kind, check_same_dtype, invalid, mismatch
 from dunnock.ir.types import FLOAT64, INT8, INT32, INT64, UINT8, Array, TensorType
-from dunnock.ops.base import NUMERIC, Primitive, broadcast_shapes, check_kind, check_same_dtype, invalid, mismatch
+from dunnock.ir.values import Primitive, Value
 from dunnock.ops.movement import reshape, unsqueeze
 
 

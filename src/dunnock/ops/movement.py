@@ -11,10 +11,8 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Checker, Operand, Value
-from dunnock.ir.types import Array, TensorType
-from dunnock.ops.base import (
-    Primitive,
+from dunnock.ir.rules import (
+    Checker,
     check_extents,
     check_same_dtype,
     invalid,
@@ -23,7 +21,8 @@ from dunnock.ops.base import (
     normalize_axes,
     with_extent,
 )
-from dunnock.ops.elementwise import as_value
+from dunnock.ir.types import Array, TensorType
+from dunnock.ir.values import Operand, Primitive, Value, as_value
 
 
 @dataclass(frozen=True)

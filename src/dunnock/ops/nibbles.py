@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, invalid
 from dunnock.ir.types import UINT8, TensorType
-from dunnock.ops.base import Composite, invalid
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Composite, Value, apply, cast
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Concat, narrow, reshape, unsqueeze
 

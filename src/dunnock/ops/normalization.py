@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, check_kind, mismatch
 from dunnock.ir.types import TensorType
-from dunnock.ops.base import Composite, check_kind, mismatch
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Composite, Value, apply, cast
 from dunnock.ops.movement import along, reshape
 from dunnock.ops.pooling import Pool
 from dunnock.ops.reduction import mean, reduce

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, is_half, kind_of
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, where
 
 
 def widened(x: Value) -> Value:

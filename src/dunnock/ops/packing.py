@@ -6,12 +6,10 @@ from dataclasses import dataclass
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64, UINT8, DType, bit_width
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Value, apply, cast, constant
 from dunnock.ops.movement import narrow, pad, reshape, unsqueeze
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import constant
 
 
 def _numbers(digits: Value, radix: int, size: int, dtype: DType) -> Value:

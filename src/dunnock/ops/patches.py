@@ -6,16 +6,15 @@ from collections.abc import Sequence
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
-from dunnock.ops.elementwise import apply, as_value, clip, where
+from dunnock.ir.values import Value, apply, as_value, clip, constant, where
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.gathering import checked, from_start
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import along, broadcast_to, reshape, transpose
 from dunnock.ops.reduction import reduce
 from dunnock.ops.scattering import Scatter
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 from dunnock.ops.window import Window, tap_count
 
 

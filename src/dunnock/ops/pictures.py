@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunnock.ir.dims import Shape
-from dunnock.ir.graph import Checker
+from dunnock.ir.rules import Checker, invalid
 from dunnock.ir.types import INT64, UINT8, Array, TensorType
-from dunnock.ops.base import Primitive, invalid
+from dunnock.ir.values import Primitive
 
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 """Pillow knows more, and runs other programs for some."""

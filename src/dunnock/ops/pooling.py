@@ -9,13 +9,12 @@ from typing import Literal
 import numpy as np
 
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.functions import FUNCTIONS
+from dunnock.ir.rules import NUMERIC, Checker, check_kind
 from dunnock.ir.types import Array, TensorType
-from dunnock.ops.base import NUMERIC, Composite, Primitive, check_kind
-from dunnock.ops.elementwise import FUNCTIONS
+from dunnock.ir.values import Composite, Primitive, Value, constant
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.reduction import identity_of
-from dunnock.ops.sources import constant
 from dunnock.ops.window import Window, slide, tap_count, taps
 
 

@@ -13,15 +13,13 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, check_kind, invalid, mismatch
 from dunnock.ir.types import FLOAT32, INT64, UINT8, Array, DType, Quantization, TensorType
-from dunnock.ops.base import Composite, check_kind, invalid, mismatch
-from dunnock.ops.elementwise import Pointwise, apply, cast, clip, where
+from dunnock.ir.values import Composite, Pointwise, Value, apply, cast, clip, constant, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import BroadcastTo, Reshape, Slice, Transpose
 from dunnock.ops.numerics import round_half_away
 from dunnock.ops.reduction import Combiner, reduce_all
-from dunnock.ops.sources import constant
 
 
 @dataclass(frozen=True)

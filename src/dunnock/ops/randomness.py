@@ -12,12 +12,11 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker
 from dunnock.ir.types import FLOAT32, FLOAT64, DType, TensorType
-from dunnock.ops.base import Composite
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Composite, Value, apply, cast, constant
 from dunnock.ops.movement import reshape
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 _UINT64 = np.dtype(np.uint64)
 # The constants of Steele, Lea and Flood's SplitMix64, with Stafford's thirteenth mixer.

@@ -6,10 +6,9 @@ import math
 from typing import Any
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import kind_of
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import Value, cast
 from dunnock.ops.movement import along, reshape
 from dunnock.ops.numerics import widened
 from dunnock.ops.sources import Iota

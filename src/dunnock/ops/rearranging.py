@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Value
-from dunnock.ops.base import invalid, mismatch, with_extent
-from dunnock.ops.elementwise import apply, clip
+from dunnock.ir.rules import invalid, mismatch, with_extent
+from dunnock.ir.values import Value, apply, clip
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import broadcast_to, narrow, pad, reshape, transpose
 from dunnock.ops.sources import Iota

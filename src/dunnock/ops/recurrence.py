@@ -9,9 +9,9 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, check_kind, check_same_dtype, mismatch
 from dunnock.ir.types import Array, DType, TensorType
-from dunnock.ops.base import Primitive, check_kind, check_same_dtype, mismatch
+from dunnock.ir.values import Primitive, Value
 from dunnock.ops.fused import Formula, evaluate_formula, trace_formula
 from dunnock.ops.sources import Input
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply
+from dunnock.ir.values import Value, apply
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Concat, narrow, reshape, unsqueeze
 from dunnock.ops.normalization import Standardize

@@ -10,10 +10,10 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.functions import FUNCTIONS
+from dunnock.ir.rules import NUMERIC, Checker, check_kind, mismatch
 from dunnock.ir.types import INT64, Array, DType, TensorType, kind_of
-from dunnock.ops.base import NUMERIC, Composite, Primitive, check_kind, mismatch
-from dunnock.ops.elementwise import FUNCTIONS, apply, where
+from dunnock.ir.values import Composite, Primitive, Value, apply, where
 from dunnock.ops.movement import along, reshape
 from dunnock.ops.sources import Iota
 

@@ -12,9 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
-from dunnock.ops.elementwise import Elementwise, apply, as_value, cast, clip, where
+from dunnock.ir.values import Elementwise, Value, apply, as_value, cast, clip, where
 from dunnock.ops.gathering import checked, from_start, take_points
 from dunnock.ops.interpolation import Tap, clamped, interpolate, linear_taps, weighted_readings
 from dunnock.ops.movement import along, narrow, reshape, unsqueeze

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import with_extent
 from dunnock.ir.types import FLOAT32, INT64
-from dunnock.ops.base import with_extent
-from dunnock.ops.elementwise import apply, as_value, cast, clip
+from dunnock.ir.values import Value, apply, as_value, cast, clip
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import along, broadcast_to
 from dunnock.ops.numerics import round_half_away

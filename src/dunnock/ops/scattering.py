@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Checker
+from dunnock.ir.functions import FUNCTIONS
+from dunnock.ir.rules import Checker, check_kind, check_same_dtype, mismatch
 from dunnock.ir.types import Array, TensorType
-from dunnock.ops.base import Primitive, check_kind, check_same_dtype, mismatch
-from dunnock.ops.elementwise import FUNCTIONS
+from dunnock.ir.values import Primitive
 from dunnock.ops.indexing import index_error
 from dunnock.ops.reduction import Combiner
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dunnock.ir.graph import Value
 from dunnock.ir.types import INT64
+from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.gathering import take_along
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Concat, along, broadcast_to, narrow, pad, reshape
 from dunnock.ops.reduction import reduce
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 
 def count_true(flags: Value) -> Value:

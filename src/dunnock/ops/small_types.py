@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, FLOAT64, SMALL_FLOAT, DType, is_power_of_two, kind_of, range_of, widened_dtype
-from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ir.values import Value, apply, cast, clip, where
 
 ROUND_MODES = ("up", "down", "nearest")
 

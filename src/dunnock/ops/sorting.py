@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dunnock.ir.graph import Checker
+from dunnock.ir.rules import NUMERIC, Checker, check_kind
 from dunnock.ir.types import INT64, Array, TensorType
-from dunnock.ops.base import NUMERIC, Primitive, check_kind
+from dunnock.ir.values import Primitive
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Checker
+from dunnock.ir.rules import Checker, check_extents, check_kind, invalid, mismatch
 from dunnock.ir.types import FLOAT32, FLOAT64, INT64, Array, TensorType
-from dunnock.ops.base import Primitive, check_extents, check_kind, invalid, mismatch
+from dunnock.ir.values import Primitive
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Checker
+from dunnock.ir.rules import Checker, broadcast_shapes, check_kind, check_same_dtype, invalid
 from dunnock.ir.types import BOOL, FLOAT32, INT64, TEXT, Array, DType, TensorType
-from dunnock.ops.base import Primitive, broadcast_shapes, check_kind, check_same_dtype, invalid
+from dunnock.ir.values import Primitive
 
 
 def _each(function: Callable[[Any], object], x: Array, dtype: DType) -> Array:

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
-from dunnock.ops.base import with_extent
+from dunnock.ir.rules import with_extent
+from dunnock.ir.values import Value
 from dunnock.ops.convolution import Conv
 from dunnock.ops.movement import flip, narrow, reshape, resized, spaced_out, transpose
 from dunnock.ops.window import Window, WindowAxis

@@ -12,10 +12,9 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.graph import Checker
 from dunnock.ir.limits import LONGEST_WINDOW, beyond
+from dunnock.ir.rules import Checker, invalid, mismatch
 from dunnock.ir.types import Array, TensorType
-from dunnock.ops.base import invalid, mismatch
 from dunnock.ops.movement import Pad
 
 

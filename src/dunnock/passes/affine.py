@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, Array
+from dunnock.ir.values import Elementwise, Value, constant, data_of, is_call, scalar_of
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Elementwise, is_call
 from dunnock.ops.matmul import MatMul
-from dunnock.ops.sources import constant, data_of, scalar_of
 from dunnock.passes.rewrite import Rewriter
 from dunnock.passes.rounding import ARITHMETIC, exact_nodes
 

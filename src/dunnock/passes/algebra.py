@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Cast, Constant, Extents, Value, apply, data_of, is_call, scalar_of
 from dunnock.ops import known
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Cast, apply, is_call
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, reshape
 from dunnock.ops.normalization import Standardize
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import Constant, Extents, data_of, scalar_of
 
 _LARGEST_FOLDED_GROWTH = 1 << 20
 

@@ -6,12 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from dunnock.ir.graph import Graph, Op, Value
-from dunnock.ops.elementwise import Pointwise
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Op, Pointwise, Value, data_of
 from dunnock.ops.fused import Call, Chain, Fused, Link, Literal, OfTakes, Read, ReduceOf
 from dunnock.ops.indexing import Take
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import data_of
 
 _MOST_MEMBERS = 32
 """Beyond this, a formula runs out of registers and compiles slowly."""

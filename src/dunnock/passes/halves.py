@@ -7,10 +7,10 @@ before a function that jumps. No cast is ever merged with another, so each one i
 
 from __future__ import annotations
 
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, DType, is_half, kind_of, widened_dtype
+from dunnock.ir.values import Cast, Value, is_call
 from dunnock.ops.bits import Bitcast
-from dunnock.ops.elementwise import Cast, is_call
 from dunnock.ops.movement import Movement
 from dunnock.passes.rounding import JUMPING
 

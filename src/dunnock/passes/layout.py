@@ -7,16 +7,14 @@ from dataclasses import replace
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Shape
-from dunnock.ir.graph import Op, Value
+from dunnock.ir.rules import left_pad
+from dunnock.ir.values import Op, Pointwise, Value, data_of, scalar_of
 from dunnock.ops.backward import Again
-from dunnock.ops.base import left_pad
 from dunnock.ops.dropout import Dropout
-from dunnock.ops.elementwise import Pointwise
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose, reshape, transpose
 from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import data_of, scalar_of
 
 
 def merge_transposes(node: Value) -> Value | None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from dunnock.ir.graph import Graph, Value, copied
+from dunnock.ir.graph import Graph, copied
+from dunnock.ir.values import Value
 from dunnock.ops.backward import Again
 from dunnock.ops.movement import BroadcastTo, Reshape, Slice, Transpose
 from dunnock.ops.sources import Input, State

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dunnock.ir.graph import Graph, Value
-from dunnock.ops.base import Composite
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Composite, Value
 from dunnock.passes import algebra, layout
 from dunnock.passes.affine import fold_affine
 from dunnock.passes.halves import widen_halves

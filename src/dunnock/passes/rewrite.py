@@ -6,13 +6,13 @@ from collections.abc import Callable, Container, Sequence
 from typing import TypeAlias
 
 from dunnock.ir.errors import DunnockError, Problem, raise_any
-from dunnock.ir.graph import Graph, Label, Op, Value, ancestry
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import INT8, fingerprint
+from dunnock.ir.values import Constant, Label, Op, Value
 from dunnock.ops.integer import SIGN_SHIFT, unflipped
 from dunnock.ops.lookup import Lookup
 from dunnock.ops.movement import Reshape, Transpose
 from dunnock.ops.quantization import Dequantize
-from dunnock.ops.sources import Constant
 
 Rule: TypeAlias = Callable[[Value], Value | None]
 """Gives an equal replacement for a node whose inputs are already rewritten, or None."""

@@ -10,14 +10,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array, kind_of
+from dunnock.ir.values import Cast, Value, data_of, is_call
 from dunnock.ops.bits import Bitcast
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Cast, is_call
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.normalization import Softmax
-from dunnock.ops.sources import data_of
 
 JUMPING = ("floor", "ceil", "rint", "fmod", "remainder")
 ARITHMETIC = ("add", "subtract", "multiply", "divide")

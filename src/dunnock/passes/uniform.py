@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Value, constant, data_of
 from dunnock.ops.convolution import Conv
 from dunnock.ops.movement import BroadcastTo, Concat
-from dunnock.ops.sources import constant, data_of
 from dunnock.passes.rewrite import Rewriter
 
 

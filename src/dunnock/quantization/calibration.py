@@ -12,8 +12,9 @@ import numpy as np
 from dunnock.formats.imported import Imported
 from dunnock.formats.staged import RUN_NUMBER
 from dunnock.ir.errors import DunnockError, error, quoted
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
+from dunnock.ir.values import Value
 from dunnock.quantization.measuring import compile_graph
 from dunnock.quantization.ranges import Histogram
 from dunnock.runtime.binding import signature_of

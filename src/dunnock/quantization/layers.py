@@ -8,12 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunnock.ir.errors import Origin
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32
+from dunnock.ir.values import Value, data_of, is_call, scalar_of
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import is_call
 from dunnock.ops.matmul import MatMul
-from dunnock.ops.sources import data_of, scalar_of
 
 
 @dataclass(frozen=True, eq=False)

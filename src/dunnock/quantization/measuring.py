@@ -10,10 +10,10 @@ import numpy as np
 
 from dunnock.api.model import Model
 from dunnock.formats.imported import Imported
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, Array, kind_of
+from dunnock.ir.values import Value, data_of
 from dunnock.ops.quantization import Dequantize
-from dunnock.ops.sources import data_of
 from dunnock.quantization.differences import Difference
 from dunnock.quantization.provenance import tags_of
 from dunnock.runtime.session import Session

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Container
 
 from dunnock.ir.errors import Origin
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
+from dunnock.ir.values import Constant, Value
 from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.sources import Constant, Input
+from dunnock.ops.sources import Input
 
 
 def name_constants(graph: Graph, original: Graph) -> tuple[Graph, dict[str, Array]]:

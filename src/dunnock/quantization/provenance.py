@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
 from dunnock.ir.types import FLOAT64, INT64, kind_of
+from dunnock.ir.values import Cast, Elementwise, Pointwise, Value, constant, is_call
 from dunnock.ops.convolution import Conv
 from dunnock.ops.dropout import Dropout
-from dunnock.ops.elementwise import Cast, Elementwise, Pointwise, is_call
 from dunnock.ops.expectations import ExpectBroadcast, ExpectShape
 from dunnock.ops.known import KnownValues
 from dunnock.ops.matmul import MatMul
@@ -21,7 +21,7 @@ from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.reduction import Reduce, reduce
 from dunnock.ops.scattering import Scatter
-from dunnock.ops.sources import Input, Iota, constant
+from dunnock.ops.sources import Input, Iota
 
 COLUMNS = 2**32
 """A tag is `branch * COLUMNS + column`. The branch says through which inputs of joins the element came. The column

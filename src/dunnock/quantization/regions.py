@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32
-from dunnock.ops.elementwise import is_call
+from dunnock.ir.values import Value, is_call, scalar_of
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import scalar_of
 from dunnock.quantization.layers import Layer, Readers, clamped_by
 
 _MOST_SHARED_RATIO = 8

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import FLOAT32, FLOAT64, UINT8, TensorType
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import Value, cast
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.reduction import reduce
 from dunnock.ops.sources import Input

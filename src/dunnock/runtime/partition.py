@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 from dunnock.backends.protocol import Backend, DeviceBackend, End, Shelf
 from dunnock.ir.errors import Origin, Problem, raise_any
-from dunnock.ir.graph import Graph, Value, ancestry
-from dunnock.ops.base import Composite
+from dunnock.ir.graph import Graph, ancestry
+from dunnock.ir.values import Composite, Constant, Extents, Value
 from dunnock.ops.movement import Reshape
-from dunnock.ops.sources import Constant, Extents, Input
+from dunnock.ops.sources import Input
 from dunnock.passes.ordering import with_updates
 
 Hints: TypeAlias = Mapping[str, str]

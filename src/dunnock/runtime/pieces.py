@@ -9,9 +9,9 @@ import numpy as np
 from dunnock.formats.staged import Question, Stage, Turn, tensors_in
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Sizes
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
 from dunnock.ir.types import Array, fingerprint
-from dunnock.ops.sources import Extents, constant, extents
+from dunnock.ir.values import Extents, Value, constant, extents
 from dunnock.runtime.binding import Requirements
 from dunnock.runtime.schedules import Schedules
 from dunnock.runtime.workspace import Workspace

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dunnock.backends.protocol import Backend, End
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Value
 from dunnock.runtime.partition import Segment, origins_of
 
 HOST = "host"

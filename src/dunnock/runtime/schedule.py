@@ -21,8 +21,9 @@ from dunnock.backends.protocol import (
 )
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import TEXT, Array, DType
+from dunnock.ir.values import Value
 from dunnock.passes.affine import multiply_by_reciprocals
 from dunnock.passes.ordering import order_updates
 from dunnock.passes.pipeline import decompose_all, optimize

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 
 from dunnock.backends.protocol import Backend
-from dunnock.ir.graph import Graph, Value, copied
-from dunnock.ops.sources import Constant, Input
+from dunnock.ir.graph import Graph, copied
+from dunnock.ir.values import Constant, Value
+from dunnock.ops.sources import Input
 from dunnock.runtime.partition import Hints
 from dunnock.runtime.schedule import Schedule
 

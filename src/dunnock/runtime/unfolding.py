@@ -12,8 +12,8 @@ from dunnock.backends.protocol import Backend
 from dunnock.formats.staged import RUN_NUMBER, Declared, Item, Staged
 from dunnock.ir.dims import symbol
 from dunnock.ir.errors import Problem, error, quoted, raise_any
-from dunnock.ir.graph import Value
 from dunnock.ir.types import Array, TensorType
+from dunnock.ir.values import Value
 from dunnock.ops.sources import Input
 from dunnock.runtime.binding import ShapesByName, Signature, check_is_mapping, for_caller
 from dunnock.runtime.buffers import check_buffers

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, Array, TensorType
+from dunnock.ir.values import Value, cast
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import cast
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.sources import Input
 from dunnock.ops.window import WindowAxis

@@ -6,10 +6,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from dunnock.ir.errors import Problem, raise_any
-from dunnock.ir.graph import Value, ancestry
-from dunnock.ops.elementwise import Elementwise, is_call
+from dunnock.ir.graph import ancestry
+from dunnock.ir.values import Elementwise, Value, constant, is_call
 from dunnock.ops.quantization import Saturate
-from dunnock.ops.sources import constant
 from dunnock.train.gradients import gradient_in_branch, gradient_of, has_gradient
 
 

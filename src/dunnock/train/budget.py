@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from dunnock.backends.protocol import Backend
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Value
 from dunnock.runtime.schedule import MemoryUse, Schedule
 from dunnock.train.modes import BATCH
 from dunnock.train.step import StepGraphs

@@ -7,7 +7,7 @@ from dunnock.formats.problems import gathering
 from dunnock.ir.errors import Problem, error, raise_any
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, INT64, TensorType
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import cast
 from dunnock.ops.reduction import reduce_all
 from dunnock.ops.sources import Input
 from dunnock.runtime.binding import ShapesByName

@@ -9,12 +9,11 @@ from typing import TypeAlias
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Shape
-from dunnock.ir.graph import Op, Value
+from dunnock.ir.rules import left_pad, with_extent
 from dunnock.ir.types import INT64
+from dunnock.ir.values import Cast, Elementwise, Op, Value, apply, cast, constant, scalar_of, where
 from dunnock.ops.backward import Again, ConvWeightGradient, PoolChoice, Unpool
-from dunnock.ops.base import left_pad, with_extent
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Cast, Elementwise, apply, cast, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import (
@@ -37,7 +36,7 @@ from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
 from dunnock.ops.reduction import Reduce, mean, reduce
 from dunnock.ops.scattering import Scatter
-from dunnock.ops.sources import Iota, constant, scalar_of
+from dunnock.ops.sources import Iota
 from dunnock.ops.transposed_convolution import transposed_conv
 
 _Slope: TypeAlias = Callable[..., Value]

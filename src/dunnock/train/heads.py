@@ -11,16 +11,16 @@ from dunnock.api.model import Model, imported_of
 from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.errors import Origin, error, quoted
-from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import FLOAT32
+from dunnock.ir.values import Constant, Value, apply, cast
 from dunnock.ops.convolution import Conv
 from dunnock.ops.dropout import Dropout
-from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import move_axis, reshape, transpose
 from dunnock.ops.quantization import Dequantize
 from dunnock.ops.reduction import mean, reduce
-from dunnock.ops.sources import Constant, Input
+from dunnock.ops.sources import Input
 from dunnock.train.checks import check_count, check_number, check_seed
 from dunnock.train.losses import class_axis
 from dunnock.train.objective import chosen_output

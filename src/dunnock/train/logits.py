@@ -5,16 +5,16 @@ from __future__ import annotations
 from enum import IntEnum
 
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
 from dunnock.ir.types import FLOAT32
-from dunnock.ops.elementwise import Cast, Elementwise, apply, cast, clip, is_call
+from dunnock.ir.values import Cast, Constant, Elementwise, Value, apply, cast, clip, is_call, scalar_of
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Reshape, Slice, Transpose
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import Constant, Input, scalar_of
+from dunnock.ops.sources import Input
 from dunnock.train.uses import is_float, keeps_values
 
 _GUARD = 1e-3

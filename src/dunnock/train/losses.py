@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import with_extent
 from dunnock.ir.types import Array
-from dunnock.ops.base import with_extent
+from dunnock.ir.values import Pointwise, Value, apply, where
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Pointwise, apply, where
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Reshape, Transpose, reshape
 from dunnock.ops.normalization import Softmax

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Checker, Graph, Value, ancestry
+from dunnock.ir.graph import Graph, ancestry
+from dunnock.ir.rules import Checker
 from dunnock.ir.types import FLOAT32, TensorType
+from dunnock.ir.values import Composite, Value, apply, cast, constant, extents, where
 from dunnock.ops.backward import Again
-from dunnock.ops.base import Composite
 from dunnock.ops.dropout import Chance, Dropout
-from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import along, reshape
 from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.sources import Input, Iota, constant, extents
+from dunnock.ops.sources import Input, Iota
 from dunnock.train.autodiff import Shortcut
 from dunnock.train.gradients import total
 

@@ -7,9 +7,9 @@ import fnmatch
 from collections.abc import Collection, Mapping, Sequence
 
 from dunnock.ir.errors import Problem, error, quoted, raise_any
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Value, is_call
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import is_call
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.normalization import BatchNorm
 from dunnock.train.uses import Use, Uses, keeps_values

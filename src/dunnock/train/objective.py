@@ -11,11 +11,11 @@ from dunnock.formats.imported import Imported
 from dunnock.formats.staged import RUN_NUMBER
 from dunnock.ir import dims
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Graph, Value, with_sizes
+from dunnock.ir.graph import Graph, with_sizes
 from dunnock.ir.types import FLOAT32, TensorType
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import Value, cast, constant
 from dunnock.ops.recurrence import Recurrence
-from dunnock.ops.sources import Input, constant
+from dunnock.ops.sources import Input
 from dunnock.runtime.binding import ShapesByName, signature_of
 from dunnock.train.adapters import Adapter, LowRank, attach_adapters
 from dunnock.train.autodiff import Shortcut

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Value, apply, cast
 from dunnock.train.checks import check_number
 from dunnock.train.schedules import Schedule
 

@@ -10,17 +10,16 @@ import re
 
 import numpy as np
 
-from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import Array
+from dunnock.ir.values import Value, data_of, is_call
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import is_call
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Concat
 from dunnock.ops.nibbles import NibbleMatMul
 from dunnock.ops.normalization import BatchNorm, Standardize
 from dunnock.ops.recurrence import Recurrence
-from dunnock.ops.sources import data_of
 from dunnock.train.uses import Use, Uses, is_float, keeps_values
 
 _PARAMETER_NAME = re.compile(r"(^|[./:])((weight|bias)(_[ih]h)?|gamma|beta|cls_token|pos(ition(al)?)?(_emb[a-z]*)?)$")

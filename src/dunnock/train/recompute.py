@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
+from dunnock.ir.values import Pointwise, Value
 from dunnock.ops.backward import Again
-from dunnock.ops.elementwise import Pointwise
 from dunnock.ops.movement import BroadcastTo, Reshape, Slice, Transpose
 
 _LEAST_BYTES = 4096

@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import Problem, raise_any
-from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, TensorType
+from dunnock.ir.values import Value, apply, cast, where
 from dunnock.ops.dropout import Chance, Dropout
-from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.reduction import reduce_all
 from dunnock.ops.sources import Input

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Value, constant
 from dunnock.ops.fused import compute_formula
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Concat, broadcast_to, narrow, unsqueeze
 from dunnock.ops.rearranging import pick
 from dunnock.ops.recurrence import Recurrence
-from dunnock.ops.sources import Input, constant
+from dunnock.ops.sources import Input
 from dunnock.passes.rewrite import Rewriter
 
 

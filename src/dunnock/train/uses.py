@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import kind_of
+from dunnock.ir.values import Cast, Constant, Value
 from dunnock.ops.dropout import Dropout
-from dunnock.ops.elementwise import Cast
 from dunnock.ops.expectations import ExpectBroadcast, ExpectShape
 from dunnock.ops.movement import Movement
-from dunnock.ops.sources import Constant, Input
+from dunnock.ops.sources import Input
 
 
 def readers_of(graph: Graph) -> dict[Value, list[Value]]:

@@ -8,10 +8,10 @@ import numpy as np
 
 from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Operand, Result, Tensor
+from dunnock.ir.rules import NUMERIC
 from dunnock.ir.types import DType, Quantization
+from dunnock.ir.values import apply
 from dunnock.ops import activations
-from dunnock.ops.base import NUMERIC
-from dunnock.ops.elementwise import apply
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.numerics import softplus
 

@@ -7,11 +7,10 @@ from typing import Unpack
 from dunnock.api.builder.call import ANY
 from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Operand, Result, Tensor
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import NUMERIC
 from dunnock.ir.types import kind_of
+from dunnock.ir.values import Elementwise, Value, apply
 from dunnock.ops import activations
-from dunnock.ops.base import NUMERIC
-from dunnock.ops.elementwise import Elementwise, apply
 from dunnock.ops.numerics import floor_divide
 
 

@@ -16,14 +16,14 @@ from dunnock.formats.problems import gathering
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import DunnockError, Origin, Problem, quoted
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
+from dunnock.ir.rules import MEND_FILE, MEND_SIZES, NUMERIC, check_kind
 from dunnock.ir.types import BOOL, FLOAT32, INT64, UINT8, Array, DType, Quantization, TensorType, is_half, kind_of
-from dunnock.ops.base import MEND_FILE, MEND_SIZES, NUMERIC, check_kind
-from dunnock.ops.elementwise import as_value, cast
+from dunnock.ir.values import Value, as_value, cast, constant, data_of
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.indexing import index_error
 from dunnock.ops.quantization import Dequantize, Quantize, after_moves
-from dunnock.ops.sources import Input, constant, data_of
+from dunnock.ops.sources import Input
 
 ANY = NUMERIC + "b"
 

@@ -11,11 +11,10 @@ from dunnock.api.builder.core import Core
 from dunnock.api.builder.rules import is_whole
 from dunnock.api.builder.tensor import Operand, Result, ShapeLike, Tensor
 from dunnock.ir.types import FLOAT32, FLOAT64, INT64, Quantization, kind_of
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import cast, constant, extents
 from dunnock.ops.movement import broadcast_to, reshape
 from dunnock.ops.quantization import fake_quantize
 from dunnock.ops.ranges import arange
-from dunnock.ops.sources import constant, extents
 
 
 class Conversion(Core):

@@ -14,13 +14,14 @@ from dunnock.api.builder.tensor import Ledger, Operand, Result, Tensor, ledger_o
 from dunnock.api.model import Model
 from dunnock.formats.imported import Imported
 from dunnock.ir import dims
+from dunnock.ir.conversion import converted
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Origin, Problem, error, raise_any
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, FLOAT64, Array, Quantization, TensorType
-from dunnock.ops.conversion import converted
+from dunnock.ir.values import Constant, Value
 from dunnock.ops.quantization import declared_as
-from dunnock.ops.sources import Constant, Input
+from dunnock.ops.sources import Input
 
 
 class Core:

@@ -13,11 +13,11 @@ from dunnock.api.builder.core import Core
 from dunnock.api.builder.rules import as_list
 from dunnock.api.builder.tensor import Operand, Result, Tensor
 from dunnock.ir.types import FLOAT32
+from dunnock.ir.values import apply, cast, clip, constant
 from dunnock.ops.detection import DetectionPostProcess, split_detections
-from dunnock.ops.elementwise import apply, cast, clip
 from dunnock.ops.movement import Concat, broadcast_to, reshape, unsqueeze
 from dunnock.ops.rearranging import split
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 from dunnock.ops.suppression import Suppress
 
 

@@ -8,10 +8,9 @@ from dunnock.api.builder.call import Call, Stored
 from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Operand, Result, Tensor
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import NUMERIC, with_extent
 from dunnock.ir.types import FLOAT32, INT64
-from dunnock.ops.base import NUMERIC, with_extent
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, constant, data_of, where
 from dunnock.ops.gathering import coordinates_of, flattened, take_along, take_points
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import along, broadcast_to, narrow, reshape, unsqueeze
@@ -19,7 +18,7 @@ from dunnock.ops.numerics import widened
 from dunnock.ops.reduction import Combiner
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import Iota, constant, data_of
+from dunnock.ops.sources import Iota
 
 _COMBINERS: dict[str, Combiner | None] = {
     "replace": None,

@@ -7,9 +7,8 @@ from typing import Unpack
 from dunnock.api.builder.call import ANY
 from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Operand, Result, Tensor
-from dunnock.ir.graph import Value
-from dunnock.ops.base import NUMERIC
-from dunnock.ops.elementwise import Elementwise, apply, where
+from dunnock.ir.rules import NUMERIC
+from dunnock.ir.values import Elementwise, Value, apply, where
 
 
 def _differ(a: Value, b: Value) -> Value:

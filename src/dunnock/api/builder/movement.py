@@ -14,9 +14,9 @@ from dunnock.api.builder.core import Core
 from dunnock.api.builder.rules import as_list
 from dunnock.api.builder.tensor import Amounts, Integers, Operand, Result, ShapeLike, Tensor
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import left_pad, with_extent
+from dunnock.ir.values import Value
 from dunnock.ops import movement, rearranging
-from dunnock.ops.base import left_pad, with_extent
 
 Index: TypeAlias = int | slice | EllipsisType | None
 _FAR = 2**62

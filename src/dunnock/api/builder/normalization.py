@@ -8,8 +8,7 @@ from dunnock.api.builder.call import Call
 from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Integers, Operand, Result, Tensor
 from dunnock.api.builder.windows import Layout
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply
+from dunnock.ir.values import Value, apply
 from dunnock.ops.movement import along, broadcast_to
 from dunnock.ops.normalization import BatchNorm, Standardize, sum_of_neighbours
 from dunnock.ops.pooling import Pool

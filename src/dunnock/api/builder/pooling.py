@@ -9,9 +9,8 @@ from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Integers, Operand, Result, ShapeLike, Tensor
 from dunnock.api.builder.windows import Layout, Padding, window_of
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
-from dunnock.ops.base import NUMERIC
-from dunnock.ops.elementwise import apply
+from dunnock.ir.rules import NUMERIC
+from dunnock.ir.values import Value, apply
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import move_axis, reshape
 from dunnock.ops.patches import peak_positions, unpool

@@ -10,16 +10,14 @@ from dunnock.api.builder.tensor import Integers, Operand, Result, Tensor
 from dunnock.api.builder.windows import Layout, Padding, window_of
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import NUMERIC
 from dunnock.ir.types import INT32, Quantization, kind_of
-from dunnock.ops.base import NUMERIC
+from dunnock.ir.values import Value, cast, constant
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import cast
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.matmul import MatMul, matmul
 from dunnock.ops.movement import move_axis, reshape, transpose
 from dunnock.ops.quantization import Dequantize, of_sums
-from dunnock.ops.sources import constant
 from dunnock.ops.transposed_convolution import transposed_conv
 from dunnock.ops.window import with_padding
 

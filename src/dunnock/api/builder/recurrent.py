@@ -11,9 +11,8 @@ from dunnock.api.builder.core import Core
 from dunnock.api.builder.products import bias_of
 from dunnock.api.builder.tensor import Operand, Result, Tensor
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32
-from dunnock.ops.elementwise import apply, as_value, cast, clip
+from dunnock.ir.values import Value, apply, as_value, cast, clip
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import broadcast_to, move_axis, transpose, unsqueeze
 from dunnock.ops.quantization import Quantize, rounded_to

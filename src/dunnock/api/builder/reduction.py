@@ -11,11 +11,10 @@ import numpy as np
 from dunnock.api.builder.call import Call
 from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Integers, Operand, Result, Tensor
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import NUMERIC
 from dunnock.ir.types import BOOL, INT64, kind_of
-from dunnock.ops.base import NUMERIC
+from dunnock.ir.values import Value, apply, cast
 from dunnock.ops.cumulative import accumulate
-from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.movement import reshape
 from dunnock.ops.numerics import widened
 from dunnock.ops.reduction import ArgExtreme, mean, reduce

@@ -8,8 +8,7 @@ from dunnock.api.builder.call import Call
 from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Integers, Operand, Result, Tensor
 from dunnock.api.builder.windows import Layout
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ir.values import Value, apply, cast, clip, where
 from dunnock.ops.gathering import checked, from_start
 from dunnock.ops.interpolation import Tap, clamped, interpolate, linear_taps, nearest_taps
 from dunnock.ops.movement import along, narrow, unsqueeze

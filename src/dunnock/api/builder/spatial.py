@@ -11,9 +11,9 @@ from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Amounts, Integers, Operand, Result, ShapeLike, Tensor
 from dunnock.api.builder.windows import Layout
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import with_extent
+from dunnock.ir.values import Value
 from dunnock.ops import rearranging, resampling
-from dunnock.ops.base import with_extent
 from dunnock.ops.movement import move_axis, reshape
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from dunnock.ir.dims import Dim, Expr
-from dunnock.ir.graph import Value
 from dunnock.ir.info import shown
 from dunnock.ir.types import Array, DType, Quantization
+from dunnock.ir.values import Value
 from dunnock.ops.known import KnownValues
 
 

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from dunnock.api.builder.call import Call
 from dunnock.api.builder.tensor import Amounts
 from dunnock.ir.dims import Shape
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value
 from dunnock.ops.movement import move_axis
 from dunnock.ops.window import Window, WindowAxis, padded_same
 

@@ -8,7 +8,8 @@ from dunnock.backends.cpu.program import CpuProgram
 from dunnock.backends.cpu.target import Target, host_target
 from dunnock.backends.lowering.support import refusal_of
 from dunnock.backends.protocol import Options
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Value
 
 
 class CpuBackend:

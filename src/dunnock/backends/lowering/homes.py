@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dunnock.backends.lowering.ledger import Ledger
 from dunnock.backends.lowering.views import View
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Value
 from dunnock.ops.movement import Concat, Reshape, Transpose
 
 

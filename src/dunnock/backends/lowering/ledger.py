@@ -11,8 +11,8 @@ from dunnock.backends.lowering.views import Activation, Measured, View, Weight
 from dunnock.backends.protocol import Buffer, StepInfo
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Origin
-from dunnock.ir.graph import Label, Value
 from dunnock.ir.types import FLOAT32, Array, TensorType
+from dunnock.ir.values import Label, Value
 from dunnock.ops.fused import COPY, Formula, flop_counter
 
 _LEAST_SHARED_BYTES = 1 << 20

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT8, UINT8, DType, kind_of
+from dunnock.ir.values import Elementwise, Pointwise, Value
 from dunnock.ops.backward import Again, ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.convolution import Conv
 from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.elementwise import Elementwise, Pointwise
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose

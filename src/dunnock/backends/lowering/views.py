@@ -11,9 +11,9 @@ from dunnock.backends.lowering.axes import Axes
 from dunnock.backends.protocol import Buffer
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape, Sizes
+from dunnock.ir.rules import left_pad, with_extent
 from dunnock.ir.types import Array, DType, TensorType
-from dunnock.ops.base import left_pad, with_extent
-from dunnock.ops.sources import Extents
+from dunnock.ir.values import Extents
 
 
 @dataclass(eq=False)

@@ -16,8 +16,9 @@ from dunnock.backends.opencl.memory import Memory
 from dunnock.backends.opencl.program import OpenclProgram, Port
 from dunnock.backends.opencl.steps import Steps
 from dunnock.backends.protocol import End, Options
-from dunnock.ir.graph import Graph, Op, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT64
+from dunnock.ir.values import Op, Value
 from dunnock.ops.backward import ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.convolution import Conv
 from dunnock.ops.cumulative import Accumulate

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dunnock.ir.functions import FUNCTIONS
 from dunnock.ir.types import BOOL, FLOAT16, FLOAT32, DType, is_half
-from dunnock.ops.elementwise import FUNCTIONS
 from dunnock.ops.quantization import Saturate
 
 PRELUDE = """\

@@ -16,8 +16,7 @@ from dunnock.backends.opencl import expressions
 from dunnock.backends.opencl.expressions import Term, c_type
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
-from dunnock.ir.graph import Op
-from dunnock.ops.elementwise import Cast, Elementwise
+from dunnock.ir.values import Cast, Elementwise, Op
 from dunnock.ops.fused import Formula, compute_formula
 from dunnock.ops.lookup import Lookup
 from dunnock.ops.quantization import Saturate

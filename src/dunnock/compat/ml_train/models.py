@@ -22,9 +22,9 @@ from dunnock.formats.nntrainer.summary import summary_table
 from dunnock.formats.nntrainer.wiring import unused_name
 from dunnock.formats.nntrainer.writer import write_description
 from dunnock.ir.errors import Problem, error
-from dunnock.ir.graph import Value
 from dunnock.ir.info import TensorInfo
 from dunnock.ir.types import FLOAT32, Array
+from dunnock.ir.values import Value
 from dunnock.train.nntrainer.data import check_is_file
 from dunnock.train.nntrainer.learner import Learner
 

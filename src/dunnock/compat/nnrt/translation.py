@@ -18,8 +18,9 @@ from dunnock.compat.nnrt.operations import Network, Operation
 from dunnock.compat.nnrt.tensors import Entry
 from dunnock.formats.problems import gathering
 from dunnock.ir.errors import DunnockError, Origin, Problem, error, raise_any
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
 from dunnock.ir.types import Array, Quantization
+from dunnock.ir.values import Value
 from dunnock.runtime.schedule import check_supported
 
 _GIVING_INDICES = (Op.ARG_MAX, Op.TOP_K, Op.SHAPE, Op.RANK)

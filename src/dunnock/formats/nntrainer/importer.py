@@ -10,9 +10,9 @@ from dunnock.formats.nntrainer.network import build_network
 from dunnock.formats.nntrainer.reader import read_description
 from dunnock.formats.nntrainer.weight_file import read_weights
 from dunnock.formats.nntrainer.weights import Weight, initial_values
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Constant, Value
 from dunnock.ops.movement import reshape, transpose
-from dunnock.ops.sources import Constant
 
 _BATCH = "batch"
 

@@ -16,9 +16,10 @@ from dunnock.formats.problems import gathering
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import Problem, error, quoted, raise_any
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
 from dunnock.ir.limits import check_fits
 from dunnock.ir.types import FLOAT32, TensorType
+from dunnock.ir.values import Value
 from dunnock.ops.movement import reshape
 from dunnock.ops.sources import Input
 

@@ -22,8 +22,8 @@ from dunnock.formats.onnx.wiring import origin_of, subgraphs_of
 from dunnock.formats.staged import RUN_NUMBER, Item
 from dunnock.ir.dims import symbol
 from dunnock.ir.errors import DunnockError, Problem
-from dunnock.ir.graph import Value
 from dunnock.ir.types import TensorType, dtype_named
+from dunnock.ir.values import Value
 from dunnock.ops.sources import Input
 
 _GUESSES = [

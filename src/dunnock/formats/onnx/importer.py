@@ -27,10 +27,11 @@ from dunnock.formats.onnx.wiring import subgraphs_of
 from dunnock.formats.problems import gathering
 from dunnock.formats.staged import RUN_NUMBER, Declared, Item, Stage, map_item
 from dunnock.ir.errors import Problem, raise_any
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array, TensorType
+from dunnock.ir.values import Value, data_of
 from dunnock.ops.movement import reshape
-from dunnock.ops.sources import Input, data_of
+from dunnock.ops.sources import Input
 
 _FIRST_RUN = np.zeros((), np.uint64)
 

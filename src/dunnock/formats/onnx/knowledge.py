@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 from dunnock.formats.staged import Question
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
 from dunnock.ir.types import Array, fingerprint
-from dunnock.ops.elementwise import Pointwise
+from dunnock.ir.values import Constant, Pointwise, Value
 from dunnock.ops.known import MOST_SYMBOLIC_ELEMENTS, KnownValues
 from dunnock.ops.movement import Movement
-from dunnock.ops.sources import Constant
 
 
 class Unavailable(Exception):

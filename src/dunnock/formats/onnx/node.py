@@ -14,11 +14,10 @@ from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import Item
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import NUMERIC, check_kind, invalid, normalize_axis
 from dunnock.ir.types import Array
-from dunnock.ops.base import NUMERIC, check_kind, invalid, normalize_axis
+from dunnock.ir.values import Value, extents
 from dunnock.ops.movement import narrow
-from dunnock.ops.sources import extents
 
 _FIELDS: dict[int, str] = {
     AttributeProto.INT: "i",

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import Quantization
+from dunnock.ir.values import Value
 from dunnock.ops.movement import Concat, Reshape, Transpose
 from dunnock.ops.quantization import Dequantize, Quantize
 from dunnock.ops.sources import Input

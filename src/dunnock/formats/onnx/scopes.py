@@ -19,11 +19,11 @@ from dunnock.formats.onnx.wiring import Wiring, names_read_inside, origin_of, su
 from dunnock.formats.problems import gathering, unsupported
 from dunnock.formats.staged import RUN_NUMBER, Item, tensors_in
 from dunnock.ir.errors import Problem
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
 from dunnock.ir.limits import MOST_NODES, beyond
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import Array
-from dunnock.ops.base import invalid
-from dunnock.ops.sources import Constant, data_of
+from dunnock.ir.values import Constant, Value, data_of
 
 _Path: TypeAlias = tuple[Hashable, ...]
 

@@ -14,8 +14,9 @@ from dunnock.formats.tflite.walk import Walk
 from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
-from dunnock.ir.graph import Graph, Value, ancestry
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import TensorType
+from dunnock.ir.values import Value
 from dunnock.ops.quantization import declared_as
 from dunnock.ops.sources import Input
 

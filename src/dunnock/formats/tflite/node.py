@@ -13,10 +13,9 @@ from dunnock.formats.tflite.variables import Handle, Variables
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import NUMERIC, check_kind, invalid, normalize_axis
 from dunnock.ir.types import FLOAT32, INT8, UINT8, Quantization
-from dunnock.ops.base import NUMERIC, check_kind, invalid, normalize_axis
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import Value, cast
 from dunnock.ops.known import KnownValues
 from dunnock.ops.quantization import Dequantize, Quantize
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunnock.formats.tflite.file import File, Tensor
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import INT8, Array, Quantization, TensorType
-from dunnock.ops.base import invalid
+from dunnock.ir.values import Value
 from dunnock.ops.movement import reshape
 from dunnock.ops.sources import Input
 

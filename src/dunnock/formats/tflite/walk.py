@@ -10,13 +10,14 @@ from dunnock.formats.tflite.file import ABSENT, Entry, File, Operator, Subgraph,
 from dunnock.formats.tflite.node import Held, Node
 from dunnock.formats.tflite.variables import Variables
 from dunnock.ir.errors import DunnockError, Problem
-from dunnock.ir.graph import Value, ancestry
+from dunnock.ir.graph import ancestry
 from dunnock.ir.limits import DEEPEST_NESTING, MOST_NODES, beyond
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import TensorType
-from dunnock.ops.base import invalid
+from dunnock.ir.values import Constant, Value
 from dunnock.ops.known import KnownValues
 from dunnock.ops.quantization import declared_as
-from dunnock.ops.sources import Constant, Input
+from dunnock.ops.sources import Input
 
 
 def _stand_in(subgraph: Subgraph, operator: Operator, index: int) -> Value | None:

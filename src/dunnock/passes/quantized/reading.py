@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, Quantization
+from dunnock.ir.values import Value, cast, constant, data_of, is_call, scalar_of
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import cast, is_call
 from dunnock.ops.indexing import Take
 from dunnock.ops.integer import SIGN_SHIFT, IntegerProduct, flip_sign
 from dunnock.ops.matmul import MatMul
@@ -18,7 +17,6 @@ from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Trans
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.quantization import Dequantize, parameters, with_axis_moved
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import constant, data_of, scalar_of
 
 _MOST_DEPTH = 2**31 // 255**2
 """A longer product could overflow its 32-bit sums."""

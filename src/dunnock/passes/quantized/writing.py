@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT8, INT32, INT64, UINT8, Array
-from dunnock.ops.elementwise import Elementwise, Pointwise, cast, is_call
+from dunnock.ir.values import Elementwise, Pointwise, Value, cast, constant, data_of, is_call, scalar_of
 from dunnock.ops.integer import SIGN_SHIFT, flip_sign
 from dunnock.ops.lookup import all_values, look_up
 from dunnock.ops.movement import Concat, Reshape, Transpose
@@ -16,7 +15,6 @@ from dunnock.ops.normalization import Softmax
 from dunnock.ops.pooling import Pool
 from dunnock.ops.quantization import Quantize, Saturate, centered, parameters
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import constant, data_of, scalar_of
 from dunnock.passes.quantized.reading import Stored, never_reads_only_padding, stored
 
 _INEXACT = {"exp", "log", "tanh", "erf", "sigmoid", "sin", "cos", "tan", "atan2", "power"}

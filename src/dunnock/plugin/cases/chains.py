@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, UINT8
+from dunnock.ir.values import Value, cast
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import cast
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, transpose

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value, apply
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import apply
 from dunnock.ops.window import Window, WindowAxis
 
 ROW_EDGES = [*range(19), 23, 24, 25]

@@ -6,10 +6,11 @@ import functools
 
 import numpy as np
 
+from dunnock.ir.functions import FUNCTIONS
 from dunnock.ir.types import FLOAT32, dtype_named
-from dunnock.ops.elementwise import FUNCTIONS, apply, cast, clip, where
+from dunnock.ir.values import apply, cast, clip, extents, where
 from dunnock.ops.matmul import matmul
-from dunnock.ops.sources import Iota, extents
+from dunnock.ops.sources import Iota
 from dunnock.plugin.cases.edges import (
     INTEGER_TYPES,
     SPECIALS,

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dunnock.ir.graph import Value
+from dunnock.ir.functions import FUNCTIONS
+from dunnock.ir.values import Cast, Value, apply, cast, clip, constant, where
 from dunnock.ops.backward import Again
-from dunnock.ops.elementwise import FUNCTIONS, Cast, apply, cast, clip, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
@@ -18,7 +18,7 @@ from dunnock.ops.normalization import Softmax, Standardize
 from dunnock.ops.pooling import Pool
 from dunnock.ops.reduction import reduce, reduce_all
 from dunnock.ops.scattering import Scatter
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 from dunnock.plugin.cases.edges import GEOMETRIES, conv, over, relu, window
 from dunnock.plugin.cases.harness import Case, Cases, case, given
 from dunnock.train.autodiff import differentiate

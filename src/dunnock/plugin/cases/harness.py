@@ -16,7 +16,8 @@ from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array, TensorType
-from dunnock.ops.sources import Input, constant
+from dunnock.ir.values import constant
+from dunnock.ops.sources import Input
 from dunnock.runtime.binding import signature_of
 from dunnock.runtime.placement import Placement
 from dunnock.runtime.schedule import Schedule

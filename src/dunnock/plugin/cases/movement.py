@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
 from dunnock.ops.reduction import mean

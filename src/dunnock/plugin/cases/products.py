@@ -6,9 +6,8 @@ import itertools
 
 import numpy as np
 
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32
-from dunnock.ops.elementwise import apply
+from dunnock.ir.values import Value, apply
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import reshape, transpose
 from dunnock.ops.nibbles import NibbleMatMul

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import Value
 from dunnock.ir.types import INT8, INT16, UINT8, DType, Quantization
+from dunnock.ir.values import Value, apply, clip
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import apply, clip
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.matmul import MatMul, matmul
 from dunnock.ops.movement import Concat, pad, transpose

@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value
 from dunnock.ops.movement import pad, transpose
 from dunnock.ops.normalization import BatchNorm
 from dunnock.ops.pooling import AveragePool, Pool

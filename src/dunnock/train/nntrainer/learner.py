@@ -18,9 +18,8 @@ from dunnock.formats.nntrainer.network import as_input, build_network
 from dunnock.formats.nntrainer.weight_file import Progress, read_weights, write_weights
 from dunnock.formats.nntrainer.weights import Weight, initial_values
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.graph import Value
 from dunnock.ir.types import Array
-from dunnock.ops.sources import constant
+from dunnock.ir.values import Value, constant
 from dunnock.train.modes import BATCH
 from dunnock.train.nntrainer.data import Source
 from dunnock.train.nntrainer.rules import optimizer_of

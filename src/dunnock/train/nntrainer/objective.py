@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 from dunnock.formats.nntrainer.network import Network
 from dunnock.formats.nntrainer.weights import Weight
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32
-from dunnock.ops.elementwise import apply
+from dunnock.ir.values import Value, apply, constant
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.reduction import reduce_all
-from dunnock.ops.sources import Input, constant
+from dunnock.ops.sources import Input
 from dunnock.train.autodiff import Shortcut
 from dunnock.train.losses import Loss
 from dunnock.train.step import Gradients, Objective, clip_by_norm

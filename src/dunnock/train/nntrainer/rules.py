@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 
 from dunnock.formats.nntrainer.description import DECAY_KEYS, SCHEDULES, Part, new_part
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Value, apply, cast
 from dunnock.train.optimizers import SGD, AdamW, Optimizer
 from dunnock.train.schedules import CosineDecay, ExponentialDecay, LinearDecay, Schedule
 

@@ -8,7 +8,7 @@ from dunnock.backends.cpu.codegen import halves, transcendental
 from dunnock.backends.cpu.codegen.memory import embedded
 from dunnock.backends.cpu.codegen.vectors import Vec, from_lanes, scalar_type
 from dunnock.ir.types import FLOAT16, FLOAT32, INT32, DType, is_half
-from dunnock.ops.elementwise import Cast, Elementwise, Pointwise
+from dunnock.ir.values import Cast, Elementwise, Pointwise
 from dunnock.ops.lookup import Lookup
 from dunnock.ops.quantization import Saturate
 

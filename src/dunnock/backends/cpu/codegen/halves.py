@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from dunnock.backends.cpu.codegen.vectors import Vec
+from dunnock.ir.conversion import EXACT_INTEGERS, INEXACT_BITS
 from dunnock.ir.types import FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
-from dunnock.ops.conversion import EXACT_INTEGERS, INEXACT_BITS
 
 _UINT32 = np.dtype(np.uint32)
 _MAGNITUDE, _INFINITY = 0x7FFFFFFF, 0x7F800000

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from dunnock.backends.cpu.lowering.windows import winograd_plan
 from dunnock.backends.cpu.target import VectorUnit
-from dunnock.ir.graph import Checker, Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.rules import Checker
 from dunnock.ir.types import FLOAT32, TensorType, dtype_named
-from dunnock.ops.base import Composite
+from dunnock.ir.values import Cast, Composite, Value, data_of
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Cast
 from dunnock.ops.matmul import MatMul
-from dunnock.ops.sources import data_of
 from dunnock.passes.rewrite import Rewriter
 
 _LEAST_DEPTH = 64

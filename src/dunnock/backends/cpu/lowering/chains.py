@@ -17,14 +17,13 @@ from dunnock.backends.lowering.views import Storage, View
 from dunnock.backends.protocol import ALIGNMENT
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Sizes
-from dunnock.ir.graph import Op, Value
 from dunnock.ir.types import FLOAT32, INT8, UINT8, TensorType
+from dunnock.ir.values import Op, Value, data_of
 from dunnock.ops.convolution import Conv
 from dunnock.ops.fused import COPY, Chain, Fused, Link
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.pooling import Pool
-from dunnock.ops.sources import data_of
 
 _TYPICAL_SIDE = 480
 """Of a picture whose size is dynamic."""

@@ -24,7 +24,8 @@ from dunnock.backends.lowering.views import Storage, View
 from dunnock.backends.lowering.walk import walk
 from dunnock.backends.protocol import StepInfo
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Graph, Op
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Op
 from dunnock.ops.backward import ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.convolution import Conv
 from dunnock.ops.cumulative import Accumulate

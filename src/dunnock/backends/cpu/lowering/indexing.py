@@ -11,7 +11,8 @@ from dunnock.backends.lowering.ledger import Sink, as_bits
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.values import Value
 from dunnock.ops.movement import Slice
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.sorting import ArgSort

@@ -16,14 +16,13 @@ from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.tuning import WinogradPlan
 from dunnock.backends.lowering.ledger import Sink
 from dunnock.backends.lowering.views import View
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, Array, TensorType
+from dunnock.ir.values import Elementwise, Value, data_of
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Elementwise
 from dunnock.ops.fused import Call, Read
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import data_of
 from dunnock.ops.window import Window
 from dunnock.passes.rewrite import Rewriter
 from dunnock.passes.rounding import exact_nodes, may_sum_exactly

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value, apply
 from dunnock.ops.activations import elu, gelu, leaky_relu
-from dunnock.ops.elementwise import apply
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.numerics import softplus
 

@@ -8,8 +8,7 @@ from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.activations import ACTIVATIONS
 from dunnock.formats.nntrainer.layers.registry import FLOAT_TYPE, MANY, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED, Schema
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply
+from dunnock.ir.values import Value, apply
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.reduction import mean, reduce
 

@@ -8,9 +8,8 @@ from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.registry import WEIGHTED, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, FLOAT64
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, where
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import along, move_axis, reshape
 from dunnock.ops.normalization import Softmax

@@ -7,10 +7,10 @@ from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.registry import MANY, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED
 from dunnock.formats.problems import unsupported
-from dunnock.ir.graph import Value, with_sizes
+from dunnock.ir.graph import with_sizes
 from dunnock.ir.types import FLOAT32
+from dunnock.ir.values import Constant, Value, constant
 from dunnock.ops.movement import reshape
-from dunnock.ops.sources import Constant, constant
 
 
 @builds("backbone_tflite", {"model_path": (p.path, REQUIRED)}, inputs=(1, MANY))

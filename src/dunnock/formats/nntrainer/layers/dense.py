@@ -5,7 +5,7 @@ from __future__ import annotations
 from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.registry import FLOAT_TYPE, WEIGHTED, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value
 from dunnock.ops.gathering import from_start
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import MatMul

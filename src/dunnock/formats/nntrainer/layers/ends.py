@@ -9,8 +9,7 @@ from dunnock.formats.nntrainer.layers.activations import ACTIVATIONS
 from dunnock.formats.nntrainer.layers.registry import Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply, where
+from dunnock.ir.values import Value, apply, where
 from dunnock.ops.movement import reshape
 from dunnock.ops.reduction import reduce
 

@@ -7,8 +7,8 @@ from dunnock.formats.nntrainer.layers.registry import MANY, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED
 from dunnock.ir import dims
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Value
-from dunnock.ops.base import with_extent
+from dunnock.ir.rules import with_extent
+from dunnock.ir.values import Value
 from dunnock.ops.gathering import from_start, take_along
 from dunnock.ops.movement import Concat, narrow, reshape, transpose
 from dunnock.ops.rearranging import split

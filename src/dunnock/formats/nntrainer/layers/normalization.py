@@ -6,8 +6,8 @@ from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.registry import DECAYS, Layer, builds, initializer
 from dunnock.formats.nntrainer.properties import REQUIRED, Schema
 from dunnock.ir.dims import Shape
-from dunnock.ir.graph import Value
-from dunnock.ops.base import with_extent
+from dunnock.ir.rules import with_extent
+from dunnock.ir.values import Value
 from dunnock.ops.normalization import BatchNorm, Standardize
 
 _KEYS: Schema = {

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.registry import FLOAT_TYPE, Layer, builds
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, where
 from dunnock.ops.interpolation import interpolate, linear_taps, reflected
 from dunnock.ops.movement import along, broadcast_to, flip, move_axis
 from dunnock.ops.reduction import mean, reduce

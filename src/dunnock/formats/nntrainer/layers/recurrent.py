@@ -13,14 +13,12 @@ from dunnock.formats.nntrainer.layers.registry import WEIGHTED, Layer, activatio
 from dunnock.formats.nntrainer.properties import REQUIRED, Schema
 from dunnock.formats.problems import unsupported
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32
-from dunnock.ops.elementwise import where
+from dunnock.ir.values import Value, constant, where
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Concat, broadcast_to, move_axis, narrow, reshape
 from dunnock.ops.rearranging import split
 from dunnock.ops.recurrent import unroll
-from dunnock.ops.sources import constant
 
 
 class _Cell:

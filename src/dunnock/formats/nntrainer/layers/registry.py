@@ -12,9 +12,8 @@ from dunnock.formats.nntrainer.properties import Properties, Schema
 from dunnock.formats.nntrainer.weights import INITIALIZERS, Weight
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.errors import DunnockError, error
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value, where
 from dunnock.ops.dropout import Chance, Dropout
-from dunnock.ops.elementwise import where
 
 activation, initializer = p.one_of(*ACTIVATIONS), p.one_of(*INITIALIZERS)
 FLOAT_TYPE = p.one_of("fp32", because="other precisions are not supported"), None

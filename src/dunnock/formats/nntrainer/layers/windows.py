@@ -8,7 +8,7 @@ from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.registry import WEIGHTED, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED, Kind, Properties, Schema
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value
 from dunnock.ops.convolution import Conv
 from dunnock.ops.movement import broadcast_to, move_axis, reshape, transpose
 from dunnock.ops.pooling import AveragePool, Pool

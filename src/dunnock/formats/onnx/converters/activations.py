@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
+from dunnock.ir.values import Value, apply, cast, clip, where
 from dunnock.ops import activations
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, cast, clip, where
 from dunnock.ops.movement import reshape
 from dunnock.ops.numerics import expm1, expm1_below_one, softplus, widened
 

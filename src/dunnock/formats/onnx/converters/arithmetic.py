@@ -8,16 +8,14 @@ import math
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import NUMERIC, check_kind, invalid
 from dunnock.ir.types import BOOL, FLOAT64, SMALL_FLOAT, TEXT, bit_width, is_half, kind_of, widened_dtype
+from dunnock.ir.values import Cast, Elementwise, Value, apply, cast, constant, scalar_of, where
 from dunnock.ops.activations import sign
-from dunnock.ops.base import NUMERIC, check_kind, invalid
 from dunnock.ops.bits import same_bits
-from dunnock.ops.elementwise import Cast, Elementwise, apply, cast, where
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.numerics import expm1, log1p
 from dunnock.ops.small_types import ROUND_MODES, stored_as
-from dunnock.ops.sources import constant, scalar_of
 
 _SAME_MEANING = {
     **{name: name.lower() for name in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Sin", "Sqrt", "Tan")},

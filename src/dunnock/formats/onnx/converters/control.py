@@ -12,13 +12,11 @@ from dunnock.formats.onnx.node import Node, Progress
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import Item, Turn
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, invalid, mismatch, normalize_axis
 from dunnock.ir.types import BOOL, INT64
-from dunnock.ops.base import check_kind, invalid, mismatch, normalize_axis
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Value, apply, cast, constant
 from dunnock.ops.movement import Concat, move_axis, reshape, unsqueeze
 from dunnock.ops.rearranging import pick
-from dunnock.ops.sources import constant
 
 MOST_TURNS = 10_000
 

@@ -15,8 +15,8 @@ from dunnock.formats.onnx.converters.windows import (
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
-from dunnock.ops.base import invalid
+from dunnock.ir.rules import invalid
+from dunnock.ir.values import Value
 from dunnock.ops.convolution import Conv
 from dunnock.ops.expectations import expect
 from dunnock.ops.movement import reshape, transpose

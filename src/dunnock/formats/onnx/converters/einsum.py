@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
-from dunnock.ops.base import invalid
+from dunnock.ir.rules import invalid
+from dunnock.ir.values import Value
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.gathering import take_points
 from dunnock.ops.matmul import MatMul

@@ -7,14 +7,12 @@ import numpy as np
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import NUMERIC, check_kind, invalid
 from dunnock.ir.types import FLOAT32, FLOAT64, INT64, TEXT, Array, DType, kind_of
-from dunnock.ops.base import NUMERIC, check_kind, invalid
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import Value, cast, constant
 from dunnock.ops.gathering import from_start
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import reshape, unsqueeze
-from dunnock.ops.sources import constant
 from dunnock.ops.text import Find
 
 MACHINE_LEARNING = "ai.onnx.ml"

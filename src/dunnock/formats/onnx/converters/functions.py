@@ -13,10 +13,9 @@ from dunnock.formats.onnx.converters.registry import DOMAINS, STANDARD_DOMAINS, 
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import Item
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import TEXT
-from dunnock.ops.base import invalid
-from dunnock.ops.sources import constant, data_of
+from dunnock.ir.values import Value, constant, data_of
 
 
 class _Step(Node):

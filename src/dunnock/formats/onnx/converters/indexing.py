@@ -6,10 +6,9 @@ import numpy as np
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import normalize_axis
 from dunnock.ir.types import INT64, kind_of
-from dunnock.ops.base import normalize_axis
-from dunnock.ops.elementwise import Cast, apply, cast, where
+from dunnock.ir.values import Cast, Value, apply, cast, where
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.gathering import coordinates_of, reverse_prefixes, take_along, take_points
 from dunnock.ops.indexing import Take

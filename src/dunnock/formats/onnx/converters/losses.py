@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, with_extent
 from dunnock.ir.types import INT64
+from dunnock.ir.values import Value, apply, as_value, cast, constant, where
 from dunnock.ops.activations import log_softmax
-from dunnock.ops.base import check_kind, with_extent
-from dunnock.ops.elementwise import apply, as_value, cast, where
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.gathering import from_start, take_along
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
 from dunnock.ops.numerics import widened
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import constant
 
 
 def _loss(node: Node, log_chances: Value) -> Value:

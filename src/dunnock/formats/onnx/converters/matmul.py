@@ -6,11 +6,10 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import kind_of
-from dunnock.ops.base import invalid
+from dunnock.ir.values import Value, cast
 from dunnock.ops.determinant import determinant
-from dunnock.ops.elementwise import cast
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import broadcast_to, move_axis, reshape

@@ -13,17 +13,16 @@ from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32, INT64
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.matmul import MatMul, matmul
 from dunnock.ops.movement import Concat, broadcast_to, move_axis, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.numerics import widened
 from dunnock.ops.rearranging import pick, split
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 
 def score_scale(node: Node, head_size: Dim) -> float:

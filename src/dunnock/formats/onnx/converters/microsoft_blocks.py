@@ -8,16 +8,14 @@ from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, invalid, normalize_axis, with_extent
 from dunnock.ir.types import FLOAT32, INT64, UINT8, kind_of
-from dunnock.ops.base import check_kind, invalid, normalize_axis, with_extent
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.nibbles import NibbleMatMul
 from dunnock.ops.numerics import widened
-from dunnock.ops.sources import constant
 
 _BYTE = 8
 

@@ -13,9 +13,8 @@ from dunnock.formats.onnx.converters.scales import read_scaling
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.formats.staged import Item
-from dunnock.ir.graph import Value
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import clip
+from dunnock.ir.rules import invalid
+from dunnock.ir.values import Value, clip
 
 _OPSET = 13
 _OWN_ATTRIBUTES = ("activation", "activation_params", "activation_alpha", "activation_beta", "activation_gamma")

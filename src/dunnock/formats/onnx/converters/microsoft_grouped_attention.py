@@ -12,16 +12,15 @@ from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import INT64
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ir.values import Value, apply, cast, clip, constant, extents, where
 from dunnock.ops.gathering import checked, from_start, take_points
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, along, broadcast_to, move_axis, narrow, pad, reshape, unsqueeze
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.numerics import widened
-from dunnock.ops.sources import Iota, constant, extents
+from dunnock.ops.sources import Iota
 
 
 def _refuse_rarities(node: Node) -> None:

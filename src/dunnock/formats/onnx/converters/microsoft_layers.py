@@ -6,11 +6,10 @@ from dunnock.formats.onnx.converters.normalization import for_statistics, root_m
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32
+from dunnock.ir.values import Value, apply, cast, constant
 from dunnock.ops.activations import gelu
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.gathering import from_start
 from dunnock.ops.indexing import Take
 from dunnock.ops.matmul import matmul
@@ -18,7 +17,6 @@ from dunnock.ops.movement import broadcast_to, move_axis, narrow, reshape
 from dunnock.ops.normalization import Standardize
 from dunnock.ops.numerics import widened
 from dunnock.ops.reduction import mean, reduce
-from dunnock.ops.sources import constant
 
 _BERT_EPSILON = 1e-12
 

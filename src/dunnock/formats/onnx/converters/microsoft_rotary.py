@@ -6,10 +6,9 @@ from dunnock.formats.onnx.converters.microsoft_layers import rows_of
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import INT64
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import Value, cast
 from dunnock.ops.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.numerics import widened
 from dunnock.ops.sources import Iota

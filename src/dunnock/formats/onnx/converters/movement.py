@@ -9,8 +9,8 @@ from dunnock.formats.onnx.converters.windows import channels_first, channels_las
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Operand, Value
-from dunnock.ops.base import invalid, mismatch, normalize_axes
+from dunnock.ir.rules import invalid, mismatch, normalize_axes
+from dunnock.ir.values import Operand, Value
 from dunnock.ops.expectations import expand
 from dunnock.ops.movement import Concat, narrow, pad, reshape, transpose
 from dunnock.ops.rearranging import depth_to_space, pad_from_itself, slice_axis, space_to_depth, split, tile

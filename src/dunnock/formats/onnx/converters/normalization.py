@@ -11,11 +11,10 @@ from dunnock.formats.onnx.converters.windows import channels_first, channels_las
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid, normalize_axes
 from dunnock.ir.types import FLOAT64
+from dunnock.ir.values import Value, apply, cast, where
 from dunnock.ops.activations import log_softmax
-from dunnock.ops.base import invalid, normalize_axes
-from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.movement import along, broadcast_to, reshape
 from dunnock.ops.normalization import BatchNorm, Softmax, Standardize, sum_of_neighbours

@@ -6,10 +6,9 @@ from collections.abc import Callable
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT64
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, as_value, cast, where
+from dunnock.ir.values import Value, apply, as_value, cast, where
 
 
 def _adagrad(node: Node, rate: Value, step: Value, x: Value, gradient: Value, *states: Value) -> tuple[Value, ...]:

@@ -10,11 +10,10 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.formats.problems import unsupported
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import UINT8, DType, kind_of
-from dunnock.ops.base import invalid
+from dunnock.ir.values import Value, cast
 from dunnock.ops.blocks import FORMATS, DecodeBlocks
-from dunnock.ops.elementwise import cast
 from dunnock.ops.movement import move_axis, reshape
 from dunnock.ops.packing import Packing
 

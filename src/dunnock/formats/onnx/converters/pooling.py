@@ -5,9 +5,8 @@ from __future__ import annotations
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import auto_pad, channels_first, channels_last, per_axis, sliding_window
 from dunnock.formats.onnx.node import Node
-from dunnock.ir.graph import Value
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.rules import invalid
+from dunnock.ir.values import Value, apply, cast
 from dunnock.ops.numerics import widened
 from dunnock.ops.patches import peak_positions
 from dunnock.ops.pooling import AveragePool, Pool

@@ -14,16 +14,14 @@ from dunnock.formats.onnx.converters.windows import sliding_window
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32, SMALL_FLOAT, UINT8, DType, kind_of
-from dunnock.ops.base import invalid
+from dunnock.ir.values import Value, cast, constant, where
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import cast, where
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.matmul import MatMul, matmul
 from dunnock.ops.movement import Concat, broadcast_to, move_axis, reshape, transpose, unsqueeze
 from dunnock.ops.quantization import dynamic_scale, dynamic_zero_point, saturate
-from dunnock.ops.sources import constant
 
 _WINDOW = ("auto_pad", "kernel_shape", "pads", "strides")
 _ROWS, _COLUMNS = -2, -1

@@ -10,17 +10,15 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT32, DType, TensorType
-from dunnock.ops.base import check_kind, invalid
+from dunnock.ir.values import Value, apply, cast, constant, scalar_of, where
 from dunnock.ops.cumulative import Accumulate
 from dunnock.ops.dropout import Dropout
-from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import broadcast_to, narrow, reshape, unsqueeze
 from dunnock.ops.numerics import widened
 from dunnock.ops.randomness import Random
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import constant, scalar_of
 
 _EXACT_IN_FLOAT32 = 2**24
 

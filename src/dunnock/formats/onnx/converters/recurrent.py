@@ -13,16 +13,15 @@ from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ir.rules import invalid
+from dunnock.ir.values import Value, apply, cast, clip, constant, where
 from dunnock.ops.gathering import checked, from_start
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, broadcast_to, flip, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.numerics import widened
 from dunnock.ops.rearranging import pick
 from dunnock.ops.recurrence import Recurrence, Rule, trace_phase
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 _Activation: TypeAlias = Callable[[Value], Value]
 ACTIVATIONS = {

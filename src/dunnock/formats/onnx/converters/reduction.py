@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import normalize_axis
 from dunnock.ir.types import FLOAT64, kind_of
-from dunnock.ops.base import normalize_axis
+from dunnock.ir.values import Value, apply, cast, where
 from dunnock.ops.cumulative import accumulate, log_cumulative_sum_exp
-from dunnock.ops.elementwise import apply, cast, where
 from dunnock.ops.movement import reshape
 from dunnock.ops.numerics import widened
 from dunnock.ops.reduction import ArgExtreme, Combiner, mean, reduce

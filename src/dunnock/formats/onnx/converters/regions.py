@@ -8,8 +8,7 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import channels_first, channels_last, per_axis
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Value, apply, cast
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.movement import narrow, reshape
 from dunnock.ops.numerics import widened

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.staged import Item
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value
 
 Converter: TypeAlias = Callable[[Node], Value | Sequence[Item]]
 

@@ -16,16 +16,15 @@ from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid, normalize_axes
 from dunnock.ir.types import FLOAT32, FLOAT64, kind_of
-from dunnock.ops.base import invalid, normalize_axes
-from dunnock.ops.elementwise import apply, as_value, cast, clip, where
+from dunnock.ir.values import Value, apply, as_value, cast, clip, extents, where
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.interpolation import cubic_weight
 from dunnock.ops.movement import along, narrow
 from dunnock.ops.numerics import widened
 from dunnock.ops.resampling import blend, take_clamped
-from dunnock.ops.sources import Iota, extents
+from dunnock.ops.sources import Iota
 
 _WIDEST_RADIUS = 256
 """Each tap of the filter is a few nodes."""

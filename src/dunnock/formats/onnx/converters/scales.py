@@ -9,7 +9,7 @@ import numpy as np
 
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, invalid, mismatch, normalize_axis, with_extent
 from dunnock.ir.types import (
     FLOAT32,
     INT64,
@@ -22,12 +22,10 @@ from dunnock.ir.types import (
     range_of,
     widened_dtype,
 )
-from dunnock.ops.base import check_kind, invalid, mismatch, normalize_axis, with_extent
-from dunnock.ops.elementwise import cast, clip
+from dunnock.ir.values import Value, cast, clip, constant
 from dunnock.ops.movement import along, broadcast_to, narrow, reshape, unsqueeze
 from dunnock.ops.quantization import Dequantize, Quantize, centered, saturate
 from dunnock.ops.small_types import stored_as
-from dunnock.ops.sources import constant
 
 _STORED_KINDS = "iu" + SMALL_INTEGER + SMALL_FLOAT
 

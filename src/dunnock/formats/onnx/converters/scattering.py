@@ -9,17 +9,16 @@ import numpy as np
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import NUMERIC, check_kind, check_same_dtype, invalid, with_extent
 from dunnock.ir.types import BOOL, FLOAT64, INT64, Array, kind_of
-from dunnock.ops.base import NUMERIC, check_kind, check_same_dtype, invalid, with_extent
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.gathering import checked, coordinates_along, coordinates_of, flat_position, from_start
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Concat, along, broadcast_to, reshape
 from dunnock.ops.reduction import Combiner
 from dunnock.ops.scattering import Scatter
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 _COMBINERS: dict[str, Combiner | None] = {
     "none": None,

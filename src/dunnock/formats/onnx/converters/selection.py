@@ -5,10 +5,9 @@ from __future__ import annotations
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid, mismatch
 from dunnock.ir.types import BOOL, INT64, UINT8
-from dunnock.ops.base import invalid, mismatch
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Value, apply, cast, constant
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.gathering import take_along
 from dunnock.ops.indexing import Take
@@ -17,7 +16,7 @@ from dunnock.ops.numerics import widened
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.selection import coordinates_at, count_true, row_ranks, true_positions
 from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 from dunnock.ops.suppression import Suppress
 
 

@@ -9,12 +9,11 @@ from onnx import AttributeProto
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.staged import Item
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_same_dtype, invalid, mismatch
 from dunnock.ir.types import INT64
-from dunnock.ops.base import check_same_dtype, invalid, mismatch
+from dunnock.ir.values import Value, constant
 from dunnock.ops.movement import Concat, narrow, unsqueeze
 from dunnock.ops.rearranging import pick
-from dunnock.ops.sources import constant
 
 
 def _sequence(node: Node, index: int = 0) -> tuple[Value, ...]:

@@ -6,12 +6,10 @@ import numpy as np
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, check_same_dtype
 from dunnock.ir.types import INT32
-from dunnock.ops.base import check_kind, check_same_dtype
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Value, apply, cast, constant
 from dunnock.ops.indexing import Take
-from dunnock.ops.sources import constant
 
 
 @converts("BitShift")

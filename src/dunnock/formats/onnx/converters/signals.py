@@ -8,16 +8,15 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid, normalize_axis
 from dunnock.ir.types import DType
-from dunnock.ops.base import invalid, normalize_axis
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import Value, cast, constant
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.fourier import Signal, checked_length, inverse_transform, transform, with_length
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Concat, along, move_axis, narrow, reshape, unsqueeze
 from dunnock.ops.numerics import widened
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 _LARGEST_FILTER_BANK = 1 << 26
 

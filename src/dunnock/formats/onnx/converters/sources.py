@@ -7,13 +7,11 @@ import numpy as np
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_same_dtype, invalid
 from dunnock.ir.types import FLOAT32, INT64, TEXT, Array
-from dunnock.ops.base import check_same_dtype, invalid
-from dunnock.ops.elementwise import apply, cast
+from dunnock.ir.values import Constant, Value, apply, cast, constant, extents
 from dunnock.ops.movement import broadcast_to
 from dunnock.ops.ranges import arange, diagonal_numbers
-from dunnock.ops.sources import Constant, constant, extents
 
 
 def _constant_data(node: Node) -> Array:

@@ -11,16 +11,14 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import FLOAT32, INT64, TEXT, Array
-from dunnock.ops.base import check_kind, invalid
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import narrow, pad, reshape
 from dunnock.ops.pictures import DecodePicture
 from dunnock.ops.reduction import reduce
 from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import constant
 from dunnock.ops.text import ChangeCase, CountGrams, Find, FullMatch, Join, SplitText
 
 _LANGUAGES_WITH_DOTLESS_I = ("az", "tr")

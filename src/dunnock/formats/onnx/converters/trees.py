@@ -10,17 +10,16 @@ from dunnock.formats.onnx.converters.features import MACHINE_LEARNING
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.problems import unsupported
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import BOOL, FLOAT64, INT64, Array
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.gathering import take_along
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
 from dunnock.ops.normalization import Softmax
 from dunnock.ops.numerics import widened
 from dunnock.ops.reduction import Combiner, identity_of, reduce
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 _BELOW, _EQUAL, _ABOVE, _MISSING = range(4)
 _TRUE_OUTCOMES = (

@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.ir.graph import Value
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, where
 from dunnock.ops.numerics import expm1, log1p, widened
 
 _HUGE = 2.0**28

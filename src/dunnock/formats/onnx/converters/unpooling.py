@@ -8,10 +8,9 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import channels_first, per_axis, stated_window
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import BOOL
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import as_value
+from dunnock.ir.values import Value, as_value
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.movement import broadcast_to, move_axis, reshape, transpose
 from dunnock.ops.patches import unpool, window_positions

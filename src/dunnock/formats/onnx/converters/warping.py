@@ -9,10 +9,9 @@ from dunnock.formats.onnx.converters.windows import channels_first, channels_las
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, invalid
 from dunnock.ir.types import FLOAT64, DType
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import Value, cast, constant
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.interpolation import (
     Tap,
@@ -30,7 +29,7 @@ from dunnock.ops.movement import Concat, along, broadcast_to, move_axis, reshape
 from dunnock.ops.numerics import widened
 from dunnock.ops.patches import window_coordinates
 from dunnock.ops.rearranging import pick
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 from dunnock.ops.window import slide
 
 _TAPS = {"linear": linear_taps, "nearest": nearest_taps, "cubic": cubic_taps}

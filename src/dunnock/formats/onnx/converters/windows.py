@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.graph import Value
-from dunnock.ops.base import invalid
+from dunnock.ir.rules import invalid
+from dunnock.ir.values import Value
 from dunnock.ops.movement import move_axis
 from dunnock.ops.window import Window, WindowAxis, padded_same, with_padding
 

@@ -10,15 +10,16 @@ import numpy as np
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Graph, Value, copied
+from dunnock.ir.graph import Graph, copied
 from dunnock.ir.types import BOOL, INT64, TensorType
+from dunnock.ir.values import Value, constant
 from dunnock.ops.bits import Bitcast
 from dunnock.ops.control import Body, Branch, Loop
 from dunnock.ops.fused import compute_formula
 from dunnock.ops.matmul import matmul
 from dunnock.ops.movement import Concat, Reshape, Slice, narrow, pad, reshape
 from dunnock.ops.recurrence import Recurrence
-from dunnock.ops.sources import Input, constant
+from dunnock.ops.sources import Input
 
 
 def _inlined(body: Body, arguments: Sequence[Value]) -> list[Value]:

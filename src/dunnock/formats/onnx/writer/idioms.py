@@ -8,13 +8,11 @@ from typing import Any
 from dunnock.formats.onnx.writer.reductions import normalization
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, standard, vector
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, UINT8, TensorType
-from dunnock.ops.elementwise import Elementwise, as_value, is_call
+from dunnock.ir.values import Elementwise, Value, as_value, data_of, is_call, scalar_of
 from dunnock.ops.normalization import Standardize
 from dunnock.ops.quantization import Saturate, dynamic_scale, dynamic_zero_point, saturate
 from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import data_of, scalar_of
 
 
 def _is_same(node: Value, model: Value) -> bool:

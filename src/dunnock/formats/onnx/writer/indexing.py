@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dunnock.formats.onnx.writer.reductions import in_signed_order
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, standard, vector, writes
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT32, INT64, UINT8, TensorType
-from dunnock.ops.elementwise import cast, where
+from dunnock.ir.values import Value, cast, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import along, broadcast_to, narrow, pad, reshape
 from dunnock.ops.scattering import Scatter

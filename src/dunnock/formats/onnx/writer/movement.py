@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dunnock.formats.onnx.writer.standard import standard, vector, writes
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
 from dunnock.ir.types import INT32, INT64
-from dunnock.ops.elementwise import cast
+from dunnock.ir.values import Value, cast, constant, extents
 from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
-from dunnock.ops.sources import Iota, constant, extents
+from dunnock.ops.sources import Iota
 
 _COPIED, _INFERRED = 0, -1
 

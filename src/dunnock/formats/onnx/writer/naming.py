@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from dunnock.formats.onnx.writer.standard import Standard
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value
 
 _HEAVY = ("AveragePool", "Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger", "MaxPool")
 _INCIDENTAL = ("Cast", "DequantizeLinear", "QuantizeLinear", "Reshape", "Shape", "Transpose")

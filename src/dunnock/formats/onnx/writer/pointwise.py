@@ -14,15 +14,13 @@ from dunnock.formats.onnx.writer.standard import (
     stored_scalar,
     writes,
 )
-from dunnock.ir.graph import Value
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, TensorType
+from dunnock.ir.values import Cast, Elementwise, Value, apply, as_value, cast, clip, constant, where
 from dunnock.ops.bits import Bitcast
-from dunnock.ops.elementwise import Cast, Elementwise, apply, as_value, cast, clip, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.lookup import Lookup
 from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import constant
 
 _NAMES = {
     **{name.lower(): name for name in ("Abs", "Add", "Ceil", "Cos", "Equal", "Erf", "Exp", "Floor", "Less", "Log")},

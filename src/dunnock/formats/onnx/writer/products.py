@@ -7,15 +7,13 @@ from collections.abc import Callable
 from dunnock.formats.onnx.writer.standard import common_integer, standard, stored_data, writes
 from dunnock.formats.onnx.writer.windows import convolution
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT64, UINT8, DType
+from dunnock.ir.values import Cast, Value, cast, constant, is_call
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import Cast, cast, is_call
 from dunnock.ops.integer import SIGN_SHIFT, IntegerProduct, flip_sign
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Transpose, pad, reshape
 from dunnock.ops.quantization import Dequantize
-from dunnock.ops.sources import constant
 
 
 @writes(MatMul)

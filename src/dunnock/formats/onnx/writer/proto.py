@@ -14,8 +14,9 @@ from dunnock.formats.onnx.writer.naming import Names, node_names, stem_of
 from dunnock.formats.onnx.writer.narrow import CAST_FROM_OPSET_21
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph, Weight, stored_data
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Graph, Value
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
+from dunnock.ir.values import Value
 
 OPSET = 18
 OPSET_FOR_NEWER_TYPES = 21

@@ -7,13 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from dunnock.formats.onnx.writer.standard import standard, writes
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, INT8, INT32, UINT8, DType, Quantization, TensorType
-from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ir.values import Value, apply, cast, clip, constant, where
 from dunnock.ops.integer import SIGN_SHIFT
 from dunnock.ops.movement import Reshape, Slice, Transpose
 from dunnock.ops.quantization import Dequantize, Quantize, Saturate, with_axis_moved
-from dunnock.ops.sources import constant
 
 
 def _linear(operator: str, result: TensorType, x: Value, quantization: Quantization, dtype: DType) -> Value | None:

@@ -6,16 +6,14 @@ import numpy as np
 
 from dunnock.formats.onnx.writer.standard import common_integer, standard, vector, writes
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import left_pad, with_extent
 from dunnock.ir.types import FLOAT64, INT64, UINT8
-from dunnock.ops.base import left_pad, with_extent
+from dunnock.ir.values import Value, apply, cast, constant
 from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import broadcast_to, move_axis, narrow, pad, reshape
 from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.reduction import ArgExtreme, Reduce, identity_of
-from dunnock.ops.sources import constant
 
 _NAMES = {"add": "ReduceSum", "multiply": "ReduceProd", "maximum": "ReduceMax", "minimum": "ReduceMin"}
 

@@ -13,11 +13,9 @@ from dunnock.formats.onnx.writer.standard import standard
 from dunnock.ir import dims
 from dunnock.ir.dims import Atom, Expr
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, FLOAT64, INT64, DType, TensorType
-from dunnock.ops.elementwise import Elementwise, apply, cast, where
+from dunnock.ir.values import Elementwise, Extents, Value, apply, cast, constant, where
 from dunnock.ops.movement import Concat, reshape
-from dunnock.ops.sources import Extents, constant
 
 _ONE_EXTENT = TensorType(INT64, (1,))
 

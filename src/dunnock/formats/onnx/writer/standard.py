@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Checker, Graph, Op, Value
+from dunnock.ir.graph import Graph
+from dunnock.ir.rules import Checker
 from dunnock.ir.types import INT32, INT64, Array, DType, TensorType
-from dunnock.ops.base import Composite
-from dunnock.ops.sources import Constant, Input, extents
+from dunnock.ir.values import Composite, Constant, Op, Value, extents
+from dunnock.ops.sources import Input
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
+from dunnock.ir.values import Value, apply, clip
 from dunnock.ops import activations
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply, clip
 from dunnock.ops.normalization import Softmax, sum_of_neighbours
 from dunnock.ops.reduction import reduce
 

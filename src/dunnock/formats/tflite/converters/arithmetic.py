@@ -10,18 +10,16 @@ import numpy as np
 from dunnock.formats.tflite.converters.activations import activated
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import FLOAT32, INT32, INT64
+from dunnock.ir.values import Elementwise, Value, apply, cast, clip, constant, where
 from dunnock.ops.activations import sign
-from dunnock.ops.base import check_kind, invalid
 from dunnock.ops.bits import Bitcast, complex_from, complex_parts
-from dunnock.ops.elementwise import Elementwise, apply, cast, clip, where
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import along, broadcast_to, reshape, unsqueeze
 from dunnock.ops.numerics import floor_divide
 from dunnock.ops.quantization import Dequantize, Quantize, fake_quantize
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import constant
 
 
 def _square(x: Value) -> Value:

@@ -9,10 +9,10 @@ from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Context, Held, Node
 from dunnock.formats.tflite.tables import text
 from dunnock.formats.tflite.variables import Handle
-from dunnock.ir.graph import Value
-from dunnock.ops.base import invalid
+from dunnock.ir.rules import invalid
+from dunnock.ir.values import Value, constant
 from dunnock.ops.control import Body, Branch, Loop, check_condition, unpack
-from dunnock.ops.sources import Input, constant
+from dunnock.ops.sources import Input
 
 _MOST_UNROLLED_TURNS = 512
 

@@ -9,14 +9,12 @@ from flatbuffers import flexbuffers
 
 from dunnock.formats.tflite.converters.registry import CUSTOMS, converts
 from dunnock.formats.tflite.node import Node
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32
-from dunnock.ops.base import invalid
+from dunnock.ir.values import Value, apply, cast, constant
 from dunnock.ops.detection import DetectionPostProcess, split_detections
-from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.movement import narrow, reshape
 from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import constant
 from dunnock.ops.suppression import SuppressOverlaps
 
 

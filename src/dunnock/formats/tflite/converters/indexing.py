@@ -9,10 +9,9 @@ from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Shape
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, invalid, normalize_axis, with_extent
 from dunnock.ir.types import FLOAT32, INT64
-from dunnock.ops.base import check_kind, invalid, normalize_axis, with_extent
-from dunnock.ops.elementwise import apply, cast, where
+from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.expectations import expect_shape
 from dunnock.ops.gathering import (
     checked,
@@ -30,7 +29,7 @@ from dunnock.ops.ranges import diagonal_numbers
 from dunnock.ops.reduction import Combiner, identity_of
 from dunnock.ops.scattering import Scatter
 from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 _SEGMENT_COMBINERS: dict[str, Combiner] = {"SUM": "add", "PROD": "multiply", "MAX": "maximum", "MIN": "minimum"}
 

@@ -7,10 +7,10 @@ from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.graph import Operand, Value
+from dunnock.ir.rules import invalid, normalize_axes, normalize_axis, with_extent
 from dunnock.ir.types import UINT8
+from dunnock.ir.values import Operand, Value
 from dunnock.ops import rearranging
-from dunnock.ops.base import invalid, normalize_axes, normalize_axis, with_extent
 from dunnock.ops.expectations import expect
 from dunnock.ops.movement import Concat, flip, pad, reshape, transpose, unsqueeze
 

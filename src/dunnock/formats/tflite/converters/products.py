@@ -7,18 +7,16 @@ from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.converters.windows import window_of
 from dunnock.formats.tflite.node import Node
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid, mismatch
 from dunnock.ir.types import INT32, Quantization
-from dunnock.ops.base import invalid, mismatch
+from dunnock.ir.values import Value, cast, constant
 from dunnock.ops.convolution import Conv
-from dunnock.ops.elementwise import cast
 from dunnock.ops.expectations import expect
 from dunnock.ops.integer import IntegerProduct
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import move_axis, reshape, transpose
 from dunnock.ops.quantization import Dequantize, of_sums
 from dunnock.ops.rearranging import reshape_open
-from dunnock.ops.sources import constant
 from dunnock.ops.transposed_convolution import transposed_conv
 
 

@@ -11,10 +11,9 @@ from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.file import Tensor
 from dunnock.formats.tflite.node import Node, meaning_of
 from dunnock.ir import dims
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import Quantization
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import clip
+from dunnock.ir.values import Value, clip
 from dunnock.ops.expectations import expect
 from dunnock.ops.matmul import MatMul
 from dunnock.ops.movement import Concat, move_axis, narrow, reshape, transpose, unsqueeze

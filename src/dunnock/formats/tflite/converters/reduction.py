@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import normalize_axis, with_extent
 from dunnock.ir.types import INT64
-from dunnock.ops.base import normalize_axis, with_extent
+from dunnock.ir.values import Value, cast
 from dunnock.ops.cumulative import accumulate
-from dunnock.ops.elementwise import cast
 from dunnock.ops.movement import reshape
 from dunnock.ops.reduction import ArgExtreme, Combiner, mean, reduce
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from dunnock.formats.tflite.file import Operator
 from dunnock.formats.tflite.node import Held, Node
 from dunnock.formats.tflite.variables import Handle
-from dunnock.ir.graph import Value
+from dunnock.ir.values import Value
 
 Converter: TypeAlias = Callable[[Node], Held | Sequence[Held]]
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
-from dunnock.ir.graph import Checker, Value
+from dunnock.ir.rules import Checker, broadcast_shapes, check_same_dtype, invalid, normalize_axis
 from dunnock.ir.types import INT32, INT64, DType
-from dunnock.ops.base import broadcast_shapes, check_same_dtype, invalid, normalize_axis
+from dunnock.ir.values import Value, constant, extents
 from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
 from dunnock.ops.ranges import arange
 from dunnock.ops.rearranging import reshape_open, squeeze
-from dunnock.ops.sources import constant, extents
 
 
 @converts("RESHAPE")

@@ -7,16 +7,15 @@ from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Sizes
-from dunnock.ir.graph import Value
+from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import BOOL, INT64
-from dunnock.ops.base import check_kind, invalid
-from dunnock.ops.elementwise import apply, cast, clip, where
+from dunnock.ir.values import Value, apply, cast, clip, constant, where
 from dunnock.ops.expectations import expect
 from dunnock.ops.gathering import from_start
 from dunnock.ops.indexing import Take
 from dunnock.ops.movement import Concat, along, narrow, reshape, unsqueeze
 from dunnock.ops.rearranging import pick, slice_as_numpy
-from dunnock.ops.sources import Iota, constant
+from dunnock.ops.sources import Iota
 
 
 def _positions(node: Node, index: int, role: str, count: int) -> list[Dim | Value]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
-from dunnock.ir.graph import Value
 from dunnock.ir.types import FLOAT32, FLOAT64
+from dunnock.ir.values import Value, apply, cast
 from dunnock.ops.bits import complex_from, complex_parts
-from dunnock.ops.elementwise import apply, cast
 from dunnock.ops.fourier import Signal, checked_length, transform, with_length
 from dunnock.ops.movement import move_axis
 

@@ -9,9 +9,8 @@ from dunnock.formats.tflite.converters.activations import activated
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
 from dunnock.ir.dims import Shape
-from dunnock.ir.graph import Value
-from dunnock.ops.base import invalid
-from dunnock.ops.elementwise import apply
+from dunnock.ir.rules import invalid
+from dunnock.ir.values import Value, apply
 from dunnock.ops.pooling import AveragePool, Pool
 from dunnock.ops.resampling import resize
 from dunnock.ops.window import Window, WindowAxis, padded_same

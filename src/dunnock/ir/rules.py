@@ -1,15 +1,11 @@
-"""The two kinds of operator, and the checks that their shape rules share."""
+"""The checks and the algebra that the shape rules of operators share."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
-
 from dunnock.ir import dims
-from dunnock.ir.dims import Shape
+from dunnock.ir.dims import Dim, Expr, Shape
 from dunnock.ir.errors import DunnockError, error
-from dunnock.ir.graph import Checker, Op, Value
-from dunnock.ir.types import SMALL_FLOAT, SMALL_INTEGER, Array, TensorType, kind_of
+from dunnock.ir.types import SMALL_FLOAT, SMALL_INTEGER, TensorType, kind_of
 
 NUMERIC = "fiu"
 MEND_FILE = "correct this node in the model, or export the model again"
@@ -25,24 +21,17 @@ _KIND_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class Primitive(Op):
-    """An operator with a meaning in NumPy, which every back end implements for itself."""
+class Checker:
+    """Given to a shape rule. It keeps the conditions that cannot be decided until the sizes are known."""
 
-    def evaluate(self, *inputs: Any, **_: Any) -> Array:
-        """Called once every symbolic attribute has been bound to a number."""
-        raise NotImplementedError
+    def __init__(self) -> None:
+        self.undecided: list[Expr] = []
 
-
-@dataclass(frozen=True)
-class Composite(Op):
-    """An operator defined by others. A back end may claim it whole."""
-
-    def decompose(self, *inputs: Any, **_: Any) -> Value:
-        raise NotImplementedError
-
-    def infer(self, check: Checker, *inputs: Any, **_: Any) -> TensorType:
-        raise NotImplementedError
+    def fails(self, condition: Dim) -> bool:
+        if isinstance(condition, Expr):
+            self.undecided.append(condition)
+            return False
+        return not condition
 
 
 def invalid(cause: str) -> DunnockError:
