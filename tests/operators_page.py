@@ -10,14 +10,14 @@ from onnx import TensorProto, numpy_helper
 
 import dunnock
 from dunnock.api.model import imported_of, source_of
-from dunnock.formats.imported import Imported
 from dunnock.formats.onnx.converters import DOMAINS
 from dunnock.formats.tflite.converters.registry import BUILTINS, CUSTOMS
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
 from dunnock.ir.values import Constant
-from dunnock.ops.movement import reshape
-from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.primitives.reduction import reduce
+from dunnock.ops.primitives.sources import Input
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import differentiate
 from dunnock.train.unrolling import unroll_recurrences

@@ -10,8 +10,8 @@ from PIL import Image
 
 import dunnock
 from dunnock.cli.classes import top_classes
-from dunnock.cli.datasets import read_data
-from dunnock.cli.labels import labels_text, read_labels
+from dunnock.cli.data.datasets import read_data
+from dunnock.cli.data.labels import labels_text, read_labels
 
 TEN = [f"{number} {name}" for number, name in enumerate("abcdefghij", 1)]
 

@@ -11,13 +11,13 @@ from onnx import helper
 from PIL import Image
 
 import dunnock
-from dunnock.cli.labels import read_labels
-from dunnock.formats.imported import Imported
+from dunnock.cli.data.labels import read_labels
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import constant
-from dunnock.ops.detection import DetectionPostProcess, split_detections
-from dunnock.ops.sources import Input
+from dunnock.ops.host.detection import DetectionPostProcess, split_detections
+from dunnock.ops.primitives.sources import Input
 from tests.test_cli import floats, invoke, report_of, write_model
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)

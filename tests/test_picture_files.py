@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import dunnock
-from dunnock.cli.pictures import open_picture
+from dunnock.cli.data.pictures import open_picture
 
 GREY = (np.arange(24).reshape(4, 6) % 16 * 17).astype(np.uint8)
 WIDE = GREY.astype("<u2") * 257

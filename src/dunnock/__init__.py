@@ -6,16 +6,16 @@ from dunnock.api.exporting import Export, export_c
 from dunnock.api.loading import load
 from dunnock.api.model import Model
 from dunnock.api.queries import Report, query
-from dunnock.insight.checking import check
-from dunnock.insight.profiling import Profile, ProfiledStep, profile
-from dunnock.insight.verifying import LayerError, Verification, verify
+from dunnock.debugging.checking import check
+from dunnock.debugging.profiling import Profile, ProfiledStep, profile
+from dunnock.debugging.verifying import LayerError, Verification, verify
 from dunnock.ir.errors import DunnockError, Problem
 from dunnock.ir.info import TensorInfo
 from dunnock.ir.types import Quantization
 from dunnock.quantization.quantizer import quantize
 from dunnock.quantization.report import QuantizationReport
+from dunnock.runtime.compiled_graph import MemoryUse
 from dunnock.runtime.placement import Fallback, Placement
-from dunnock.runtime.schedule import MemoryUse
 from dunnock.runtime.session import Session
 
 __all__ = [

@@ -9,15 +9,15 @@ import pytest
 
 from dunnock.backends.cpu.backend import CpuBackend
 from dunnock.backends.cpu.generic import generalize
+from dunnock.backends.cpu.jit import compiler
 from dunnock.backends.cpu.lowering.graph import lower
-from dunnock.backends.cpu.native import compiler
 from dunnock.backends.cpu.target import AVX512, Dot, Target, host_target
 from dunnock.backends.protocol import Options
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import transpose
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import transpose
 from dunnock.plugin.cases.edges import conv, over, relu
 from dunnock.plugin.cases.harness import case, check, fixed, given
-from dunnock.runtime.schedule import Schedule
+from dunnock.runtime.compiled_graph import Schedule
 from tests.backends.fences import FencedBackend
 
 EXACT = np.random.default_rng(0).standard_normal(999).astype(ml_dtypes.bfloat16).astype(np.float32).tolist()

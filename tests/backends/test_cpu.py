@@ -7,17 +7,17 @@ import pytest
 
 import dunnock
 from dunnock.backends.cpu.generic import generalize
+from dunnock.backends.cpu.jit import cache, compiler
 from dunnock.backends.cpu.kernels.winograd import WinogradKernel
 from dunnock.backends.cpu.lowering.graph import lower
 from dunnock.backends.cpu.lowering.packing import drop_subnormals
-from dunnock.backends.cpu.native import cache, compiler
 from dunnock.backends.cpu.target import AVX512, NEON, Target
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.ir.functions import FUNCTIONS
 from dunnock.passes.pipeline import optimize
 from dunnock.plugin.cases import CASES
-from dunnock.runtime.schedule import Schedule
+from dunnock.runtime.compiled_graph import Schedule
 from tests.backends.conftest import UNITS
 from tests.onnx_import.models import fed, load, one_node, weights
 

@@ -10,13 +10,13 @@ from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.ir import dims
 from dunnock.ir.values import apply, constant, where
-from dunnock.ops.cumulative import accumulate
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import Concat, broadcast_to, move_axis, narrow, pad, reshape, transpose, unsqueeze
-from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.pooling import Pool
-from dunnock.ops.reduction import mean, reduce
+from dunnock.ops.composites.cumulative import accumulate
+from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import Concat, broadcast_to, move_axis, narrow, pad, reshape, transpose, unsqueeze
+from dunnock.ops.primitives.pooling import Pool
+from dunnock.ops.primitives.reduction import mean, reduce
 from dunnock.plugin.cases.edges import over, same, window
 from dunnock.plugin.cases.harness import case, check, given
 from tests.backends.fences import FencedBackend

@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 
 from dunnock.ir.values import data_of, is_call
-from dunnock.passes.affine import multiply_by_reciprocals
+from dunnock.passes.batch_norm_folding import multiply_by_reciprocals
 from dunnock.passes.pipeline import optimize
 from tests.onnx_import.models import floats, from_text, load, weights
 

@@ -14,7 +14,7 @@ from dunnock.export.plan import stand_alone
 from dunnock.ir.dims import Sizes
 from dunnock.plugin.cases import ALL_CASES, QUANTIZED_CASES
 from dunnock.plugin.cases.harness import POISON, _run, assert_agrees
-from dunnock.runtime.schedule import Schedule
+from dunnock.runtime.compiled_graph import Schedule
 from tests.export.tools import run_program
 
 pytestmark = pytest.mark.slow

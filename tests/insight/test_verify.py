@@ -11,9 +11,9 @@ from benchmarks.published import inputs_of, path_of
 from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.lowering import chains, windows, winograd
 from dunnock.cli.app import app
-from dunnock.insight.verifying import distance
+from dunnock.debugging.verifying import distance
 from dunnock.ir.values import Elementwise
-from dunnock.ops.fused import Call
+from dunnock.ops.composites.fused import Call
 from dunnock.passes import fusion
 from tests.insight.nets import AWKWARD, BRANCHING_INPUTS, IMAGE, branching, network
 from tests.onnx_import.models import from_text, load

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dunnock
-from dunnock.ops.quantization import Saturate
+from dunnock.ops.composites.quantization import Saturate
 from tests.quantizer.detectors import BATCHES, HEADS
 from tests.quantizer.models import INI, build, node, normal, quantized, samples
 

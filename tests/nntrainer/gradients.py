@@ -3,15 +3,15 @@
 import numpy as np
 
 from dunnock.api.model import Model
-from dunnock.formats.imported import Imported
 from dunnock.formats.nntrainer.network import build_network
 from dunnock.formats.nntrainer.reader import read_description
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
 from dunnock.ir.values import constant
-from dunnock.ops.dropout import Chance, Dropout
-from dunnock.ops.movement import reshape
-from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.dropout import Chance, Dropout
+from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.primitives.reduction import reduce
+from dunnock.ops.primitives.sources import Input
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import differentiate
 from dunnock.train.modes import TrainingMode, enter_training, uses_batch_statistics

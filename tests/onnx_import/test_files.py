@@ -11,7 +11,7 @@ import dunnock
 from dunnock.formats.onnx import read
 from dunnock.ir.errors import Origin
 from dunnock.ir.values import Constant
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.sources import Input
 from tests.onnx_import.models import fed, floats, from_text, load, one_node, weights
 
 SCALE = weights(8, 8)

@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 import dunnock
-from dunnock.insight.profiling import profile
+from dunnock.debugging.profiling import profile
 from tests.onnx_import.models import assert_matches_oracle, fed, from_text, ints, load, one_node, weights
 
 SPREADS = {

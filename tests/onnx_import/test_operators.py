@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dunnock.api.model import imported_of
-from dunnock.ops.convolution import Conv
+from dunnock.ops.primitives.convolution import Conv
 from dunnock.passes.pipeline import decompose_all
 from tests.onnx_import.models import assert_matches_oracle, fed, floats, ints, load, one_node, weights
 

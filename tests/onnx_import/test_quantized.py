@@ -10,7 +10,7 @@ from benchmarks.inputs import tokenized_passages
 from benchmarks.models import model_path
 from benchmarks.oracles import open_oracle
 from dunnock.api.model import imported_of
-from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.composites.quantization import Dequantize, Quantize
 from tests.onnx_import.models import SIZES, Fed, fed, floats, from_text, load, one_node, run_oracle, weights
 
 F, U8, I8 = np.float32, np.uint8, np.int8

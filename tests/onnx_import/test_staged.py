@@ -11,8 +11,7 @@ from onnx import numpy_helper
 
 import dunnock
 from dunnock.backends.cpu.backend import CpuBackend
-from dunnock.runtime import schedules, unfolding
-from dunnock.runtime.pieces import Piece
+from dunnock.runtime.stages import Piece
 from tests.onnx_import.models import floats, from_text, ints, load, run_oracle, weights
 
 YES, NO = np.array(True), np.array(False)

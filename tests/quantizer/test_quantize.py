@@ -11,9 +11,9 @@ import dunnock
 from dunnock.api.model import imported_of
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph
-from dunnock.ops.convolution import Conv
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
 from dunnock.passes.pipeline import decompose_all
 from dunnock.quantization import choosing, quantizer
 from dunnock.quantization.layers import Layer

@@ -12,7 +12,7 @@ import pytest
 import dunnock
 from dunnock import train
 from dunnock.backends import cache
-from dunnock.backends.cpu.native import cache as kernel_cache
+from dunnock.backends.cpu.jit import cache as kernel_cache
 from dunnock.train.checkpoints import Checkpoint, read_checkpoint
 from tests.insight.nets import IMAGE, network
 

@@ -7,18 +7,18 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT32, INT8, INT16, INT32, UINT8, Quantization
 from dunnock.ir.values import apply, cast, clip, extents, where
-from dunnock.ops.bits import Bitcast
-from dunnock.ops.convolution import Conv
-from dunnock.ops.indexing import Take
-from dunnock.ops.lookup import all_values, look_up
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import Concat, move_axis, narrow, pad, reshape, transpose
-from dunnock.ops.normalization import Standardize
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.quantization import Dequantize, Quantize
-from dunnock.ops.reduction import ArgExtreme, reduce
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sorting import ArgSort
+from dunnock.ops.composites.normalization import Standardize
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.primitives.bits import Bitcast
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.lookup import all_values, look_up
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import Concat, move_axis, narrow, pad, reshape, transpose
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.reduction import ArgExtreme, reduce
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
 from dunnock.ops.window import WindowAxis
 from dunnock.plugin.cases.edges import INTEGER_TYPES, SPECIALS, conv, integer_edges, over, window
 from dunnock.plugin.cases.harness import case, fixed, given

@@ -10,8 +10,8 @@ import onnxruntime
 import dunnock
 from dunnock.api.model import imported_of
 from dunnock.api.saving import written
-from dunnock.formats.imported import Imported
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
 from dunnock.ir.values import Constant
 from tests.onnx_import.models import fed, one_node, run_oracle
 

@@ -160,7 +160,7 @@ def test_too_many_weights_are_told_ahead_without_copying_them(is_changed, monkey
     model = load(float16())
     monkeypatch.delattr(numpy_helper, "from_array")
     check_saveable(model, changed=is_changed)
-    monkeypatch.setattr("dunnock.formats.onnx.original.LARGEST_FILE", 16)
+    monkeypatch.setattr("dunnock.formats.onnx.passthrough.LARGEST_FILE", 16)
     with pytest.raises(dunnock.DunnockError, match="under 2 GiB"):
         check_saveable(model, changed=is_changed)
 

@@ -13,14 +13,14 @@ from dunnock.ir.errors import Origin
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import BOOL, FLOAT32, INT8, INT32, Quantization, TensorType
 from dunnock.ir.values import Constant, clip
-from dunnock.ops.bits import Bitcast
-from dunnock.ops.control import Body, Branch, Loop, unpack
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import reshape, transpose
-from dunnock.ops.pooling import Pool
-from dunnock.ops.quantization import Dequantize, Quantize
-from dunnock.ops.reduction import mean
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.primitives.bits import Bitcast
+from dunnock.ops.primitives.control import Body, Branch, Loop, unpack
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import reshape, transpose
+from dunnock.ops.primitives.pooling import Pool
+from dunnock.ops.primitives.reduction import mean
+from dunnock.ops.primitives.sources import Input
 from dunnock.plugin.cases.edges import relu, same, window
 from tests.onnx_import.models import from_text, load
 from tests.onnx_import.test_quantized import EXACT, ROUNDED, stored
@@ -170,7 +170,7 @@ def test_a_weight_named_as_an_output_gives_way():
 
 
 def test_weights_beyond_one_file_are_refused(model, monkeypatch):
-    monkeypatch.setattr("dunnock.formats.onnx.original.LARGEST_FILE", 16)
+    monkeypatch.setattr("dunnock.formats.onnx.passthrough.LARGEST_FILE", 16)
     with pytest.raises(dunnock.DunnockError, match="under 2 GiB"):
         to_bytes(model)
 

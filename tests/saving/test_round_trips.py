@@ -9,7 +9,7 @@ import pytest
 import dunnock
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Constant
-from dunnock.ops.quantization import Quantize
+from dunnock.ops.composites.quantization import Quantize
 from dunnock.plugin.cases import CASES, QUANTIZED_CASES
 from dunnock.plugin.cases.edges import over
 from dunnock.plugin.cases.harness import assert_agrees, case, given

@@ -10,7 +10,7 @@ import onnx
 import torch
 from torch import nn
 
-from dunnock.formats.onnx.modules import SCOPES
+from dunnock.formats.onnx.torch_scopes import SCOPES
 
 TOKENS, WIDTH = 17, 8
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 import dunnock
 from benchmarks.folders import write_pattern_folders
-from dunnock.cli.tables import read_table
+from dunnock.cli.data.csv_files import read_table
 from dunnock.train.checkpoints import read_checkpoint
 from dunnock.train.engine import Engine
 from dunnock.train.interrupts import STOPPING_SIGNALS, handling
@@ -218,7 +218,7 @@ def test_a_run_that_fails_late_leaves_its_best_epoch(monkeypatch):
 
 
 def test_a_model_that_cannot_be_saved_is_refused_before_any_step(monkeypatch):
-    monkeypatch.setattr("dunnock.formats.onnx.original.LARGEST_FILE", 100)
+    monkeypatch.setattr("dunnock.formats.onnx.passthrough.LARGEST_FILE", 100)
     monkeypatch.setattr(Engine, "step", lambda *_: pytest.fail("it trained"))
     assert "2 GiB" in invoke("train dense.onnx points.npz", status=1).stderr
 

@@ -10,15 +10,15 @@ import pytest
 
 import dunnock.ops
 from dunnock.api.model import Model, imported_of
-from dunnock.formats.imported import Imported
 from dunnock.ir.functions import FUNCTIONS
 from dunnock.ir.graph import Graph, ancestry
+from dunnock.ir.module import Imported
 from dunnock.ir.types import FLOAT64, TensorType
 from dunnock.ir.values import Composite, Op, Primitive, apply, constant
-from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.recurrence import Recurrence, trace_phase
-from dunnock.ops.reduction import reduce_all
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.primitives.recurrence import Recurrence, trace_phase
+from dunnock.ops.primitives.reduction import reduce_all
+from dunnock.ops.primitives.sources import Input
 from dunnock.plugin.cases.gradients import FUNCTION_CASES, weighted_sum
 from dunnock.train.autodiff import differentiate
 from dunnock.train.gradients import SLOPES, gradient_of

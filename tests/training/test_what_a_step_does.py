@@ -9,8 +9,8 @@ import dunnock
 from dunnock import DunnockError, train
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT16, TensorType
-from dunnock.ops.sources import Input
-from dunnock.passes.halves import widen_halves
+from dunnock.ops.primitives.sources import Input
+from dunnock.passes.float16_promotion import widen_halves
 from dunnock.passes.ordering import with_updates
 from tests.onnx_import.models import from_text, load
 from tests.quantizer.models import normal

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dunnock.api.model import Model, check_has_weights, source_of
 from dunnock.api.saving import written
-from dunnock.formats.imported import Imported
-from dunnock.formats.onnx.original import Draft, restored
-from dunnock.formats.staged import RUN_NUMBER
+from dunnock.formats.onnx.passthrough import Draft, restored
 from dunnock.ir.errors import DunnockError, error
+from dunnock.ir.module import Imported
 from dunnock.ir.types import is_numpy_type
-from dunnock.ops.nibbles import NibbleMatMul
-from dunnock.ops.recurrence import Recurrence
+from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.primitives.recurrence import Recurrence
+from dunnock.passes.staging import RUN_NUMBER
 
 
 def contents_of(model: Model) -> bytes:

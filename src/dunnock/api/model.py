@@ -18,13 +18,13 @@ from dunnock.api import tensors
 from dunnock.backends.cores import usable_cores
 from dunnock.backends.protocol import Options
 from dunnock.formats.atomic import write_atomically
-from dunnock.formats.imported import Imported
-from dunnock.formats.staged import RUN_NUMBER, Declared, Staged
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.info import TensorInfo, shown
+from dunnock.ir.module import Imported
 from dunnock.ir.types import TEXT, Array
 from dunnock.ir.values import Value
+from dunnock.passes.staging import RUN_NUMBER, Declared, Staged
 from dunnock.runtime.session import Session
 
 _PRECISIONS = ("float32", "bfloat16", "float16")

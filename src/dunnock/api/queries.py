@@ -12,10 +12,10 @@ from dunnock.api.builder.call import RefusedCall, Stored
 from dunnock.api.builder.tensor import Tensor, value_of
 from dunnock.api.model import checked_options, imported_of
 from dunnock.backends.registry import create_backends
-from dunnock.formats.problems import gathering
 from dunnock.ir.errors import DunnockError, Origin, Problem, error
 from dunnock.ir.info import TensorInfo, shown
-from dunnock.runtime.schedule import check_supported
+from dunnock.ir.problems import gathering
+from dunnock.runtime.compiled_graph import check_supported
 
 _NO_OPERATORS = ("input", "constant", "build")
 

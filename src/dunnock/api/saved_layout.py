@@ -8,10 +8,10 @@ from dunnock.formats.onnx.writer.standard import Weight
 from dunnock.ir.graph import ancestry
 from dunnock.ir.rules import left_pad
 from dunnock.ir.values import Constant, Op, Pointwise, Value
-from dunnock.ops.movement import Concat, Transpose, reshape, transpose
-from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.quantization import Dequantize, Quantize
-from dunnock.ops.reduction import ArgExtreme
+from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.primitives.movement import Concat, Transpose, reshape, transpose
+from dunnock.ops.primitives.reduction import ArgExtreme
 from dunnock.passes import layout
 from dunnock.passes.rewrite import Rule
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from dunnock.api import saved_layout
-from dunnock.formats.imported import Imported
 from dunnock.formats.onnx.descriptions import describe, set_metadata
-from dunnock.formats.onnx.original import Draft
+from dunnock.formats.onnx.passthrough import Draft
 from dunnock.formats.onnx.states import with_state_pairs
 from dunnock.formats.onnx.writer import idioms, products, quantization, windows
 from dunnock.formats.onnx.writer.control import ControlWriter
@@ -16,14 +15,15 @@ from dunnock.formats.onnx.writer.narrow import is_bfloat16, with_narrow_types_wi
 from dunnock.formats.onnx.writer.proto import drafted
 from dunnock.formats.onnx.writer.sizes import SizeWriter
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
-from dunnock.formats.staged import RUN_NUMBER
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
 from dunnock.ir.values import Composite, Constant, Value
-from dunnock.ops.integer import IntegerProduct
-from dunnock.ops.pooling import AveragePool
+from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.primitives.pooling import AveragePool
 from dunnock.passes import algebra, layout
-from dunnock.passes.halves import widen_halves
+from dunnock.passes.float16_promotion import widen_halves
 from dunnock.passes.rewrite import Rewriter, Rule
+from dunnock.passes.staging import RUN_NUMBER
 
 _TIDYING = (algebra.fold_constants, algebra.drop_no_ops, layout.merge_transposes)
 

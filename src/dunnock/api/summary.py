@@ -6,17 +6,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from dunnock.api.model import Model, imported_of, source_of, states_of
-from dunnock.formats.imported import Imported
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import ancestry
 from dunnock.ir.info import TensorInfo
+from dunnock.ir.module import Imported
 from dunnock.ir.values import Composite, Value
-from dunnock.ops.detection import DetectionPostProcess, split_detections
-from dunnock.ops.movement import Reshape
-from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.host.detection import DetectionPostProcess, split_detections
+from dunnock.ops.primitives.movement import Reshape
 from dunnock.runtime.binding import sizes_from_shapes
-from dunnock.runtime.unfolding import open_signature
+from dunnock.runtime.staged_execution import open_signature
 
 Shapes = Mapping[str, tuple[int, ...]]
 

@@ -6,17 +6,17 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dunnock.formats.imported import Imported
-from dunnock.formats.metadata import without_output_entries
-from dunnock.formats.staged import Staged
 from dunnock.ir.errors import Problem, error, quoted, raise_any
 from dunnock.ir.graph import Graph, ancestry
+from dunnock.ir.metadata import without_output_entries
+from dunnock.ir.module import Imported
 from dunnock.ir.types import Array
 from dunnock.ir.values import Constant, Value
-from dunnock.ops.convolution import Conv
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.nibbles import NibbleMatMul
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.sources import Input
+from dunnock.passes.staging import Staged
 
 
 def tensor_names(source: Imported | Staged) -> list[str]:

@@ -19,7 +19,7 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.info import TensorInfo, shown
 from dunnock.ir.types import Array
 from dunnock.ir.values import Elementwise, Extents, Primitive, Value, data_of
-from dunnock.ops.fused import flop_counter
+from dunnock.ops.composites.fused import flop_counter
 
 GROUP = "dunnock.backends"
 

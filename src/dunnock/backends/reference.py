@@ -13,7 +13,7 @@ from dunnock.ir.errors import DunnockError, located
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import TEXT, Array
 from dunnock.ir.values import Elementwise, Primitive, Value, data_of
-from dunnock.ops.fused import flop_counter
+from dunnock.ops.composites.fused import flop_counter
 from dunnock.passes.ordering import order_updates
 
 

@@ -8,16 +8,16 @@ from typing import Annotated
 
 import typer
 
-from dunnock.cli.bench import bench
-from dunnock.cli.check import check
-from dunnock.cli.devices import devices
-from dunnock.cli.export import export
-from dunnock.cli.inspect import inspect
-from dunnock.cli.profile import profile
-from dunnock.cli.quantize import quantize
-from dunnock.cli.run import run
-from dunnock.cli.train import train
-from dunnock.cli.verify import verify
+from dunnock.cli.commands.bench import bench
+from dunnock.cli.commands.check import check
+from dunnock.cli.commands.devices import devices
+from dunnock.cli.commands.export import export
+from dunnock.cli.commands.inspect import inspect
+from dunnock.cli.commands.profile import profile
+from dunnock.cli.commands.quantize import quantize
+from dunnock.cli.commands.run import run
+from dunnock.cli.commands.train import train
+from dunnock.cli.commands.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

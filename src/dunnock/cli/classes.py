@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from dunnock import TensorInfo
-from dunnock.cli.labels import Labels
+from dunnock.cli.data.labels import Labels
 from dunnock.cli.printing import format_shape, print_table
 from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.types import Array
-from dunnock.ops.quantization import parameters
+from dunnock.ops.composites.quantization import parameters
 
 _ROUNDING = 1e-3
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from dunnock.cli.pictures import holds_picture, is_picture
+from dunnock.cli.data.pictures import holds_picture, is_picture
 from dunnock.formats.atomic import target_of
 from dunnock.ir.errors import error
 

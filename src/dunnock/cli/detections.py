@@ -8,7 +8,7 @@ from typing import Any
 from dunnock import TensorInfo
 from dunnock.api.summary import Detector
 from dunnock.cli.classes import real_values
-from dunnock.cli.labels import Labels
+from dunnock.cli.data.labels import Labels
 from dunnock.cli.printing import print_line, print_table
 from dunnock.ir.types import Array
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dunnock.cli.pictures import open_picture
+from dunnock.cli.data.pictures import open_picture
 from dunnock.cli.printing import plain
 from dunnock.formats.atomic import write_atomically
 from dunnock.ir.errors import error

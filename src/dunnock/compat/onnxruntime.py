@@ -18,10 +18,10 @@ from onnx import ModelProto, ValueInfoProto
 
 from dunnock.api.loading import load
 from dunnock.api.model import Model, source_of, states_of
-from dunnock.formats.imported import Original
-from dunnock.formats.onnx.original import restored
+from dunnock.formats.onnx.passthrough import restored
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.info import TensorInfo
+from dunnock.ir.module import Original
 from dunnock.runtime.session import Session
 
 __all__ = [

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 
 from dunnock.backends.cpu.codegen.builder import PARAMETERS
 from dunnock.backends.cpu.image import Base
-from dunnock.backends.cpu.native import walker
-from dunnock.backends.cpu.native.compiler import compile_together
-from dunnock.backends.cpu.native.walker import Frame, Record, Shared, Slot
+from dunnock.backends.cpu.jit.compiler import compile_together
+from dunnock.backends.cpu.native import executor
+from dunnock.backends.cpu.native.executor import Frame, Record, Shared, Slot
 from dunnock.backends.cpu.target import Target
 from dunnock.backends.protocol import ALIGNMENT
 from dunnock.export.plan import Standalone
@@ -169,7 +169,7 @@ class Bundle:
         sources = itertools.chain(
             ["\n".join(self._glue())],
             (write(name) for name, write in self._kernels.values()),
-            [walker.source("walk", self._target)] if self._has_threads else [],
+            [executor.source("walk", self._target)] if self._has_threads else [],
         )
         code = bytearray(compile_together(sources, self._public, self._target))
         for start, contents in [(code.index(mark), contents) for mark, contents in self._data.items()]:

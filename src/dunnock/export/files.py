@@ -10,14 +10,14 @@ from dunnock.backends.protocol import Options
 from dunnock.export import c_text
 from dunnock.export.bundle import Bundle
 from dunnock.export.plan import Standalone, stand_alone
-from dunnock.formats.imported import Imported
-from dunnock.formats.problems import gathering
 from dunnock.formats.scaling import Scaling, recorded_scaling
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, Problem, raise_any
+from dunnock.ir.module import Imported
+from dunnock.ir.problems import gathering
 from dunnock.runtime.binding import ShapesByName, sizes_from_shapes
-from dunnock.runtime.schedule import Schedule
-from dunnock.runtime.whole import graph_with_states_last
+from dunnock.runtime.compiled_graph import Schedule
+from dunnock.runtime.static_execution import graph_with_states_last
 
 _WITHOUT_NUMPY = "an exported model has only generated kernels: end it before this node (with_outputs, or --tensor)"
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dunnock.backends.cpu.image import Image
-from dunnock.backends.cpu.native.walker import Shared, Slot
+from dunnock.backends.cpu.native.executor import Shared, Slot
 from dunnock.backends.cpu.program import CpuProgram
 from dunnock.backends.protocol import ALIGNMENT, aligned
 from dunnock.ir.dims import Sizes
 from dunnock.ir.types import Array
-from dunnock.runtime.schedule import Schedule
+from dunnock.runtime.compiled_graph import Schedule
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from dunnock.formats.problems import opening
+from dunnock.ir.problems import opening
 
 TFLITE_IDENTIFIER = b"TFL3"
 """At byte 4 of every TFLite file. ONNX files have no such mark."""

@@ -15,7 +15,7 @@ from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.limits import LONGEST_WINDOW, beyond
 from dunnock.ir.rules import Checker, invalid, mismatch
 from dunnock.ir.types import Array, TensorType
-from dunnock.ops.movement import Pad
+from dunnock.ops.primitives.movement import Pad
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dunnock.ir.values import Cast, Constant, Extents, Value, apply, data_of, is_call, scalar_of
-from dunnock.ops import known
-from dunnock.ops.convolution import Conv
-from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, reshape
-from dunnock.ops.normalization import Standardize
-from dunnock.ops.reduction import Reduce
+from dunnock.ops import constant_folding
+from dunnock.ops.composites.normalization import Standardize
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, reshape
+from dunnock.ops.primitives.reduction import Reduce
 
 _LARGEST_FOLDED_GROWTH = 1 << 20
 
@@ -22,7 +22,7 @@ def fold_constants(node: Value) -> Value | None:
     held = sum(data.nbytes for data in map(data_of, node.inputs) if data is not None)
     if isinstance(size, int) and size > 8 * held + _LARGEST_FOLDED_GROWTH:
         return None
-    return known.fold(node)
+    return constant_folding.fold(node)
 
 
 def drop_no_ops(node: Value) -> Value | None:

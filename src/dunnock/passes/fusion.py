@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Op, Pointwise, Value, data_of
-from dunnock.ops.fused import Call, Chain, Fused, Link, Literal, OfTakes, Read, ReduceOf
-from dunnock.ops.indexing import Take
-from dunnock.ops.reduction import Reduce
+from dunnock.ops.composites.fused import Call, Chain, Fused, Link, Literal, OfTakes, Read, ReduceOf
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.reduction import Reduce
 
 _MOST_MEMBERS = 32
 """Beyond this, a formula runs out of registers and compiles slowly."""

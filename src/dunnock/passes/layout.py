@@ -9,12 +9,12 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.rules import left_pad
 from dunnock.ir.values import Op, Pointwise, Value, data_of, scalar_of
-from dunnock.ops.backward import Again
-from dunnock.ops.dropout import Dropout
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose, reshape, transpose
-from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
-from dunnock.ops.reduction import Reduce
+from dunnock.ops.composites.dropout import Dropout
+from dunnock.ops.composites.normalization import BatchNorm, Softmax, Standardize
+from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose, reshape, transpose
+from dunnock.ops.primitives.reduction import Reduce
 
 
 def merge_transposes(node: Value) -> Value | None:

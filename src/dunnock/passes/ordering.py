@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from dunnock.ir.graph import Graph, copied
 from dunnock.ir.values import Value
-from dunnock.ops.backward import Again
-from dunnock.ops.movement import BroadcastTo, Reshape, Slice, Transpose
-from dunnock.ops.sources import Input, State
+from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.movement import BroadcastTo, Reshape, Slice, Transpose
+from dunnock.ops.primitives.sources import Input, State
 
 
 def with_updates(graph: Graph, updates: Mapping[str, str]) -> Graph:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Composite, Value
 from dunnock.passes import algebra, layout
-from dunnock.passes.affine import fold_affine
-from dunnock.passes.halves import widen_halves
+from dunnock.passes.batch_norm_folding import fold_affine
+from dunnock.passes.float16_promotion import widen_halves
 from dunnock.passes.quantized import settle_quantization
 from dunnock.passes.rewrite import Rewriter, Rule
 

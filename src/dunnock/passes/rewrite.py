@@ -9,10 +9,10 @@ from dunnock.ir.errors import DunnockError, Problem, raise_any
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import INT8, fingerprint
 from dunnock.ir.values import Constant, Label, Op, Value
-from dunnock.ops.integer import SIGN_SHIFT, unflipped
-from dunnock.ops.lookup import Lookup
-from dunnock.ops.movement import Reshape, Transpose
-from dunnock.ops.quantization import Dequantize
+from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, unflipped
+from dunnock.ops.composites.quantization import Dequantize
+from dunnock.ops.primitives.lookup import Lookup
+from dunnock.ops.primitives.movement import Reshape, Transpose
 
 Rule: TypeAlias = Callable[[Value], Value | None]
 """Gives an equal replacement for a node whose inputs are already rewritten, or None."""

@@ -13,10 +13,10 @@ import numpy as np
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array, kind_of
 from dunnock.ir.values import Cast, Value, data_of, is_call
-from dunnock.ops.bits import Bitcast
-from dunnock.ops.convolution import Conv
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.normalization import Softmax
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.primitives.bits import Bitcast
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
 
 JUMPING = ("floor", "ceil", "rint", "fmod", "remainder")
 ARITHMETIC = ("add", "subtract", "multiply", "divide")

@@ -7,8 +7,8 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Value, constant, data_of
-from dunnock.ops.convolution import Conv
-from dunnock.ops.movement import BroadcastTo, Concat
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.movement import BroadcastTo, Concat
 from dunnock.passes.rewrite import Rewriter
 
 

@@ -9,12 +9,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dunnock.formats.imported import Imported
-from dunnock.formats.staged import RUN_NUMBER
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
 from dunnock.ir.types import Array
 from dunnock.ir.values import Value
+from dunnock.passes.staging import RUN_NUMBER
 from dunnock.quantization.measuring import compile_graph
 from dunnock.quantization.ranges import Histogram
 from dunnock.runtime.binding import signature_of

@@ -11,8 +11,8 @@ from dunnock.ir.errors import Origin
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value, data_of, is_call, scalar_of
-from dunnock.ops.convolution import Conv
-from dunnock.ops.matmul import MatMul
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ from time import perf_counter
 import numpy as np
 
 from dunnock.api.model import Model
-from dunnock.formats.imported import Imported
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
 from dunnock.ir.types import FLOAT32, Array, kind_of
 from dunnock.ir.values import Value, data_of
-from dunnock.ops.quantization import Dequantize
+from dunnock.ops.composites.quantization import Dequantize
 from dunnock.quantization.differences import Difference
 from dunnock.quantization.provenance import tags_of
 from dunnock.runtime.session import Session

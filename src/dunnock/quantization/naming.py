@@ -10,8 +10,8 @@ from dunnock.ir.errors import Origin
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
 from dunnock.ir.values import Constant, Value
-from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.primitives.sources import Input
 
 
 def name_constants(graph: Graph, original: Graph) -> tuple[Graph, dict[str, Array]]:

@@ -10,18 +10,18 @@ import numpy as np
 from dunnock.ir.graph import ancestry
 from dunnock.ir.types import FLOAT64, INT64, kind_of
 from dunnock.ir.values import Cast, Elementwise, Pointwise, Value, constant, is_call
-from dunnock.ops.convolution import Conv
-from dunnock.ops.dropout import Dropout
-from dunnock.ops.expectations import ExpectBroadcast, ExpectShape
-from dunnock.ops.known import KnownValues
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Concat, Movement, Pad, broadcast_to, reshape
-from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.quantization import Dequantize, Quantize
-from dunnock.ops.reduction import Reduce, reduce
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sources import Input, Iota
+from dunnock.ops.composites.dropout import Dropout
+from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.composites.shape_assertions import ExpectBroadcast, ExpectShape
+from dunnock.ops.constant_folding import KnownValues
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import Concat, Movement, Pad, broadcast_to, reshape
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.reduction import Reduce, reduce
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sources import Input, Iota
 
 COLUMNS = 2**32
 """A tag is `branch * COLUMNS + column`. The branch says through which inputs of joins the element came. The column

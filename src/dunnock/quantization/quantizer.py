@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from dunnock.api.model import Model, imported_of
-from dunnock.formats.imported import Imported
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
-from dunnock.ops.dropout import Dropout
-from dunnock.ops.integer import IntegerProduct
-from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ir.module import Imported
+from dunnock.ops.composites.dropout import Dropout
+from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.passes.pipeline import optimize
 from dunnock.quantization.calibration import Batch, calibrate
 from dunnock.quantization.choosing import Choice, choose_layers

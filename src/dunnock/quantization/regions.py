@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value, is_call, scalar_of
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.reduction import Reduce
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.reduction import Reduce
 from dunnock.quantization.layers import Layer, Readers, clamped_by
 
 _MOST_SHARED_RATIO = 8

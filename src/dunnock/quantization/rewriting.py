@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dunnock.ir.graph import Graph, ancestry, copied
 from dunnock.ir.types import UINT8, Quantization
 from dunnock.ir.values import Constant, Elementwise, Op, Value, data_of
-from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.quantization.layers import Layer
 from dunnock.quantization.ranges import Histogram, choose_quantization
 from dunnock.quantization.regions import Regions, plan_regions

@@ -10,9 +10,9 @@ from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import FLOAT32, FLOAT64, UINT8, TensorType
 from dunnock.ir.values import Value, cast
-from dunnock.ops.quantization import Dequantize, Quantize
-from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.primitives.reduction import reduce
+from dunnock.ops.primitives.sources import Input
 from dunnock.quantization.differences import relative_error
 from dunnock.quantization.layers import Layer
 from dunnock.quantization.measuring import Arrays, best_seconds, compile_graph, stored_bytes

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, Problem, error, located, quoted, raise_any
 from dunnock.ir.limits import check_shape
+from dunnock.ir.module import Imported
 from dunnock.ir.rules import Checker
 from dunnock.ir.types import BOOL, TEXT, Array, DType, TensorType, is_numpy_type
 from dunnock.ir.values import Value

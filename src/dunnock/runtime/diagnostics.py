@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dunnock.runtime.session import Session
-from dunnock.runtime.whole import WholeEngine
+from dunnock.runtime.static_execution import WholeEngine
 from dunnock.runtime.workspace import Watcher
 
 

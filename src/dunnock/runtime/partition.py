@@ -11,8 +11,8 @@ from dunnock.backends.protocol import Backend, DeviceBackend, End, Shelf
 from dunnock.ir.errors import Origin, Problem, raise_any
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.values import Composite, Constant, Extents, Value
-from dunnock.ops.movement import Reshape
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.movement import Reshape
+from dunnock.ops.primitives.sources import Input
 from dunnock.passes.ordering import with_updates
 
 Hints: TypeAlias = Mapping[str, str]

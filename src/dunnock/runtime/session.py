@@ -13,18 +13,18 @@ from typing import Any
 
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
-from dunnock.formats.imported import Imported
-from dunnock.formats.staged import Staged
 from dunnock.ir.collector import young_collections_only
 from dunnock.ir.errors import Problem, error, out_of_memory, quoted, raise_any, within_memory
+from dunnock.ir.module import Imported
 from dunnock.ir.types import Array
+from dunnock.passes.staging import Staged
 from dunnock.runtime.binding import ShapesByName
+from dunnock.runtime.compiled_graph import MemoryUse
 from dunnock.runtime.partition import Hints
 from dunnock.runtime.pending import RunQueue
 from dunnock.runtime.placement import Fallback, Placement
-from dunnock.runtime.schedule import MemoryUse
-from dunnock.runtime.unfolding import UnfoldingEngine
-from dunnock.runtime.whole import WholeEngine
+from dunnock.runtime.staged_execution import UnfoldingEngine
+from dunnock.runtime.static_execution import WholeEngine
 
 _SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()
 

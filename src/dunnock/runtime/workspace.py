@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from dunnock.backends import pages
 from dunnock.backends.protocol import Watch
-from dunnock.runtime.schedule import Plan, Run, Schedule
+from dunnock.runtime.compiled_graph import Plan, Run, Schedule
 
 _MOST_BOUND_PLANS = 64
 Watcher: TypeAlias = Callable[[Schedule, Plan], Watch]

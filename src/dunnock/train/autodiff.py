@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import ancestry
 from dunnock.ir.values import Elementwise, Value, constant, is_call
-from dunnock.ops.quantization import Saturate
+from dunnock.ops.composites.quantization import Saturate
 from dunnock.train.gradients import gradient_in_branch, gradient_of, has_gradient
 
 

@@ -11,7 +11,7 @@ from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Value
-from dunnock.runtime.schedule import MemoryUse, Schedule
+from dunnock.runtime.compiled_graph import MemoryUse, Schedule
 from dunnock.train.modes import BATCH
 from dunnock.train.step import StepGraphs
 

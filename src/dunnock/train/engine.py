@@ -13,7 +13,7 @@ from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
 from dunnock.runtime.binding import Requirements, Signature
-from dunnock.runtime.schedule import MemoryUse, Run, Schedule
+from dunnock.runtime.compiled_graph import MemoryUse, Run, Schedule
 from dunnock.runtime.workspace import Workspace
 from dunnock.train import budget
 from dunnock.train.interrupts import uninterrupted

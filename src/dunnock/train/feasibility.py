@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dunnock.formats.imported import Imported
-from dunnock.formats.problems import gathering
 from dunnock.ir.errors import Problem, error, raise_any
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
+from dunnock.ir.problems import gathering
 from dunnock.ir.types import FLOAT32, INT64, TensorType
 from dunnock.ir.values import cast
-from dunnock.ops.reduction import reduce_all
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.reduction import reduce_all
+from dunnock.ops.primitives.sources import Input
 from dunnock.runtime.binding import ShapesByName
 from dunnock.train.objective import batched, from_first_state, with_known_lengths
 from dunnock.train.parameters import find_parameters

@@ -12,11 +12,13 @@ from dunnock.ir.dims import Shape
 from dunnock.ir.rules import left_pad, with_extent
 from dunnock.ir.types import INT64
 from dunnock.ir.values import Cast, Elementwise, Op, Value, apply, cast, constant, scalar_of, where
-from dunnock.ops.backward import Again, ConvWeightGradient, PoolChoice, Unpool
-from dunnock.ops.convolution import Conv
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import (
+from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.functions.transposed_convolution import transposed_conv
+from dunnock.ops.primitives.backward import Again, ConvWeightGradient, PoolChoice, Unpool
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import (
     BroadcastTo,
     Concat,
     Pad,
@@ -32,12 +34,10 @@ from dunnock.ops.movement import (
     spaced_out,
     transpose,
 )
-from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.pooling import Pool
-from dunnock.ops.reduction import Reduce, mean, reduce
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sources import Iota
-from dunnock.ops.transposed_convolution import transposed_conv
+from dunnock.ops.primitives.pooling import Pool
+from dunnock.ops.primitives.reduction import Reduce, mean, reduce
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sources import Iota
 
 _Slope: TypeAlias = Callable[..., Value]
 

@@ -8,19 +8,19 @@ from dataclasses import replace as replaced
 import numpy as np
 
 from dunnock.api.model import Model, imported_of
-from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.errors import Origin, error, quoted
 from dunnock.ir.graph import Graph, ancestry
+from dunnock.ir.module import Imported
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Constant, Value, apply, cast
-from dunnock.ops.convolution import Conv
-from dunnock.ops.dropout import Dropout
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import move_axis, reshape, transpose
-from dunnock.ops.quantization import Dequantize
-from dunnock.ops.reduction import mean, reduce
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.dropout import Dropout
+from dunnock.ops.composites.quantization import Dequantize
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import move_axis, reshape, transpose
+from dunnock.ops.primitives.reduction import mean, reduce
+from dunnock.ops.primitives.sources import Input
 from dunnock.train.checks import check_count, check_number, check_seed
 from dunnock.train.losses import class_axis
 from dunnock.train.objective import chosen_output

@@ -8,13 +8,13 @@ from dunnock.ir.errors import error
 from dunnock.ir.graph import ancestry
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Cast, Constant, Elementwise, Value, apply, cast, clip, is_call, scalar_of
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import Reshape, Slice, Transpose
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.quantization import Dequantize, Quantize
-from dunnock.ops.reduction import Reduce
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import Reshape, Slice, Transpose
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.reduction import Reduce
+from dunnock.ops.primitives.sources import Input
 from dunnock.train.uses import is_float, keeps_values
 
 _GUARD = 1e-3

@@ -12,11 +12,11 @@ from dunnock.ir.errors import error, quoted
 from dunnock.ir.rules import with_extent
 from dunnock.ir.types import Array
 from dunnock.ir.values import Pointwise, Value, apply, where
-from dunnock.ops.convolution import Conv
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Reshape, Transpose, reshape
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.reduction import mean, reduce
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import Reshape, Transpose, reshape
+from dunnock.ops.primitives.reduction import mean, reduce
 from dunnock.train.autodiff import Shortcut
 from dunnock.train.logits import logits_of
 from dunnock.train.uses import is_float

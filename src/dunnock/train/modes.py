@@ -12,11 +12,11 @@ from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.rules import Checker
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import Composite, Value, apply, cast, constant, extents, where
-from dunnock.ops.backward import Again
-from dunnock.ops.dropout import Chance, Dropout
-from dunnock.ops.movement import along, reshape
-from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.sources import Input, Iota
+from dunnock.ops.composites.dropout import Chance, Dropout
+from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.movement import along, reshape
+from dunnock.ops.primitives.sources import Input, Iota
 from dunnock.train.autodiff import Shortcut
 from dunnock.train.gradients import total
 

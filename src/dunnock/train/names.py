@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dunnock.ir.errors import Problem, error, quoted, raise_any
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Value, is_call
-from dunnock.ops.convolution import Conv
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.normalization import BatchNorm
+from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
 from dunnock.train.uses import Use, Uses, keeps_values
 
 

@@ -6,19 +6,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from dunnock.formats.batching import widen_to_batch
-from dunnock.formats.imported import Imported
-from dunnock.formats.staged import RUN_NUMBER
 from dunnock.ir import dims
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, with_sizes
+from dunnock.ir.module import Imported
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import Value, cast, constant
-from dunnock.ops.recurrence import Recurrence
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.recurrence import Recurrence
+from dunnock.ops.primitives.sources import Input
+from dunnock.passes.staging import RUN_NUMBER
+from dunnock.passes.vmap import widen_to_batch
 from dunnock.runtime.binding import ShapesByName, signature_of
-from dunnock.train.adapters import Adapter, LowRank, attach_adapters
 from dunnock.train.autodiff import Shortcut
+from dunnock.train.lora import Adapter, LowRank, attach_adapters
 from dunnock.train.losses import Loss
 from dunnock.train.modes import BATCH, Draw
 from dunnock.train.names import Names, layer_names

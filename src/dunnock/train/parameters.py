@@ -13,13 +13,13 @@ import numpy as np
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import Array
 from dunnock.ir.values import Value, data_of, is_call
-from dunnock.ops.convolution import Conv
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Concat
-from dunnock.ops.nibbles import NibbleMatMul
-from dunnock.ops.normalization import BatchNorm, Standardize
-from dunnock.ops.recurrence import Recurrence
+from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.normalization import BatchNorm, Standardize
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import Concat
+from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.train.uses import Use, Uses, is_float, keeps_values
 
 _PARAMETER_NAME = re.compile(r"(^|[./:])((weight|bias)(_[ih]h)?|gamma|beta|cls_token|pos(ition(al)?)?(_emb[a-z]*)?)$")

@@ -8,8 +8,8 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import ancestry
 from dunnock.ir.values import Pointwise, Value
-from dunnock.ops.backward import Again
-from dunnock.ops.movement import BroadcastTo, Reshape, Slice, Transpose
+from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.movement import BroadcastTo, Reshape, Slice, Transpose
 
 _LEAST_BYTES = 4096
 _MINOR_SHARE = 4

@@ -11,11 +11,11 @@ from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, TensorType
 from dunnock.ir.values import Value, apply, cast, where
-from dunnock.ops.dropout import Chance, Dropout
-from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.reduction import reduce_all
-from dunnock.ops.sources import Input
-from dunnock.passes.halves import widen_halves
+from dunnock.ops.composites.dropout import Chance, Dropout
+from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.primitives.reduction import reduce_all
+from dunnock.ops.primitives.sources import Input
+from dunnock.passes.float16_promotion import widen_halves
 from dunnock.passes.ordering import with_updates
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import Shortcut, differentiate

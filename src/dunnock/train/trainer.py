@@ -16,20 +16,20 @@ import numpy as np
 
 from dunnock.api.model import Model, checked_options, imported_of
 from dunnock.backends.registry import create_backends
-from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
+from dunnock.ir.module import Imported
 from dunnock.ir.types import FLOAT32, Array, is_numpy_type
 from dunnock.runtime.binding import ShapesByName, Signature
-from dunnock.runtime.schedule import MemoryUse
-from dunnock.train.adapters import LowRank
+from dunnock.runtime.compiled_graph import MemoryUse
 from dunnock.train.batches import Dataset, batches_of, check_dataset, classes_of, length_of, samples_of
 from dunnock.train.checkpoints import CONSTANTS, FROZEN, STARTING, Checkpoint, migrated, read_checkpoint
 from dunnock.train.checks import check_count, check_number, check_seed, parse_bytes
 from dunnock.train.digests import checksum, checksum_without
 from dunnock.train.engine import Engine
 from dunnock.train.fitting import Epoch, Fit, Metrics, Progress
+from dunnock.train.lora import LowRank
 from dunnock.train.modes import BATCH
 from dunnock.train.objective import LABELS, Task, task_of
 from dunnock.train.optimizers import SGD, Optimizer

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Value, constant
-from dunnock.ops.fused import compute_formula
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Concat, broadcast_to, narrow, unsqueeze
-from dunnock.ops.rearranging import pick
-from dunnock.ops.recurrence import Recurrence
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.fused import compute_formula
+from dunnock.ops.functions.rearranging import pick
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import Concat, broadcast_to, narrow, unsqueeze
+from dunnock.ops.primitives.recurrence import Recurrence
+from dunnock.ops.primitives.sources import Input
 from dunnock.passes.rewrite import Rewriter
 
 

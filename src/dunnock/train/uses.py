@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import kind_of
 from dunnock.ir.values import Cast, Constant, Value
-from dunnock.ops.dropout import Dropout
-from dunnock.ops.expectations import ExpectBroadcast, ExpectShape
-from dunnock.ops.movement import Movement
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.dropout import Dropout
+from dunnock.ops.composites.shape_assertions import ExpectBroadcast, ExpectShape
+from dunnock.ops.primitives.movement import Movement
+from dunnock.ops.primitives.sources import Input
 
 
 def readers_of(graph: Graph) -> dict[Value, list[Value]]:

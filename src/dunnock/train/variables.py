@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dunnock.formats.imported import Imported
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, copied
+from dunnock.ir.module import Imported
 from dunnock.ir.types import FLOAT32, Array, is_half
 from dunnock.ir.values import Cast, Constant, Value, cast
-from dunnock.ops.movement import Reshape, Transpose
-from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.primitives.movement import Reshape, Transpose
+from dunnock.ops.primitives.sources import Input
 from dunnock.train.names import Names, check_patterns
 from dunnock.train.uses import is_float, named_constants, readers_of
 

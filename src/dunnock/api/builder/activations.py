@@ -11,9 +11,9 @@ from dunnock.api.builder.tensor import Operand, Result, Tensor
 from dunnock.ir.rules import NUMERIC
 from dunnock.ir.types import DType, Quantization
 from dunnock.ir.values import apply
-from dunnock.ops import activations
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.numerics import softplus
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.functions import activations
+from dunnock.ops.functions.numerics import softplus
 
 
 def _unit_range(dtype: DType) -> Quantization:

@@ -10,8 +10,8 @@ from dunnock.api.builder.tensor import Operand, Result, Tensor
 from dunnock.ir.rules import NUMERIC
 from dunnock.ir.types import kind_of
 from dunnock.ir.values import Elementwise, Value, apply
-from dunnock.ops import activations
-from dunnock.ops.numerics import floor_divide
+from dunnock.ops.functions import activations
+from dunnock.ops.functions.numerics import floor_divide
 
 
 def _square(x: Value) -> Value:

@@ -12,18 +12,18 @@ import numpy as np
 
 from dunnock.api.builder.rules import CHANGE_CALL, Rules, as_list
 from dunnock.api.builder.tensor import Ledger, Result, Tensor, ledger_of, value_of
-from dunnock.formats.problems import gathering
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import DunnockError, Origin, Problem, quoted
 from dunnock.ir.graph import ancestry
+from dunnock.ir.problems import gathering
 from dunnock.ir.rules import MEND_FILE, MEND_SIZES, NUMERIC, check_kind
 from dunnock.ir.types import BOOL, FLOAT32, INT64, UINT8, Array, DType, Quantization, TensorType, is_half, kind_of
 from dunnock.ir.values import Value, as_value, cast, constant, data_of
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.indexing import index_error
-from dunnock.ops.quantization import Dequantize, Quantize, after_moves
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.quantization import Dequantize, Quantize, after_moves
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.primitives.indexing import index_error
+from dunnock.ops.primitives.sources import Input
 
 ANY = NUMERIC + "b"
 

@@ -12,9 +12,9 @@ from dunnock.api.builder.rules import is_whole
 from dunnock.api.builder.tensor import Operand, Result, ShapeLike, Tensor
 from dunnock.ir.types import FLOAT32, FLOAT64, INT64, Quantization, kind_of
 from dunnock.ir.values import cast, constant, extents
-from dunnock.ops.movement import broadcast_to, reshape
-from dunnock.ops.quantization import fake_quantize
-from dunnock.ops.ranges import arange
+from dunnock.ops.composites.quantization import fake_quantize
+from dunnock.ops.functions.ranges import arange
+from dunnock.ops.primitives.movement import broadcast_to, reshape
 
 
 class Conversion(Core):

@@ -12,16 +12,16 @@ from dunnock.api.builder.call import Call, own_copy
 from dunnock.api.builder.rules import as_list, is_whole
 from dunnock.api.builder.tensor import Ledger, Operand, Result, Tensor, ledger_of, value_of
 from dunnock.api.model import Model
-from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.conversion import converted
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Origin, Problem, error, raise_any
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
 from dunnock.ir.types import FLOAT32, FLOAT64, Array, Quantization, TensorType
 from dunnock.ir.values import Constant, Value
-from dunnock.ops.quantization import declared_as
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.quantization import declared_as
+from dunnock.ops.primitives.sources import Input
 
 
 class Core:

@@ -14,11 +14,11 @@ from dunnock.api.builder.rules import as_list
 from dunnock.api.builder.tensor import Operand, Result, Tensor
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import apply, cast, clip, constant
-from dunnock.ops.detection import DetectionPostProcess, split_detections
-from dunnock.ops.movement import Concat, broadcast_to, reshape, unsqueeze
-from dunnock.ops.rearranging import split
-from dunnock.ops.sources import Iota
-from dunnock.ops.suppression import Suppress
+from dunnock.ops.functions.rearranging import split
+from dunnock.ops.host.detection import DetectionPostProcess, split_detections
+from dunnock.ops.primitives.movement import Concat, broadcast_to, reshape, unsqueeze
+from dunnock.ops.primitives.nms import Suppress
+from dunnock.ops.primitives.sources import Iota
 
 
 class Detection(Core):

@@ -11,14 +11,14 @@ from dunnock.ir import dims
 from dunnock.ir.rules import NUMERIC, with_extent
 from dunnock.ir.types import FLOAT32, INT64
 from dunnock.ir.values import Value, apply, cast, constant, data_of, where
-from dunnock.ops.gathering import coordinates_of, flattened, take_along, take_points
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import along, broadcast_to, narrow, reshape, unsqueeze
-from dunnock.ops.numerics import widened
-from dunnock.ops.reduction import Combiner
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import Iota
+from dunnock.ops.functions.gathering import coordinates_of, flattened, take_along, take_points
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import along, broadcast_to, narrow, reshape, unsqueeze
+from dunnock.ops.primitives.reduction import Combiner
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
+from dunnock.ops.primitives.sources import Iota
 
 _COMBINERS: dict[str, Combiner | None] = {
     "replace": None,

@@ -16,7 +16,8 @@ from dunnock.api.builder.tensor import Amounts, Integers, Operand, Result, Shape
 from dunnock.ir import dims
 from dunnock.ir.rules import left_pad, with_extent
 from dunnock.ir.values import Value
-from dunnock.ops import movement, rearranging
+from dunnock.ops.functions import rearranging
+from dunnock.ops.primitives import movement
 
 Index: TypeAlias = int | slice | EllipsisType | None
 _FAR = 2**62

@@ -9,10 +9,10 @@ from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Integers, Operand, Result, Tensor
 from dunnock.api.builder.windows import Layout
 from dunnock.ir.values import Value, apply
-from dunnock.ops.movement import along, broadcast_to
-from dunnock.ops.normalization import BatchNorm, Standardize, sum_of_neighbours
-from dunnock.ops.pooling import Pool
-from dunnock.ops.reduction import reduce
+from dunnock.ops.composites.normalization import BatchNorm, Standardize, sum_of_neighbours
+from dunnock.ops.primitives.movement import along, broadcast_to
+from dunnock.ops.primitives.pooling import Pool
+from dunnock.ops.primitives.reduction import reduce
 from dunnock.ops.window import WindowAxis, with_padding
 
 

@@ -11,11 +11,11 @@ from dunnock.api.builder.windows import Layout, Padding, window_of
 from dunnock.ir import dims
 from dunnock.ir.rules import NUMERIC
 from dunnock.ir.values import Value, apply
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import move_axis, reshape
-from dunnock.ops.patches import peak_positions, unpool
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.sources import Iota
+from dunnock.ops.functions.window_positions import peak_positions, unpool
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import move_axis, reshape
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.sources import Iota
 from dunnock.ops.window import Window, rounded_up
 
 

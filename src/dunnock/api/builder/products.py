@@ -13,12 +13,12 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.rules import NUMERIC
 from dunnock.ir.types import INT32, Quantization, kind_of
 from dunnock.ir.values import Value, cast, constant
-from dunnock.ops.convolution import Conv
-from dunnock.ops.integer import IntegerProduct
-from dunnock.ops.matmul import MatMul, matmul
-from dunnock.ops.movement import move_axis, reshape, transpose
-from dunnock.ops.quantization import Dequantize, of_sums
-from dunnock.ops.transposed_convolution import transposed_conv
+from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.quantization import Dequantize, of_sums
+from dunnock.ops.functions.transposed_convolution import transposed_conv
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul, matmul
+from dunnock.ops.primitives.movement import move_axis, reshape, transpose
 from dunnock.ops.window import with_padding
 
 

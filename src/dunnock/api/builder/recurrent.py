@@ -13,11 +13,11 @@ from dunnock.api.builder.tensor import Operand, Result, Tensor
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value, apply, as_value, cast, clip
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import broadcast_to, move_axis, transpose, unsqueeze
-from dunnock.ops.quantization import Quantize, rounded_to
-from dunnock.ops.rearranging import pick, split
-from dunnock.ops.recurrent import Gate, LstmCell, unroll
+from dunnock.ops.composites.quantization import Quantize, rounded_to
+from dunnock.ops.functions.rearranging import pick, split
+from dunnock.ops.functions.rnn_cells import Gate, LstmCell, unroll
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import broadcast_to, move_axis, transpose, unsqueeze
 
 Activation: TypeAlias = Literal["tanh", "sigmoid", "relu", "relu6", "none"]
 _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {

@@ -14,10 +14,10 @@ from dunnock.api.builder.tensor import Integers, Operand, Result, Tensor
 from dunnock.ir.rules import NUMERIC
 from dunnock.ir.types import BOOL, INT64, kind_of
 from dunnock.ir.values import Value, apply, cast
-from dunnock.ops.cumulative import accumulate
-from dunnock.ops.movement import reshape
-from dunnock.ops.numerics import widened
-from dunnock.ops.reduction import ArgExtreme, mean, reduce
+from dunnock.ops.composites.cumulative import accumulate
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.primitives.reduction import ArgExtreme, mean, reduce
 
 _Reducer = Callable[[Value, Sequence[int]], Value]
 

@@ -9,12 +9,12 @@ from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Integers, Operand, Result, Tensor
 from dunnock.api.builder.windows import Layout
 from dunnock.ir.values import Value, apply, cast, clip, where
-from dunnock.ops.gathering import checked, from_start
-from dunnock.ops.interpolation import Tap, clamped, interpolate, linear_taps, nearest_taps
-from dunnock.ops.movement import along, narrow, unsqueeze
-from dunnock.ops.numerics import round_half_away
-from dunnock.ops.regions import Regions
-from dunnock.ops.sources import Iota
+from dunnock.ops.functions.gathering import checked, from_start
+from dunnock.ops.functions.interpolation import Tap, clamped, interpolate, linear_taps, nearest_taps
+from dunnock.ops.functions.numerics import round_half_away
+from dunnock.ops.functions.regions import Regions
+from dunnock.ops.primitives.movement import along, narrow, unsqueeze
+from dunnock.ops.primitives.sources import Iota
 
 
 def _regions(

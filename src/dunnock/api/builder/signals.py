@@ -7,8 +7,8 @@ from typing import Unpack
 
 from dunnock.api.builder.core import Core
 from dunnock.api.builder.tensor import Integers, Operand, Result, Tensor
-from dunnock.ops.fourier import Signal, checked_length, inverse_transform, transform
-from dunnock.ops.movement import move_axis
+from dunnock.ops.functions.fourier import Signal, checked_length, inverse_transform, transform
+from dunnock.ops.primitives.movement import move_axis
 
 
 class Signals(Core):

@@ -13,8 +13,8 @@ from dunnock.api.builder.windows import Layout
 from dunnock.ir.dims import Dim
 from dunnock.ir.rules import with_extent
 from dunnock.ir.values import Value
-from dunnock.ops import rearranging, resampling
-from dunnock.ops.movement import move_axis, reshape
+from dunnock.ops.functions import rearranging, resampling
+from dunnock.ops.primitives.movement import move_axis, reshape
 
 
 def _check_divides(call: Call, part: int, extent: Dim, role: str) -> None:

@@ -13,7 +13,7 @@ from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.info import shown
 from dunnock.ir.types import Array, DType, Quantization
 from dunnock.ir.values import Value
-from dunnock.ops.known import KnownValues
+from dunnock.ops.constant_folding import KnownValues
 
 
 @dataclass

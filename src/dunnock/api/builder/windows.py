@@ -10,7 +10,7 @@ from dunnock.api.builder.call import Call
 from dunnock.api.builder.tensor import Amounts
 from dunnock.ir.dims import Shape
 from dunnock.ir.values import Value
-from dunnock.ops.movement import move_axis
+from dunnock.ops.primitives.movement import move_axis
 from dunnock.ops.window import Window, WindowAxis, padded_same
 
 Padding: TypeAlias = Literal["valid", "same"] | Amounts

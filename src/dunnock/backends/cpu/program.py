@@ -11,21 +11,21 @@ import numpy as np
 from dunnock.backends import pages
 from dunnock.backends.cpu.generic import generalize
 from dunnock.backends.cpu.image import Base, Image
+from dunnock.backends.cpu.jit.cache import cached_objects
+from dunnock.backends.cpu.jit.compiler import Library
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.indexing import IndexingKernel
 from dunnock.backends.cpu.lowering.graph import Lowered
-from dunnock.backends.cpu.native.cache import cached_objects
-from dunnock.backends.cpu.native.compiler import Library
+from dunnock.backends.cpu.native.executor import Record
 from dunnock.backends.cpu.native.pool import walker_for
-from dunnock.backends.cpu.native.walker import Record
-from dunnock.backends.cpu.native.walks import Walks
+from dunnock.backends.cpu.native.runs import Walks
 from dunnock.backends.cpu.target import Target
 from dunnock.backends.lowering.views import Activation, Measured, Storage, Weight
 from dunnock.backends.protocol import Buffer, Executable, Stop, Watch, aligned
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import DunnockError, Origin, located
 from dunnock.ir.types import Array
-from dunnock.ops.indexing import index_error
+from dunnock.ops.primitives.indexing import index_error
 
 _LEAST_CHUNK_WORK = 4000
 """Handing out less than this costs more than it saves."""

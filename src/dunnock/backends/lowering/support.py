@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from dunnock.ir.types import FLOAT32, INT8, UINT8, DType, kind_of
 from dunnock.ir.values import Elementwise, Pointwise, Value
-from dunnock.ops.backward import Again, ConvWeightGradient, PoolChoice, Unpool
-from dunnock.ops.convolution import Conv
-from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
-from dunnock.ops.nibbles import NibbleMatMul
-from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.pooling import Pool
-from dunnock.ops.recurrence import Recurrence
-from dunnock.ops.reduction import Reduce
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.cumulative import Accumulate
+from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.primitives.backward import Again, ConvWeightGradient, PoolChoice, Unpool
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.primitives.pooling import Pool
+from dunnock.ops.primitives.recurrence import Recurrence
+from dunnock.ops.primitives.reduction import Reduce
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
+from dunnock.ops.primitives.sources import Iota
 
 
 def _has_arithmetic(dtype: DType) -> bool:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dunnock.backends.lowering.homes import concat_parts, find_homes
-from dunnock.backends.lowering.ledger import Ledger, Sink
+from dunnock.backends.lowering.output_aliasing import concat_parts, find_homes
+from dunnock.backends.lowering.program_builder import Ledger, Sink
 from dunnock.backends.lowering.views import Measured, Storage, View
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Constant, Extents, Op, Value
-from dunnock.ops.backward import Again
-from dunnock.ops.fused import Fused
-from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.composites.fused import Fused
+from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
 
 Lowering = Callable[[Op, list[View], Sink, Value], None]
 """Adds the steps of an operator that computes. It is given the node too, which may be a `Fused` one."""

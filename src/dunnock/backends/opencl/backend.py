@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.program_builder import Sink
 from dunnock.backends.lowering.support import refusal_of, takes_epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.backends.lowering.walk import walk
 from dunnock.backends.opencl.device import all_devices, choose_device, driver_failures
-from dunnock.backends.opencl.kernels import indexing, products, reductions, windows
+from dunnock.backends.opencl.kernels import gemm, indexing, reductions, windows
 from dunnock.backends.opencl.kernels.recurrence import add_recurrence
 from dunnock.backends.opencl.memory import Memory
 from dunnock.backends.opencl.program import OpenclProgram, Port
@@ -19,21 +19,21 @@ from dunnock.backends.protocol import End, Options
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT64
 from dunnock.ir.values import Op, Value
-from dunnock.ops.backward import ConvWeightGradient, PoolChoice, Unpool
-from dunnock.ops.convolution import Conv
-from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.fused import COPY, ReduceOf
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Movement
-from dunnock.ops.nibbles import NibbleMatMul
-from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.pooling import Pool
-from dunnock.ops.recurrence import Recurrence
-from dunnock.ops.reduction import Reduce
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.cumulative import Accumulate
+from dunnock.ops.composites.fused import COPY, ReduceOf
+from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.primitives.backward import ConvWeightGradient, PoolChoice, Unpool
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import Movement
+from dunnock.ops.primitives.pooling import Pool
+from dunnock.ops.primitives.recurrence import Recurrence
+from dunnock.ops.primitives.reduction import Reduce
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
+from dunnock.ops.primitives.sources import Iota
 from dunnock.passes.fusion import fuse, fuse_into_reductions
 from dunnock.passes.ordering import with_updates
 
@@ -78,13 +78,13 @@ class OpenclBackend:
 def _lower(steps: Steps, op: Op, inputs: list[View], sink: Sink, _: Value) -> None:
     match op:
         case Conv():
-            products.add_conv(steps, op, inputs[0], inputs[1], sink)
+            gemm.add_conv(steps, op, inputs[0], inputs[1], sink)
         case MatMul():
-            products.add_matmul(steps, op, inputs[0], inputs[1], sink)
+            gemm.add_matmul(steps, op, inputs[0], inputs[1], sink)
         case NibbleMatMul():
-            products.add_nibble_matmul(steps, op, inputs, sink)
+            gemm.add_nibble_matmul(steps, op, inputs, sink)
         case ConvWeightGradient():
-            products.add_weight_gradient(steps, op, inputs[0], inputs[1], sink)
+            gemm.add_weight_gradient(steps, op, inputs[0], inputs[1], sink)
         case Pool(function, window):
             windows.add_window(steps, function, windows.Image(inputs[0], window, sink.result.shape[:-1]), sink)
         case PoolChoice(window):

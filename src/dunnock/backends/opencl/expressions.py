@@ -11,7 +11,7 @@ import numpy as np
 
 from dunnock.ir.functions import FUNCTIONS
 from dunnock.ir.types import BOOL, FLOAT16, FLOAT32, DType, is_half
-from dunnock.ops.quantization import Saturate
+from dunnock.ops.composites.quantization import Saturate
 
 PRELUDE = """\
 #pragma OPENCL FP_CONTRACT OFF

@@ -21,7 +21,7 @@ from dunnock.backends.protocol import Buffer, End, Executable, Stop, Watch, alig
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error, located
 from dunnock.ir.types import Array, TensorType
-from dunnock.ops.indexing import index_error
+from dunnock.ops.primitives.indexing import index_error
 
 _MOST_INDEX = 2**31 - 2**16
 """Kernels count in 32 bits, which GPUs are much faster at."""

@@ -10,16 +10,16 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from dunnock.backends.lowering.axes import Axes
-from dunnock.backends.lowering.ledger import Sink, Slots
+from dunnock.backends.lowering.program_builder import Sink, Slots
 from dunnock.backends.lowering.views import View, Weight
 from dunnock.backends.opencl import expressions
 from dunnock.backends.opencl.expressions import Term, c_type
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.values import Cast, Elementwise, Op
-from dunnock.ops.fused import Formula, compute_formula
-from dunnock.ops.lookup import Lookup
-from dunnock.ops.quantization import Saturate
+from dunnock.ops.composites.fused import Formula, compute_formula
+from dunnock.ops.composites.quantization import Saturate
+from dunnock.ops.primitives.lookup import Lookup
 
 NAME = "KERNEL_NAME"
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from dunnock.backends.lowering.ledger import Ledger, Sink
+from dunnock.backends.lowering.program_builder import Ledger, Sink
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.device import Limits
 from dunnock.backends.opencl.source import Source
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Origin
 from dunnock.ir.types import FLOAT16, FLOAT32
-from dunnock.ops.lookup import Lookup
+from dunnock.ops.primitives.lookup import Lookup
 
 _LARGEST_HALF = 65504
 

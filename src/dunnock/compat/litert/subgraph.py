@@ -11,13 +11,13 @@ import numpy as np
 from dunnock.api.model import Model
 from dunnock.compat.litert.details import describe
 from dunnock.compat.litert.errors import StateError, bad_argument, bad_state, raised_as
-from dunnock.formats.imported import Imported
 from dunnock.formats.tflite.file import Entry, File, Tensor
 from dunnock.formats.tflite.importer import import_model
 from dunnock.formats.tflite.tensors import RESOURCE
 from dunnock.formats.tflite.variables import Variables
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError
+from dunnock.ir.module import Imported
 from dunnock.ir.types import Array
 from dunnock.runtime.binding import sizes_from_shapes
 from dunnock.runtime.session import Session

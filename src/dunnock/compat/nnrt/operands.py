@@ -15,7 +15,7 @@ from dunnock.compat.nnrt.table import TABLE
 from dunnock.compat.nnrt.tensors import Entry
 from dunnock.ir.errors import error
 from dunnock.ir.graph import ancestry
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.sources import Input
 
 
 class NeedsValues(Exception):

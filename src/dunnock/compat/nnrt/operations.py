@@ -12,8 +12,8 @@ from dunnock.compat.codes import member
 from dunnock.compat.nnrt.enums import DataType, OperationType, TensorType
 from dunnock.compat.nnrt.table import MOST_OPERANDS, REQUIRED, TABLE, Parameter
 from dunnock.compat.nnrt.tensors import Entry
-from dunnock.formats.problems import gathering
 from dunnock.ir.errors import Origin, Problem, error, raise_any
+from dunnock.ir.problems import gathering
 
 Op = OperationType
 _POOLS = (Op.MAX_POOL, Op.AVG_POOL)

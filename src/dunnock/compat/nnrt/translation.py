@@ -16,12 +16,12 @@ from dunnock.compat.nnrt.enums import OperationType as Op
 from dunnock.compat.nnrt.operands import MAPPERS, NeedsValues, Operands
 from dunnock.compat.nnrt.operations import Network, Operation
 from dunnock.compat.nnrt.tensors import Entry
-from dunnock.formats.problems import gathering
 from dunnock.ir.errors import DunnockError, Origin, Problem, error, raise_any
 from dunnock.ir.graph import ancestry
+from dunnock.ir.problems import gathering
 from dunnock.ir.types import Array, Quantization
 from dunnock.ir.values import Value
-from dunnock.runtime.schedule import check_supported
+from dunnock.runtime.compiled_graph import check_supported
 
 _GIVING_INDICES = (Op.ARG_MAX, Op.TOP_K, Op.SHAPE, Op.RANK)
 _FILTERED = (Op.CONV2D, Op.CONV2D_TRANSPOSE, Op.DEPTHWISE_CONV2D_NATIVE, Op.FULL_CONNECTION)

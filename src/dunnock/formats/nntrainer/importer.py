@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from dunnock.formats.imported import Imported
 from dunnock.formats.nntrainer.network import build_network
 from dunnock.formats.nntrainer.reader import read_description
 from dunnock.formats.nntrainer.weight_file import read_weights
 from dunnock.formats.nntrainer.weights import Weight, initial_values
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
 from dunnock.ir.values import Constant, Value
-from dunnock.ops.movement import reshape, transpose
+from dunnock.ops.primitives.movement import reshape, transpose
 
 _BATCH = "batch"
 

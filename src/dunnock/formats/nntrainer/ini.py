@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from dunnock.formats.problems import opening
 from dunnock.ir.errors import Problem, error, raise_any
+from dunnock.ir.problems import opening
 
 Sections = dict[str, dict[str, str]]
 

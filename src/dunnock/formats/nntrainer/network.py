@@ -12,16 +12,16 @@ from dunnock.formats.nntrainer.layers import Layer, layer_type
 from dunnock.formats.nntrainer.properties import Port
 from dunnock.formats.nntrainer.weights import Weight
 from dunnock.formats.nntrainer.wiring import Node, terminals, wire
-from dunnock.formats.problems import gathering
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import Problem, error, quoted, raise_any
 from dunnock.ir.graph import ancestry
 from dunnock.ir.limits import check_fits
+from dunnock.ir.problems import gathering
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import Value
-from dunnock.ops.movement import reshape
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.primitives.sources import Input
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dunnock.formats.problems import gathering
 from dunnock.ir.errors import Problem, error, quoted, raise_any
+from dunnock.ir.problems import gathering
 
 Kind: TypeAlias = Callable[[str], Any]
 Schema: TypeAlias = Mapping[str, tuple[Kind, Any]]

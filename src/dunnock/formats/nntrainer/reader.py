@@ -19,9 +19,9 @@ from dunnock.formats.nntrainer.description import (
 )
 from dunnock.formats.nntrainer.ini import Sections, read_sections
 from dunnock.formats.nntrainer.properties import Properties
-from dunnock.formats.problems import gathering, unsupported
 from dunnock.ir.errors import Origin, Problem, error, raise_any
 from dunnock.ir.limits import DEEPEST_NESTING
+from dunnock.ir.problems import gathering, unsupported
 
 RESERVED = ("model", "optimizer", "learningratescheduler", "dataset", *(f"{part}_set" for part in DATA_PARTS))
 _OLD_OPTIMIZER_KEYS = ("learning_rate", "decay_rate", "decay_steps", "beta1", "beta2", "epsilon")

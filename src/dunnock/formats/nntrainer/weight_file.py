@@ -13,8 +13,8 @@ import numpy as np
 
 from dunnock.formats.atomic import write_atomically
 from dunnock.formats.nntrainer.weights import Weight
-from dunnock.formats.problems import opening
 from dunnock.ir.errors import error
+from dunnock.ir.problems import opening
 from dunnock.ir.types import Array
 
 STORED_FLOAT = np.dtype("<f4")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from dunnock.formats.nntrainer.description import Description, Part, new_layer
 from dunnock.formats.nntrainer.layers import layer_type
 from dunnock.formats.nntrainer.properties import Port, nearest
-from dunnock.formats.problems import gathering
 from dunnock.ir.errors import Problem, error, quoted, raise_any
+from dunnock.ir.problems import gathering
 
 
 @dataclass(eq=False)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from dunnock.formats.imported import Imported
 from dunnock.formats.onnx.importer import import_model
 from dunnock.formats.onnx.reader import parse
 from dunnock.formats.onnx.tensors import TensorReader
-from dunnock.formats.staged import Staged
+from dunnock.ir.module import Imported
+from dunnock.passes.staging import Staged
 
 
 def read(source: Path | bytes) -> Imported | Staged:

@@ -7,8 +7,8 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, ValueInfoProto
 
-from dunnock.formats.imported import Description
-from dunnock.formats.metadata import without_output_entries
+from dunnock.ir.metadata import without_output_entries
+from dunnock.ir.module import Description
 
 _TEXTS = ("doc_string", "metadata_props")
 

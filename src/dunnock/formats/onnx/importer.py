@@ -10,28 +10,28 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
-from dunnock.formats.imported import Description, Imported, Original
 from dunnock.formats.names import distinct_names
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
+from dunnock.formats.onnx.error_recovery import hidden_problems
 from dunnock.formats.onnx.extent import check_extent
-from dunnock.formats.onnx.hidden import hidden_problems
 from dunnock.formats.onnx.inlining import inline_functions
-from dunnock.formats.onnx.knowledge import Knowledge
+from dunnock.formats.onnx.partial_evaluation import Knowledge
+from dunnock.formats.onnx.protobuf_stream import Parsed
 from dunnock.formats.onnx.quantized_ends import mark_quantized_ends
 from dunnock.formats.onnx.scopes import Conversion, Source
 from dunnock.formats.onnx.signature import Declarations
 from dunnock.formats.onnx.states import stale_pairs, state_pairs
 from dunnock.formats.onnx.tensors import TensorReader
-from dunnock.formats.onnx.wire import Parsed
 from dunnock.formats.onnx.wiring import subgraphs_of
-from dunnock.formats.problems import gathering
-from dunnock.formats.staged import RUN_NUMBER, Declared, Item, Stage, map_item
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Description, Imported, Original
+from dunnock.ir.problems import gathering
 from dunnock.ir.types import Array, TensorType
 from dunnock.ir.values import Value, data_of
-from dunnock.ops.movement import reshape
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.primitives.sources import Input
+from dunnock.passes.staging import RUN_NUMBER, Declared, Item, Stage, map_item
 
 _FIRST_RUN = np.zeros((), np.uint64)
 

@@ -8,16 +8,16 @@ from typing import Any, NoReturn
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
-from dunnock.formats.onnx.knowledge import Knowledge
+from dunnock.formats.onnx.partial_evaluation import Knowledge
 from dunnock.formats.onnx.tensors import TensorReader
-from dunnock.formats.problems import unsupported
-from dunnock.formats.staged import Item
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import error, quoted
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import NUMERIC, check_kind, invalid, normalize_axis
 from dunnock.ir.types import Array
 from dunnock.ir.values import Value, extents
-from dunnock.ops.movement import narrow
+from dunnock.ops.primitives.movement import narrow
+from dunnock.passes.staging import Item
 
 _FIELDS: dict[int, str] = {
     AttributeProto.INT: "i",

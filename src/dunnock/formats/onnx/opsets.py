@@ -6,8 +6,8 @@ import onnx
 from onnx import ModelProto, NodeProto, defs
 
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
-from dunnock.formats.problems import unsupported
 from dunnock.ir.errors import error
+from dunnock.ir.problems import unsupported
 
 OPSETS = range(7, 30)
 _NEWEST_ML_OPSET = 5

@@ -8,9 +8,9 @@ from dataclasses import replace
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import Quantization
 from dunnock.ir.values import Value
-from dunnock.ops.movement import Concat, Reshape, Transpose
-from dunnock.ops.quantization import Dequantize, Quantize
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.primitives.movement import Concat, Reshape, Transpose
+from dunnock.ops.primitives.sources import Input
 
 
 def mark_quantized_ends(graph: Graph, tensors: dict[str, Value]) -> tuple[Graph, dict[str, Value]]:

@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
 
-from dunnock.formats.onnx.wire import Parsed, parse_stream
-from dunnock.formats.problems import opening
+from dunnock.formats.onnx.protobuf_stream import Parsed, parse_stream
 from dunnock.ir.errors import DunnockError, error
+from dunnock.ir.problems import opening
 
 _LOOKALIKES = {
     (0, b"version https://git-lfs"): (

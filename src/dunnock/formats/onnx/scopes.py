@@ -10,20 +10,20 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
 from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
-from dunnock.formats.onnx.knowledge import Knowledge, Unavailable
 from dunnock.formats.onnx.node import Context, Node, Progress
 from dunnock.formats.onnx.opsets import check_ml_opset, effective_opset
-from dunnock.formats.onnx.original import Hollower
+from dunnock.formats.onnx.partial_evaluation import Knowledge, Unavailable
+from dunnock.formats.onnx.passthrough import Hollower
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wiring import Wiring, names_read_inside, origin_of, subgraphs_of
-from dunnock.formats.problems import gathering, unsupported
-from dunnock.formats.staged import RUN_NUMBER, Item, tensors_in
 from dunnock.ir.errors import Problem
 from dunnock.ir.graph import ancestry
 from dunnock.ir.limits import MOST_NODES, beyond
+from dunnock.ir.problems import gathering, unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import Array
 from dunnock.ir.values import Constant, Value, data_of
+from dunnock.passes.staging import RUN_NUMBER, Item, tensors_in
 
 _Path: TypeAlias = tuple[Hashable, ...]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from onnx import AttributeProto, GraphProto, NodeProto
 
-from dunnock.formats.onnx.modules import module_of
+from dunnock.formats.onnx.torch_scopes import module_of
 from dunnock.ir.errors import Origin, Problem
 
 _EXPORT_AGAIN = "correct the model, or export it again"

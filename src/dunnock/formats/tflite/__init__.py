@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from dunnock.formats.imported import Imported
 from dunnock.formats.tflite.importer import import_model
 from dunnock.formats.tflite.metadata import metadata_of
 from dunnock.formats.tflite.reader import parse
+from dunnock.ir.module import Imported
 
 
 def read(source: Path | bytes, signature: str | None = None) -> Imported:

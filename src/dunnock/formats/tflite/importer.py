@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from dunnock.formats.imported import Imported
-from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.converters import converter_of
 from dunnock.formats.tflite.file import ABSENT, Entry, File, Operator, Subgraph, Tensor
 from dunnock.formats.tflite.tensors import RESOURCE
@@ -15,10 +13,12 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
 from dunnock.ir.graph import Graph, ancestry
+from dunnock.ir.module import Imported
+from dunnock.ir.problems import unsupported
 from dunnock.ir.types import TensorType
 from dunnock.ir.values import Value
-from dunnock.ops.quantization import declared_as
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.quantization import declared_as
+from dunnock.ops.primitives.sources import Input
 
 _MOST_NAMED_TENSORS = 3
 

@@ -7,17 +7,17 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.file import Operator, Subgraph, Tensor
 from dunnock.formats.tflite.variables import Handle, Variables
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import error, quoted
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import NUMERIC, check_kind, invalid, normalize_axis
 from dunnock.ir.types import FLOAT32, INT8, UINT8, Quantization
 from dunnock.ir.values import Value, cast
-from dunnock.ops.known import KnownValues
-from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.constant_folding import KnownValues
 
 Held: TypeAlias = Value | Handle
 

@@ -11,7 +11,6 @@ import tflite
 
 from dunnock.formats.detection import TFLITE_IDENTIFIER
 from dunnock.formats.names import distinct_names
-from dunnock.formats.problems import opening, unsupported
 from dunnock.formats.tflite.file import ABSENT, Entry, File, Operator, Subgraph
 from dunnock.formats.tflite.tables import (
     DAMAGE,
@@ -28,6 +27,7 @@ from dunnock.formats.tflite.tables import (
 )
 from dunnock.formats.tflite.tensors import read_tensor
 from dunnock.ir.errors import error
+from dunnock.ir.problems import opening, unsupported
 from dunnock.ir.types import UINT8, Array
 
 _SCHEMA_VERSION = 3

@@ -10,8 +10,8 @@ from dunnock.formats.tflite.file import File, Tensor
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import INT8, Array, Quantization, TensorType
 from dunnock.ir.values import Value
-from dunnock.ops.movement import reshape
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.primitives.sources import Input
 
 
 @dataclass(frozen=True)

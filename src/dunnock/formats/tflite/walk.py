@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from dunnock.formats.problems import gathering
 from dunnock.formats.tflite.converters import converter_of
 from dunnock.formats.tflite.file import ABSENT, Entry, File, Operator, Subgraph, Tensor
 from dunnock.formats.tflite.node import Held, Node
@@ -12,12 +11,13 @@ from dunnock.formats.tflite.variables import Variables
 from dunnock.ir.errors import DunnockError, Problem
 from dunnock.ir.graph import ancestry
 from dunnock.ir.limits import DEEPEST_NESTING, MOST_NODES, beyond
+from dunnock.ir.problems import gathering
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import TensorType
 from dunnock.ir.values import Constant, Value
-from dunnock.ops.known import KnownValues
-from dunnock.ops.quantization import declared_as
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.quantization import declared_as
+from dunnock.ops.constant_folding import KnownValues
+from dunnock.ops.primitives.sources import Input
 
 
 def _stand_in(subgraph: Subgraph, operator: Operator, index: int) -> Value | None:

@@ -7,7 +7,7 @@ single float32 operations, so the bytes are the same everywhere.
 from __future__ import annotations
 
 from dunnock.ir.graph import Graph
-from dunnock.ops.quantization import Dequantize, Quantize
+from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.passes import algebra
 from dunnock.passes.quantized import reading, writing
 from dunnock.passes.rewrite import Rewriter

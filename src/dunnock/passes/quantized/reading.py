@@ -9,14 +9,14 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, Quantization
 from dunnock.ir.values import Value, cast, constant, data_of, is_call, scalar_of
-from dunnock.ops.convolution import Conv
-from dunnock.ops.indexing import Take
-from dunnock.ops.integer import SIGN_SHIFT, IntegerProduct, flip_sign
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.quantization import Dequantize, parameters, with_axis_moved
-from dunnock.ops.reduction import Reduce
+from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, IntegerProduct, flip_sign
+from dunnock.ops.composites.quantization import Dequantize, parameters, with_axis_moved
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.reduction import Reduce
 
 _MOST_DEPTH = 2**31 // 255**2
 """A longer product could overflow its 32-bit sums."""

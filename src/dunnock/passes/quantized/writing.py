@@ -8,13 +8,13 @@ import numpy as np
 
 from dunnock.ir.types import FLOAT32, INT8, INT32, INT64, UINT8, Array
 from dunnock.ir.values import Elementwise, Pointwise, Value, cast, constant, data_of, is_call, scalar_of
-from dunnock.ops.integer import SIGN_SHIFT, flip_sign
-from dunnock.ops.lookup import all_values, look_up
-from dunnock.ops.movement import Concat, Reshape, Transpose
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.pooling import Pool
-from dunnock.ops.quantization import Quantize, Saturate, centered, parameters
-from dunnock.ops.reduction import reduce
+from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, flip_sign
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.composites.quantization import Quantize, Saturate, centered, parameters
+from dunnock.ops.primitives.lookup import all_values, look_up
+from dunnock.ops.primitives.movement import Concat, Reshape, Transpose
+from dunnock.ops.primitives.pooling import Pool
+from dunnock.ops.primitives.reduction import reduce
 from dunnock.passes.quantized.reading import Stored, never_reads_only_padding, stored
 
 _INEXACT = {"exp", "log", "tanh", "erf", "sigmoid", "sin", "cos", "tan", "atan2", "power"}

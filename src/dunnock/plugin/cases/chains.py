@@ -9,14 +9,14 @@ import numpy as np
 
 from dunnock.ir.types import FLOAT32, UINT8
 from dunnock.ir.values import Value, cast
-from dunnock.ops.convolution import Conv
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import Concat, transpose
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.pooling import Pool
-from dunnock.ops.quantization import saturate
-from dunnock.ops.resampling import resize
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.composites.quantization import saturate
+from dunnock.ops.functions.resampling import resize
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import Concat, transpose
+from dunnock.ops.primitives.pooling import Pool
 from dunnock.plugin.cases.edges import conv, over, relu, same, window
 from dunnock.plugin.cases.harness import Cases, case, fixed, given
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dunnock.ir.values import Value, apply
-from dunnock.ops.convolution import Conv
+from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.window import Window, WindowAxis
 
 ROW_EDGES = [*range(19), 23, 24, 25]

@@ -9,8 +9,8 @@ import numpy as np
 from dunnock.ir.functions import FUNCTIONS
 from dunnock.ir.types import FLOAT32, dtype_named
 from dunnock.ir.values import apply, cast, clip, extents, where
-from dunnock.ops.matmul import matmul
-from dunnock.ops.sources import Iota
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.sources import Iota
 from dunnock.plugin.cases.edges import (
     INTEGER_TYPES,
     SPECIALS,

@@ -10,15 +10,15 @@ import numpy as np
 
 from dunnock.ir.functions import FUNCTIONS
 from dunnock.ir.values import Cast, Value, apply, cast, clip, constant, where
-from dunnock.ops.backward import Again
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
-from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.pooling import Pool
-from dunnock.ops.reduction import reduce, reduce_all
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
+from dunnock.ops.primitives.pooling import Pool
+from dunnock.ops.primitives.reduction import reduce, reduce_all
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sources import Iota
 from dunnock.plugin.cases.edges import GEOMETRIES, conv, over, relu, window
 from dunnock.plugin.cases.harness import Case, Cases, case, given
 from dunnock.train.autodiff import differentiate

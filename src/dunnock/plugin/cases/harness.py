@@ -12,15 +12,15 @@ import numpy as np
 from dunnock.backends import pages
 from dunnock.backends.protocol import Backend, Options
 from dunnock.backends.reference import ReferenceBackend
-from dunnock.formats.imported import Imported
 from dunnock.ir import dims
 from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
 from dunnock.ir.types import Array, TensorType
 from dunnock.ir.values import constant
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.sources import Input
 from dunnock.runtime.binding import signature_of
+from dunnock.runtime.compiled_graph import Schedule
 from dunnock.runtime.placement import Placement
-from dunnock.runtime.schedule import Schedule
 
 POISON = 0xFF
 """A NaN as a float, so that reading what was never written shows."""

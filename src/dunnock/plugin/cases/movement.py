@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from dunnock.ir.values import Value
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
-from dunnock.ops.reduction import mean
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sorting import ArgSort
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
+from dunnock.ops.primitives.reduction import mean
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
 from dunnock.plugin.cases.edges import (
     SPECIALS,
     integer_edges,

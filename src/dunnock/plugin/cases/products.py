@@ -8,12 +8,12 @@ import numpy as np
 
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value, apply
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import reshape, transpose
-from dunnock.ops.nibbles import NibbleMatMul
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.recurrence import Recurrence, trace_phase
-from dunnock.ops.reduction import mean, reduce
+from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import reshape, transpose
+from dunnock.ops.primitives.recurrence import Recurrence, trace_phase
+from dunnock.ops.primitives.reduction import mean, reduce
 from dunnock.plugin.cases.edges import (
     ROW_EDGES,
     VECTOR_EDGES,

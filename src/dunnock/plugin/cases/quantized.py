@@ -11,14 +11,14 @@ import numpy as np
 from dunnock.ir.dims import Sizes
 from dunnock.ir.types import INT8, INT16, UINT8, DType, Quantization
 from dunnock.ir.values import Value, apply, clip
-from dunnock.ops.convolution import Conv
-from dunnock.ops.integer import IntegerProduct
-from dunnock.ops.matmul import MatMul, matmul
-from dunnock.ops.movement import Concat, pad, transpose
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.quantization import Dequantize, Quantize, Saturate
-from dunnock.ops.reduction import mean
+from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.composites.quantization import Dequantize, Quantize, Saturate
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul, matmul
+from dunnock.ops.primitives.movement import Concat, pad, transpose
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.reduction import mean
 from dunnock.plugin.cases.edges import GEOMETRIES, ROW_EDGES, SPECIALS, VECTOR_EDGES, conv, over, same, window
 from dunnock.plugin.cases.harness import Cases, Tensor, case, fixed, given
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.movement import narrow, transpose
-from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.reduction import ArgExtreme, Reduce, reduce
+from dunnock.ops.composites.cumulative import Accumulate
+from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.primitives.movement import narrow, transpose
+from dunnock.ops.primitives.reduction import ArgExtreme, Reduce, reduce
 from dunnock.plugin.cases.edges import (
     SPECIALS,
     VECTOR_EDGES,

@@ -8,10 +8,10 @@ import itertools
 import numpy as np
 
 from dunnock.ir.values import Value
-from dunnock.ops.movement import pad, transpose
-from dunnock.ops.normalization import BatchNorm
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.reduction import mean
+from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.primitives.movement import pad, transpose
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.reduction import mean
 from dunnock.plugin.cases.edges import (
     GEOMETRIES,
     SPECIALS,

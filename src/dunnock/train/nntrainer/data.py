@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from dunnock.formats.problems import opening
 from dunnock.ir.errors import error
+from dunnock.ir.problems import opening
 from dunnock.ir.types import Array
 from dunnock.train.nntrainer.shuffling import orders
 

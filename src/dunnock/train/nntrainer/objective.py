@@ -9,10 +9,10 @@ from dunnock.formats.nntrainer.weights import Weight
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value, apply, constant
-from dunnock.ops.movement import broadcast_to
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.reduction import reduce_all
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.primitives.movement import broadcast_to
+from dunnock.ops.primitives.reduction import reduce_all
+from dunnock.ops.primitives.sources import Input
 from dunnock.train.autodiff import Shortcut
 from dunnock.train.losses import Loss
 from dunnock.train.step import Gradients, Objective, clip_by_norm

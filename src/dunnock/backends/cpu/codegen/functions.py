@@ -9,8 +9,8 @@ from dunnock.backends.cpu.codegen.memory import embedded
 from dunnock.backends.cpu.codegen.vectors import Vec, from_lanes, scalar_type
 from dunnock.ir.types import FLOAT16, FLOAT32, INT32, DType, is_half
 from dunnock.ir.values import Cast, Elementwise, Pointwise
-from dunnock.ops.lookup import Lookup
-from dunnock.ops.quantization import Saturate
+from dunnock.ops.composites.quantization import Saturate
+from dunnock.ops.primitives.lookup import Lookup
 
 _GENERATED = {name: getattr(transcendental, name) for name in ("exp", "log", "erf", "tanh")}
 _FROM_LIBM = {*_GENERATED, "sin", "cos", "tan", "atan2", "power"}

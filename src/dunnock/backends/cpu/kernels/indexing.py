@@ -15,7 +15,7 @@ from dunnock.backends.lowering.axes import Axes, unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import INT64, DType
-from dunnock.ops.reduction import Combiner
+from dunnock.ops.primitives.reduction import Combiner
 
 _SCATTERED_COLUMNS = 1024
 

@@ -10,7 +10,7 @@ from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.vectors import Vec, literal
 from dunnock.backends.cpu.kernels.base import Access
 from dunnock.ir.dims import Dim
-from dunnock.ops.fused import Call, Formula, compute_formula
+from dunnock.ops.composites.fused import Call, Formula, compute_formula
 
 _COSTLY_TERM = 12
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer, operand, scratch
+from dunnock.backends.cpu.gemm.micro_kernel import UNROLL, Sums, Tile
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.output import render_formula
-from dunnock.backends.cpu.kernels.tile import UNROLL, Sums, Tile
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import FLOAT32
-from dunnock.ops.recurrence import Phase
+from dunnock.ops.primitives.recurrence import Phase
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from dunnock.backends.lowering.axes import Axes, unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, FLOAT64, DType
-from dunnock.ops.fused import Formula
-from dunnock.ops.reduction import Combiner, identity_of
+from dunnock.ops.composites.fused import Formula
+from dunnock.ops.primitives.reduction import Combiner, identity_of
 
 _BLOCK = 64
 """Steps that a float32 sum takes before it is added to one in float64, which keeps long sums accurate."""

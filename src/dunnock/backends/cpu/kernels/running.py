@@ -13,7 +13,7 @@ from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT64
-from dunnock.ops.reduction import Combiner, identity_of
+from dunnock.ops.primitives.reduction import Combiner, identity_of
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import INT16, INT32, DType
-from dunnock.ops.reduction import identity_of
+from dunnock.ops.primitives.reduction import identity_of
 from dunnock.ops.window import Window, WindowAxis, tap_count
 
 _LONGEST_UNROLLED = 11

@@ -13,10 +13,10 @@ import numpy as np
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stack, operand, scratch
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal
+from dunnock.backends.cpu.gemm.micro_kernel import UNROLL, Lookahead, Sums, Tile
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.outliers import TAPS, OutlierGuard
 from dunnock.backends.cpu.kernels.output import Output
-from dunnock.backends.cpu.kernels.tile import UNROLL, Lookahead, Sums, Tile
 from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
+from dunnock.backends.cpu.gemm.micro_kernel import Tile
 from dunnock.backends.cpu.kernels.backward import Image, PoolChoiceKernel, UnpoolKernel, WeightGradientKernel
-from dunnock.backends.cpu.kernels.tile import Tile
 from dunnock.backends.cpu.lowering import tuning
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
-from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.program_builder import Sink
 from dunnock.backends.lowering.views import View
-from dunnock.ops.backward import ConvWeightGradient, PoolChoice, Unpool
+from dunnock.ops.primitives.backward import ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.window import Window, tap_count
 
 _MOST_DEPTHWISE_VECTORS = 4

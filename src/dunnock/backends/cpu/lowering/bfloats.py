@@ -10,8 +10,8 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.rules import Checker
 from dunnock.ir.types import FLOAT32, TensorType, dtype_named
 from dunnock.ir.values import Cast, Composite, Value, data_of
-from dunnock.ops.convolution import Conv
-from dunnock.ops.matmul import MatMul
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
 from dunnock.passes.rewrite import Rewriter
 
 _LEAST_DEPTH = 64

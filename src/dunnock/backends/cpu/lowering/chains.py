@@ -7,23 +7,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from dunnock.backends.cpu.kernels.chains import AttentionKernel, BandKernel, Moving, Part
-from dunnock.backends.cpu.lowering.products import lower_matmul
+from dunnock.backends.cpu.lowering.gemm import lower_matmul
 from dunnock.backends.cpu.lowering.reductions import lower_rows
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.windows import checks_border, lower_direct, lower_window, prepare_direct
 from dunnock.backends.cpu.target import VectorUnit
-from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.program_builder import Sink
 from dunnock.backends.lowering.views import Storage, View
 from dunnock.backends.protocol import ALIGNMENT
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.types import FLOAT32, INT8, UINT8, TensorType
 from dunnock.ir.values import Op, Value, data_of
-from dunnock.ops.convolution import Conv
-from dunnock.ops.fused import COPY, Chain, Fused, Link
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.pooling import Pool
+from dunnock.ops.composites.fused import COPY, Chain, Fused, Link
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.pooling import Pool
 
 _TYPICAL_SIDE = 480
 """Of a picture whose size is dynamic."""

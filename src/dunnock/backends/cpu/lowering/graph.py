@@ -9,8 +9,8 @@ from dunnock.backends.cpu.kernels.elementwise import MapKernel
 from dunnock.backends.cpu.lowering.backward import lower_pool_choice, lower_unpool, lower_weight_gradient
 from dunnock.backends.cpu.lowering.bfloats import BfloatProduct, narrow_products
 from dunnock.backends.cpu.lowering.chains import lower_chain, repays_chaining
+from dunnock.backends.cpu.lowering.gemm import lower_matmul, lower_nibble_matmul
 from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lower_take, wanted_prefixes
-from dunnock.backends.cpu.lowering.products import lower_matmul, lower_nibble_matmul
 from dunnock.backends.cpu.lowering.recurrences import lower_recurrence
 from dunnock.backends.cpu.lowering.reductions import lower_reduce, lower_rows
 from dunnock.backends.cpu.lowering.running import lower_accumulate
@@ -18,7 +18,7 @@ from dunnock.backends.cpu.lowering.steps import Operands, Step, Steps
 from dunnock.backends.cpu.lowering.windows import lower_conv, lower_window
 from dunnock.backends.cpu.lowering.winograd import keep_exact_convolutions
 from dunnock.backends.cpu.target import VectorUnit
-from dunnock.backends.lowering.ledger import Sighting, Sink, as_bits
+from dunnock.backends.lowering.program_builder import Sighting, Sink, as_bits
 from dunnock.backends.lowering.support import takes_epilogue
 from dunnock.backends.lowering.views import Storage, View
 from dunnock.backends.lowering.walk import walk
@@ -26,20 +26,20 @@ from dunnock.backends.protocol import StepInfo
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Op
-from dunnock.ops.backward import ConvWeightGradient, PoolChoice, Unpool
-from dunnock.ops.convolution import Conv
-from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.fused import COPY, Chain, OfTakes, ReduceOf
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.nibbles import NibbleMatMul
-from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.pooling import Pool
-from dunnock.ops.recurrence import Recurrence
-from dunnock.ops.reduction import Reduce
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.cumulative import Accumulate
+from dunnock.ops.composites.fused import COPY, Chain, OfTakes, ReduceOf
+from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.primitives.backward import ConvWeightGradient, PoolChoice, Unpool
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.pooling import Pool
+from dunnock.ops.primitives.recurrence import Recurrence
+from dunnock.ops.primitives.reduction import Reduce
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
+from dunnock.ops.primitives.sources import Iota
 from dunnock.passes.fusion import fuse, fuse_chains, fuse_into_reductions, fuse_takes
 from dunnock.passes.ordering import order_updates
 

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dunnock.backends.cpu.kernels.indexing import Gathered, Indices, ScatterKernel, TakeKernel
 from dunnock.backends.cpu.kernels.sort import SortKernel
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
-from dunnock.backends.lowering.ledger import Sink, as_bits
+from dunnock.backends.lowering.program_builder import Sink, as_bits
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Value
-from dunnock.ops.movement import Slice
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sorting import ArgSort
+from dunnock.ops.primitives.movement import Slice
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
 
 
 def _indices(operands: Operands, view: View) -> Indices:

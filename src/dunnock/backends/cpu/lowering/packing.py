@@ -9,8 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from dunnock.backends.cpu.codegen.dot import excess
-from dunnock.backends.cpu.kernels.product import Patches
-from dunnock.backends.cpu.kernels.tile import BYTES_PER_WORD, Tile
+from dunnock.backends.cpu.gemm.kernel import Patches
+from dunnock.backends.cpu.gemm.micro_kernel import BYTES_PER_WORD, Tile
 from dunnock.backends.cpu.target import Dot
 from dunnock.ir.types import FLOAT32, INT8, INT32, Array, dtype_named
 

@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
+from dunnock.backends.cpu.gemm.micro_kernel import Tile
 from dunnock.backends.cpu.kernels.recurrence import RecurrenceKernel
-from dunnock.backends.cpu.kernels.tile import Tile
+from dunnock.backends.cpu.lowering.gemm import as_panels
 from dunnock.backends.cpu.lowering.packing import plain_packer
-from dunnock.backends.cpu.lowering.products import as_panels
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.lowering.views import View
 from dunnock.ir.types import FLOAT32, TensorType
-from dunnock.ops.recurrence import Recurrence
+from dunnock.ops.primitives.recurrence import Recurrence
 
 _MOST_VECTORS = 8
 """With one row, this many sums hide the latency of a multiply-add."""

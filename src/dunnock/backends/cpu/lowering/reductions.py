@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from dunnock.backends.cpu.kernels.reduction import Reduced, ReduceKernel, SoftmaxKernel, StandardizeKernel
 from dunnock.backends.cpu.lowering.steps import Operands, Steps, matrix_shape
-from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.program_builder import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import FLOAT32
-from dunnock.ops.fused import Formula, result_type
-from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.reduction import Reduce
+from dunnock.ops.composites.fused import Formula, result_type
+from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.primitives.reduction import Reduce
 
 
 def _task_width(steps: Steps, rows: Dim, columns: Dim) -> int:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dunnock.backends.cpu.kernels.running import AccumulateKernel
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
-from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.program_builder import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
-from dunnock.ops.cumulative import Accumulate
+from dunnock.ops.composites.cumulative import Accumulate
 
 
 def lower_accumulate(steps: Steps, op: Accumulate, x: View, whole_sink: Sink) -> None:

@@ -10,7 +10,7 @@ from dunnock.backends.cpu.kernels.base import Access, Kernel
 from dunnock.backends.cpu.kernels.elementwise import MapKernel
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.cpu.target import VectorUnit
-from dunnock.backends.lowering.ledger import Ledger, Sink, Slots
+from dunnock.backends.lowering.program_builder import Ledger, Sink, Slots
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from dunnock.backends.cpu.kernels.tile import Tile
+from dunnock.backends.cpu.gemm.micro_kernel import Tile
 from dunnock.backends.cpu.target import Dot, VectorUnit
 from dunnock.ir.dims import Dim
 

@@ -7,22 +7,22 @@ from typing import Literal
 
 import numpy as np
 
-from dunnock.backends.cpu.kernels.panels import Unpacked
-from dunnock.backends.cpu.kernels.product import Border, Patches
+from dunnock.backends.cpu.gemm.kernel import Border, Patches
+from dunnock.backends.cpu.gemm.packing import Unpacked
 from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.lowering import tuning
-from dunnock.backends.cpu.lowering.products import add_product
+from dunnock.backends.cpu.lowering.gemm import add_product
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.winograd import DirectConv, lower_winograd, prepare_weights
 from dunnock.backends.cpu.target import VectorUnit
 from dunnock.backends.lowering.axes import Axes
-from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.program_builder import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import FLOAT32, INT8, UINT8, DType, is_half
-from dunnock.ops.convolution import Conv
-from dunnock.ops.movement import Transpose
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.movement import Transpose
 from dunnock.ops.window import Window, border
 
 _LEAST_UNPADDED_DEPTH, _LEAST_UNPADDED_BYTES = 8, 128

@@ -9,20 +9,20 @@ import numpy as np
 
 from dunnock.backends.cpu.kernels.outliers import TAPS, are_even
 from dunnock.backends.cpu.kernels.winograd import WinogradKernel, filter_transform
+from dunnock.backends.cpu.lowering.gemm import as_panels, lower_matmul
 from dunnock.backends.cpu.lowering.packing import drop_subnormals, plain_packer
-from dunnock.backends.cpu.lowering.products import as_panels, lower_matmul
 from dunnock.backends.cpu.lowering.reductions import lower_reduce
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.tuning import WinogradPlan
-from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.program_builder import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, Array, TensorType
 from dunnock.ir.values import Elementwise, Value, data_of
-from dunnock.ops.convolution import Conv
-from dunnock.ops.fused import Call, Read
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.reduction import Reduce
+from dunnock.ops.composites.fused import Call, Read
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.reduction import Reduce
 from dunnock.ops.window import Window
 from dunnock.passes.rewrite import Rewriter
 from dunnock.passes.rounding import exact_nodes, may_sum_exactly

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dunnock.backends.cpu.native.walker import Frame, field
+from dunnock.backends.cpu.native.executor import Frame, field
 from dunnock.ir.types import Array
 
 _API = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_FromLongLong")

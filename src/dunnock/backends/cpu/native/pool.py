@@ -11,10 +11,10 @@ from collections.abc import Callable
 import numpy as np
 
 from dunnock.backends import pages
-from dunnock.backends.cpu.native import entry, walker
-from dunnock.backends.cpu.native.cache import cached_objects
-from dunnock.backends.cpu.native.compiler import Library
-from dunnock.backends.cpu.native.walker import Frame, Shared, Slot
+from dunnock.backends.cpu.jit.cache import cached_objects
+from dunnock.backends.cpu.jit.compiler import Library
+from dunnock.backends.cpu.native import entry, executor
+from dunnock.backends.cpu.native.executor import Frame, Shared, Slot
 from dunnock.backends.cpu.target import Target
 from dunnock.ir.types import Array
 
@@ -30,7 +30,7 @@ def _keep_forever(subject: object) -> None:
 class Walker:
     def __init__(self, target: Target) -> None:
         def source(name: str) -> str:
-            return walker.source(name, target) + entry.source(name)
+            return executor.source(name, target) + entry.source(name)
 
         objects = cached_objects({source("walker"): source}, target)
         (name,) = objects

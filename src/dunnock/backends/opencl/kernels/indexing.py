@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dunnock.backends.lowering.ledger import Sink, as_bits
+from dunnock.backends.lowering.program_builder import Sink, as_bits
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.expressions import Term, call
 from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
 from dunnock.ir import dims
 from dunnock.ir.types import INT64
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sorting import ArgSort
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
 
 
 def add_iota(steps: Steps, sink: Sink) -> None:

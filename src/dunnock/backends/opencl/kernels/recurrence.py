@@ -8,7 +8,7 @@ from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, TensorType
-from dunnock.ops.recurrence import Recurrence
+from dunnock.ops.primitives.recurrence import Recurrence
 
 _BARRIER = "barrier(CLK_GLOBAL_MEM_FENCE);"
 

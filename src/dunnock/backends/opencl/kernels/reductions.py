@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.program_builder import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.expressions import Term, c_type, call, literal
 from dunnock.backends.opencl.source import BARRIER, Source
@@ -12,10 +12,10 @@ from dunnock.backends.opencl.steps import Steps
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.types import FLOAT32, DType
-from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.fused import Formula, result_type
-from dunnock.ops.normalization import Softmax, Standardize
-from dunnock.ops.reduction import Combiner, Reduce, identity_of
+from dunnock.ops.composites.cumulative import Accumulate
+from dunnock.ops.composites.fused import Formula, result_type
+from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.primitives.reduction import Combiner, Reduce, identity_of
 
 _LEAST_SHARE = 8
 """Elements that make another work-item worth its while."""

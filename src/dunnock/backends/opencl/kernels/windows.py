@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from dunnock.backends.lowering.ledger import Sink
+from dunnock.backends.lowering.program_builder import Sink
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.expressions import Term, call, cast, literal, multiply_add
 from dunnock.backends.opencl.source import Source
@@ -13,8 +13,8 @@ from dunnock.backends.opencl.steps import Steps
 from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.types import FLOAT32, INT32, kind_of
-from dunnock.ops.backward import Unpool
-from dunnock.ops.reduction import Combiner, identity_of
+from dunnock.ops.primitives.backward import Unpool
+from dunnock.ops.primitives.reduction import Combiner, identity_of
 from dunnock.ops.window import Window, tap_count
 
 

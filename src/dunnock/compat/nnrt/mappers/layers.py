@@ -9,8 +9,8 @@ import numpy as np
 from dunnock.api.builder.tensor import Tensor
 from dunnock.compat.nnrt.enums import OperationType as Op
 from dunnock.compat.nnrt.operands import Operands, maps
-from dunnock.formats.problems import unsupported
 from dunnock.ir.errors import error
+from dunnock.ir.problems import unsupported
 
 
 def _sliding(op: Operands) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dunnock.ir.values import Value, apply
-from dunnock.ops.activations import elu, gelu, leaky_relu
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.numerics import softplus
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.functions.activations import elu, gelu, leaky_relu
+from dunnock.ops.functions.numerics import softplus
 
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "none": lambda x: x,

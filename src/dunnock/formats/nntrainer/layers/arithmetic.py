@@ -9,8 +9,8 @@ from dunnock.formats.nntrainer.layers.activations import ACTIVATIONS
 from dunnock.formats.nntrainer.layers.registry import FLOAT_TYPE, MANY, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED, Schema
 from dunnock.ir.values import Value, apply
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.reduction import mean, reduce
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.reduction import mean, reduce
 
 _HINTS: Schema = {
     "inplace": (p.flag, False),

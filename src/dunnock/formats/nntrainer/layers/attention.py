@@ -10,12 +10,12 @@ from dunnock.formats.nntrainer.properties import REQUIRED
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, FLOAT64
 from dunnock.ir.values import Value, apply, cast, where
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import along, move_axis, reshape
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.rearranging import split
-from dunnock.ops.reduction import mean, reduce
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.functions.rearranging import split
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import along, move_axis, reshape
+from dunnock.ops.primitives.reduction import mean, reduce
+from dunnock.ops.primitives.sources import Iota
 
 
 def _places(count: Dim, axis: int) -> Value:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dunnock.formats.batching import widen_to_batch
 from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.registry import MANY, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED
-from dunnock.formats.problems import unsupported
 from dunnock.ir.graph import with_sizes
+from dunnock.ir.problems import unsupported
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Constant, Value, constant
-from dunnock.ops.movement import reshape
+from dunnock.ops.primitives.movement import reshape
+from dunnock.passes.vmap import widen_to_batch
 
 
 @builds("backbone_tflite", {"model_path": (p.path, REQUIRED)}, inputs=(1, MANY))

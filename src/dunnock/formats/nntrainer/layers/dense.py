@@ -6,10 +6,10 @@ from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.registry import FLOAT_TYPE, WEIGHTED, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED
 from dunnock.ir.values import Value
-from dunnock.ops.gathering import from_start
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import broadcast_to, reshape
+from dunnock.ops.functions.gathering import from_start
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import broadcast_to, reshape
 
 
 @builds(

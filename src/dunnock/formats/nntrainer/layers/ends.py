@@ -10,8 +10,8 @@ from dunnock.formats.nntrainer.layers.registry import Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED
 from dunnock.ir import dims
 from dunnock.ir.values import Value, apply, where
-from dunnock.ops.movement import reshape
-from dunnock.ops.reduction import reduce
+from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.primitives.reduction import reduce
 
 
 @builds("mse", has_label=True)

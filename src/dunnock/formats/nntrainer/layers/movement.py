@@ -9,9 +9,9 @@ from dunnock.ir import dims
 from dunnock.ir.errors import error
 from dunnock.ir.rules import with_extent
 from dunnock.ir.values import Value
-from dunnock.ops.gathering import from_start, take_along
-from dunnock.ops.movement import Concat, narrow, reshape, transpose
-from dunnock.ops.rearranging import split
+from dunnock.ops.functions.gathering import from_start, take_along
+from dunnock.ops.functions.rearranging import split
+from dunnock.ops.primitives.movement import Concat, narrow, reshape, transpose
 
 
 @builds("identity", inputs=(1, MANY))

@@ -8,7 +8,7 @@ from dunnock.formats.nntrainer.properties import REQUIRED, Schema
 from dunnock.ir.dims import Shape
 from dunnock.ir.rules import with_extent
 from dunnock.ir.values import Value
-from dunnock.ops.normalization import BatchNorm, Standardize
+from dunnock.ops.composites.normalization import BatchNorm, Standardize
 
 _KEYS: Schema = {
     **DECAYS,

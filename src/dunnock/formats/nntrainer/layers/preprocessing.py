@@ -7,10 +7,10 @@ from dunnock.formats.nntrainer.layers.registry import FLOAT_TYPE, Layer, builds
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value, apply, cast, where
-from dunnock.ops.interpolation import interpolate, linear_taps, reflected
-from dunnock.ops.movement import along, broadcast_to, flip, move_axis
-from dunnock.ops.reduction import mean, reduce
-from dunnock.ops.sources import Iota
+from dunnock.ops.functions.interpolation import interpolate, linear_taps, reflected
+from dunnock.ops.primitives.movement import along, broadcast_to, flip, move_axis
+from dunnock.ops.primitives.reduction import mean, reduce
+from dunnock.ops.primitives.sources import Iota
 
 _SAMPLE = (1, 2, 3)
 

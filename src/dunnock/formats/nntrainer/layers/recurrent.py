@@ -11,14 +11,14 @@ from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.activations import ACTIVATIONS
 from dunnock.formats.nntrainer.layers.registry import WEIGHTED, Layer, activation, builds
 from dunnock.formats.nntrainer.properties import REQUIRED, Schema
-from dunnock.formats.problems import unsupported
 from dunnock.ir.dims import Dim
+from dunnock.ir.problems import unsupported
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value, constant, where
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Concat, broadcast_to, move_axis, narrow, reshape
-from dunnock.ops.rearranging import split
-from dunnock.ops.recurrent import unroll
+from dunnock.ops.functions.rearranging import split
+from dunnock.ops.functions.rnn_cells import unroll
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import Concat, broadcast_to, move_axis, narrow, reshape
 
 
 class _Cell:

@@ -13,7 +13,7 @@ from dunnock.formats.nntrainer.weights import INITIALIZERS, Weight
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.values import Value, where
-from dunnock.ops.dropout import Chance, Dropout
+from dunnock.ops.composites.dropout import Chance, Dropout
 
 activation, initializer = p.one_of(*ACTIVATIONS), p.one_of(*INITIALIZERS)
 FLOAT_TYPE = p.one_of("fp32", because="other precisions are not supported"), None

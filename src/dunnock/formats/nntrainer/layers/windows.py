@@ -9,12 +9,12 @@ from dunnock.formats.nntrainer.layers.registry import WEIGHTED, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED, Kind, Properties, Schema
 from dunnock.ir.errors import error
 from dunnock.ir.values import Value
-from dunnock.ops.convolution import Conv
-from dunnock.ops.movement import broadcast_to, move_axis, reshape, transpose
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.reduction import mean, reduce
-from dunnock.ops.resampling import resize
-from dunnock.ops.transposed_convolution import transposed_conv
+from dunnock.ops.functions.resampling import resize
+from dunnock.ops.functions.transposed_convolution import transposed_conv
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.movement import broadcast_to, move_axis, reshape, transpose
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.reduction import mean, reduce
 from dunnock.ops.window import Window, WindowAxis, padded_same
 
 _pair = p.several(p.count, 2)

@@ -6,9 +6,9 @@ from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value, apply, cast, clip, where
-from dunnock.ops import activations
-from dunnock.ops.movement import reshape
-from dunnock.ops.numerics import expm1, expm1_below_one, softplus, widened
+from dunnock.ops.functions import activations
+from dunnock.ops.functions.numerics import expm1, expm1_below_one, softplus, widened
+from dunnock.ops.primitives.movement import reshape
 
 
 @converts("Relu")

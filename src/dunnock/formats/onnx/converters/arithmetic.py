@@ -11,11 +11,11 @@ from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir.rules import NUMERIC, check_kind, invalid
 from dunnock.ir.types import BOOL, FLOAT64, SMALL_FLOAT, TEXT, bit_width, is_half, kind_of, widened_dtype
 from dunnock.ir.values import Cast, Elementwise, Value, apply, cast, constant, scalar_of, where
-from dunnock.ops.activations import sign
-from dunnock.ops.bits import same_bits
-from dunnock.ops.movement import broadcast_to
-from dunnock.ops.numerics import expm1, log1p
-from dunnock.ops.small_types import ROUND_MODES, stored_as
+from dunnock.ops.functions.activations import sign
+from dunnock.ops.functions.numerics import expm1, log1p
+from dunnock.ops.functions.small_types import ROUND_MODES, stored_as
+from dunnock.ops.primitives.bits import same_bits
+from dunnock.ops.primitives.movement import broadcast_to
 
 _SAME_MEANING = {
     **{name: name.lower() for name in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Sin", "Sqrt", "Tan")},

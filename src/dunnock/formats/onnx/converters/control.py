@@ -10,13 +10,13 @@ from onnx import ValueInfoProto
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node, Progress
 from dunnock.formats.onnx.tensors import dtype_of
-from dunnock.formats.problems import unsupported
-from dunnock.formats.staged import Item, Turn
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import check_kind, invalid, mismatch, normalize_axis
 from dunnock.ir.types import BOOL, INT64
 from dunnock.ir.values import Value, apply, cast, constant
-from dunnock.ops.movement import Concat, move_axis, reshape, unsqueeze
-from dunnock.ops.rearranging import pick
+from dunnock.ops.functions.rearranging import pick
+from dunnock.ops.primitives.movement import Concat, move_axis, reshape, unsqueeze
+from dunnock.passes.staging import Item, Turn
 
 MOST_TURNS = 10_000
 

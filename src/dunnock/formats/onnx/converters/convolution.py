@@ -17,10 +17,10 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value
-from dunnock.ops.convolution import Conv
-from dunnock.ops.expectations import expect
-from dunnock.ops.movement import reshape, transpose
-from dunnock.ops.transposed_convolution import transposed_conv
+from dunnock.ops.composites.shape_assertions import expect
+from dunnock.ops.functions.transposed_convolution import transposed_conv
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.movement import reshape, transpose
 from dunnock.ops.window import Window
 
 

@@ -11,12 +11,12 @@ from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.gathering import take_points
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import along, broadcast_to, reshape, transpose
-from dunnock.ops.reduction import reduce
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.gathering import take_points
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import along, broadcast_to, reshape, transpose
+from dunnock.ops.primitives.reduction import reduce
+from dunnock.ops.primitives.sources import Iota
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import NUMERIC, check_kind, invalid
 from dunnock.ir.types import FLOAT32, FLOAT64, INT64, TEXT, Array, DType, kind_of
 from dunnock.ir.values import Value, cast, constant
-from dunnock.ops.gathering import from_start
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import reshape, unsqueeze
-from dunnock.ops.text import Find
+from dunnock.ops.functions.gathering import from_start
+from dunnock.ops.host.text import Find
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import reshape, unsqueeze
 
 MACHINE_LEARNING = "ai.onnx.ml"
 

@@ -11,11 +11,11 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, help
 
 from dunnock.formats.onnx.converters.registry import DOMAINS, STANDARD_DOMAINS, convert, converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
-from dunnock.formats.staged import Item
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import TEXT
 from dunnock.ir.values import Value, constant, data_of
+from dunnock.passes.staging import Item
 
 
 class _Step(Node):

@@ -9,12 +9,12 @@ from dunnock.formats.onnx.node import Node
 from dunnock.ir.rules import normalize_axis
 from dunnock.ir.types import INT64, kind_of
 from dunnock.ir.values import Cast, Value, apply, cast, where
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.gathering import coordinates_of, reverse_prefixes, take_along, take_points
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import along, narrow, reshape, unsqueeze
-from dunnock.ops.ranges import diagonal_numbers
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.gathering import coordinates_of, reverse_prefixes, take_along, take_points
+from dunnock.ops.functions.ranges import diagonal_numbers
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import along, narrow, reshape, unsqueeze
+from dunnock.ops.primitives.sources import Iota
 
 
 @converts("Gather")

@@ -7,13 +7,13 @@ from dunnock.formats.onnx.node import Node
 from dunnock.ir.rules import check_kind, with_extent
 from dunnock.ir.types import INT64
 from dunnock.ir.values import Value, apply, as_value, cast, constant, where
-from dunnock.ops.activations import log_softmax
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.gathering import from_start, take_along
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
-from dunnock.ops.numerics import widened
-from dunnock.ops.reduction import reduce
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.activations import log_softmax
+from dunnock.ops.functions.gathering import from_start, take_along
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import broadcast_to, reshape, unsqueeze
+from dunnock.ops.primitives.reduction import reduce
 
 
 def _loss(node: Node, log_chances: Value) -> Value:

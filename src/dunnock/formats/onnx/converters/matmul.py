@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import kind_of
 from dunnock.ir.values import Value, cast
-from dunnock.ops.determinant import determinant
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import broadcast_to, move_axis, reshape
-from dunnock.ops.numerics import widened
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.determinant import determinant
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import broadcast_to, move_axis, reshape
 
 
 @converts("MatMul")

@@ -10,19 +10,19 @@ from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.microsoft_rotary import join_heads, split_heads
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32, INT64
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.integer import IntegerProduct
-from dunnock.ops.matmul import MatMul, matmul
-from dunnock.ops.movement import Concat, broadcast_to, move_axis, narrow, reshape, transpose, unsqueeze
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.numerics import widened
-from dunnock.ops.rearranging import pick, split
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.functions.rearranging import pick, split
+from dunnock.ops.primitives.matmul import MatMul, matmul
+from dunnock.ops.primitives.movement import Concat, broadcast_to, move_axis, narrow, reshape, transpose, unsqueeze
+from dunnock.ops.primitives.sources import Iota
 
 
 def score_scale(node: Node, head_size: Dim) -> float:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import check_kind, invalid, normalize_axis, with_extent
 from dunnock.ir.types import FLOAT32, INT64, UINT8, kind_of
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
-from dunnock.ops.nibbles import NibbleMatMul
-from dunnock.ops.numerics import widened
+from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
 
 _BYTE = 8
 

@@ -11,10 +11,10 @@ from dunnock.formats.onnx.converters.recurrent import ACTIVATIONS, activation
 from dunnock.formats.onnx.converters.registry import MICROSOFT, convert, converts
 from dunnock.formats.onnx.converters.scales import read_scaling
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
-from dunnock.formats.staged import Item
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value, clip
+from dunnock.passes.staging import Item
 
 _OPSET = 13
 _OWN_ATTRIBUTES = ("activation", "activation_params", "activation_alpha", "activation_beta", "activation_gamma")

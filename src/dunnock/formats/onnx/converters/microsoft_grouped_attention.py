@@ -9,18 +9,18 @@ from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.microsoft_rotary import join_heads, rotate, split_heads
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import INT64
 from dunnock.ir.values import Value, apply, cast, clip, constant, extents, where
-from dunnock.ops.gathering import checked, from_start, take_points
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import Concat, along, broadcast_to, move_axis, narrow, pad, reshape, unsqueeze
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.numerics import widened
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.functions.gathering import checked, from_start, take_points
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import Concat, along, broadcast_to, move_axis, narrow, pad, reshape, unsqueeze
+from dunnock.ops.primitives.sources import Iota
 
 
 def _refuse_rarities(node: Node) -> None:

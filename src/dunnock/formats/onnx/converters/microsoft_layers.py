@@ -5,18 +5,18 @@ from __future__ import annotations
 from dunnock.formats.onnx.converters.normalization import for_statistics, root_mean_square
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32
 from dunnock.ir.values import Value, apply, cast, constant
-from dunnock.ops.activations import gelu
-from dunnock.ops.gathering import from_start
-from dunnock.ops.indexing import Take
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import broadcast_to, move_axis, narrow, reshape
-from dunnock.ops.normalization import Standardize
-from dunnock.ops.numerics import widened
-from dunnock.ops.reduction import mean, reduce
+from dunnock.ops.composites.normalization import Standardize
+from dunnock.ops.functions.activations import gelu
+from dunnock.ops.functions.gathering import from_start
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import broadcast_to, move_axis, narrow, reshape
+from dunnock.ops.primitives.reduction import mean, reduce
 
 _BERT_EPSILON = 1e-12
 

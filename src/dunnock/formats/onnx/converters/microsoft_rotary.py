@@ -5,13 +5,13 @@ from __future__ import annotations
 from dunnock.formats.onnx.converters.microsoft_layers import rows_of
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import INT64
 from dunnock.ir.values import Value, cast
-from dunnock.ops.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
-from dunnock.ops.numerics import widened
-from dunnock.ops.sources import Iota
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
+from dunnock.ops.primitives.sources import Iota
 
 
 def split_heads(x: Value, heads: int) -> Value:

@@ -11,9 +11,9 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.rules import invalid, mismatch, normalize_axes
 from dunnock.ir.values import Operand, Value
-from dunnock.ops.expectations import expand
-from dunnock.ops.movement import Concat, narrow, pad, reshape, transpose
-from dunnock.ops.rearranging import depth_to_space, pad_from_itself, slice_axis, space_to_depth, split, tile
+from dunnock.ops.composites.shape_assertions import expand
+from dunnock.ops.functions.rearranging import depth_to_space, pad_from_itself, slice_axis, space_to_depth, split, tile
+from dunnock.ops.primitives.movement import Concat, narrow, pad, reshape, transpose
 
 
 @converts("Transpose")

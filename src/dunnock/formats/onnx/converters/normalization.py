@@ -14,13 +14,13 @@ from dunnock.ir import dims
 from dunnock.ir.rules import invalid, normalize_axes
 from dunnock.ir.types import FLOAT64
 from dunnock.ir.values import Value, apply, cast, where
-from dunnock.ops.activations import log_softmax
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.movement import along, broadcast_to, reshape
-from dunnock.ops.normalization import BatchNorm, Softmax, Standardize, sum_of_neighbours
-from dunnock.ops.numerics import widened
-from dunnock.ops.reduction import ArgExtreme, mean, reduce
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.normalization import BatchNorm, Softmax, Standardize, sum_of_neighbours
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.activations import log_softmax
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.movement import along, broadcast_to, reshape
+from dunnock.ops.primitives.reduction import ArgExtreme, mean, reduce
+from dunnock.ops.primitives.sources import Iota
 
 
 def _hardmax(x: Value, axis: int) -> Value:

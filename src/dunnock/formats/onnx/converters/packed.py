@@ -9,13 +9,13 @@ from onnx import TensorProto
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
-from dunnock.formats.problems import unsupported
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import UINT8, DType, kind_of
 from dunnock.ir.values import Value, cast
-from dunnock.ops.blocks import FORMATS, DecodeBlocks
-from dunnock.ops.movement import move_axis, reshape
-from dunnock.ops.packing import Packing
+from dunnock.ops.functions.packing import Packing
+from dunnock.ops.host.gguf_blocks import FORMATS, DecodeBlocks
+from dunnock.ops.primitives.movement import move_axis, reshape
 
 _MOST_GROUP_BITS = 63
 _BLOCK_FORMATS = {f"gguf:{name}": name for name in FORMATS}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 
-from dunnock.formats.problems import unsupported
+from dunnock.ir.problems import unsupported
 
 # RE2's classes hold only ASCII characters. Each ends in a range, so that a hyphen after it starts none.
 _NAMED = {

@@ -7,10 +7,10 @@ from dunnock.formats.onnx.converters.windows import auto_pad, channels_first, ch
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value, apply, cast
-from dunnock.ops.numerics import widened
-from dunnock.ops.patches import peak_positions
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.reduction import mean, reduce
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.functions.window_positions import peak_positions
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.reduction import mean, reduce
 from dunnock.ops.window import Window, rounded_up
 
 

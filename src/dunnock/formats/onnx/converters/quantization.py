@@ -17,11 +17,11 @@ from dunnock.ir import dims
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32, SMALL_FLOAT, UINT8, DType, kind_of
 from dunnock.ir.values import Value, cast, constant, where
-from dunnock.ops.convolution import Conv
-from dunnock.ops.integer import IntegerProduct
-from dunnock.ops.matmul import MatMul, matmul
-from dunnock.ops.movement import Concat, broadcast_to, move_axis, reshape, transpose, unsqueeze
-from dunnock.ops.quantization import dynamic_scale, dynamic_zero_point, saturate
+from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.quantization import dynamic_scale, dynamic_zero_point, saturate
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul, matmul
+from dunnock.ops.primitives.movement import Concat, broadcast_to, move_axis, reshape, transpose, unsqueeze
 
 _WINDOW = ("auto_pad", "kernel_shape", "pads", "strides")
 _ROWS, _COLUMNS = -2, -1

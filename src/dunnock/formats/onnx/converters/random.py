@@ -13,12 +13,12 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT32, DType, TensorType
 from dunnock.ir.values import Value, apply, cast, constant, scalar_of, where
-from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.dropout import Dropout
-from dunnock.ops.movement import broadcast_to, narrow, reshape, unsqueeze
-from dunnock.ops.numerics import widened
-from dunnock.ops.randomness import Random
-from dunnock.ops.reduction import reduce
+from dunnock.ops.composites.cumulative import Accumulate
+from dunnock.ops.composites.dropout import Dropout
+from dunnock.ops.composites.randomness import Random
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.movement import broadcast_to, narrow, reshape, unsqueeze
+from dunnock.ops.primitives.reduction import reduce
 
 _EXACT_IN_FLOAT32 = 2**24
 

@@ -10,18 +10,18 @@ from onnx import helper
 
 from dunnock.formats.onnx.converters.registry import convert, converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value, apply, cast, clip, constant, where
-from dunnock.ops.gathering import checked, from_start
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import Concat, broadcast_to, flip, narrow, reshape, transpose, unsqueeze
-from dunnock.ops.numerics import widened
-from dunnock.ops.rearranging import pick
-from dunnock.ops.recurrence import Recurrence, Rule, trace_phase
-from dunnock.ops.sources import Iota
+from dunnock.ops.functions.gathering import checked, from_start
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.functions.rearranging import pick
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import Concat, broadcast_to, flip, narrow, reshape, transpose, unsqueeze
+from dunnock.ops.primitives.recurrence import Recurrence, Rule, trace_phase
+from dunnock.ops.primitives.sources import Iota
 
 _Activation: TypeAlias = Callable[[Value], Value]
 ACTIVATIONS = {

@@ -10,10 +10,10 @@ from dunnock.formats.onnx.node import Node
 from dunnock.ir.rules import normalize_axis
 from dunnock.ir.types import FLOAT64, kind_of
 from dunnock.ir.values import Value, apply, cast, where
-from dunnock.ops.cumulative import accumulate, log_cumulative_sum_exp
-from dunnock.ops.movement import reshape
-from dunnock.ops.numerics import widened
-from dunnock.ops.reduction import ArgExtreme, Combiner, mean, reduce
+from dunnock.ops.composites.cumulative import accumulate, log_cumulative_sum_exp
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.primitives.reduction import ArgExtreme, Combiner, mean, reduce
 
 
 def _real(x: Value) -> Value:

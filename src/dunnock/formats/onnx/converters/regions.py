@@ -9,11 +9,11 @@ from dunnock.formats.onnx.converters.windows import channels_first, channels_las
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.dims import Dim
 from dunnock.ir.values import Value, apply, cast
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.movement import narrow, reshape
-from dunnock.ops.numerics import widened
-from dunnock.ops.reduction import reduce, reduce_all
-from dunnock.ops.regions import Regions
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.functions.regions import Regions
+from dunnock.ops.primitives.movement import narrow, reshape
+from dunnock.ops.primitives.reduction import reduce, reduce_all
 
 
 def _rois(node: Node, columns: int) -> Value:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.staged import Item
 from dunnock.ir.values import Value
+from dunnock.passes.staging import Item
 
 Converter: TypeAlias = Callable[[Node], Value | Sequence[Item]]
 

@@ -13,18 +13,18 @@ import numpy as np
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.converters.windows import channels_first, channels_last
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid, normalize_axes
 from dunnock.ir.types import FLOAT32, FLOAT64, kind_of
 from dunnock.ir.values import Value, apply, as_value, cast, clip, extents, where
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.interpolation import cubic_weight
-from dunnock.ops.movement import along, narrow
-from dunnock.ops.numerics import widened
-from dunnock.ops.resampling import blend, take_clamped
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.interpolation import cubic_weight
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.functions.resampling import blend, take_clamped
+from dunnock.ops.primitives.movement import along, narrow
+from dunnock.ops.primitives.sources import Iota
 
 _WIDEST_RADIUS = 256
 """Each tap of the filter is a few nodes."""

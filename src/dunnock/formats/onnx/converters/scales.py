@@ -23,9 +23,9 @@ from dunnock.ir.types import (
     widened_dtype,
 )
 from dunnock.ir.values import Value, cast, clip, constant
-from dunnock.ops.movement import along, broadcast_to, narrow, reshape, unsqueeze
-from dunnock.ops.quantization import Dequantize, Quantize, centered, saturate
-from dunnock.ops.small_types import stored_as
+from dunnock.ops.composites.quantization import Dequantize, Quantize, centered, saturate
+from dunnock.ops.functions.small_types import stored_as
+from dunnock.ops.primitives.movement import along, broadcast_to, narrow, reshape, unsqueeze
 
 _STORED_KINDS = "iu" + SMALL_INTEGER + SMALL_FLOAT
 

@@ -12,13 +12,13 @@ from dunnock.ir import dims
 from dunnock.ir.rules import NUMERIC, check_kind, check_same_dtype, invalid, with_extent
 from dunnock.ir.types import BOOL, FLOAT64, INT64, Array, kind_of
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.gathering import checked, coordinates_along, coordinates_of, flat_position, from_start
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import Concat, along, broadcast_to, reshape
-from dunnock.ops.reduction import Combiner
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.gathering import checked, coordinates_along, coordinates_of, flat_position, from_start
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import Concat, along, broadcast_to, reshape
+from dunnock.ops.primitives.reduction import Combiner
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sources import Iota
 
 _COMBINERS: dict[str, Combiner | None] = {
     "none": None,

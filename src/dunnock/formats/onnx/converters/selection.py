@@ -8,16 +8,16 @@ from dunnock.ir import dims
 from dunnock.ir.rules import invalid, mismatch
 from dunnock.ir.types import BOOL, INT64, UINT8
 from dunnock.ir.values import Value, apply, cast, constant
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.gathering import take_along
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import Concat, along, broadcast_to, move_axis, narrow, reshape, transpose
-from dunnock.ops.numerics import widened
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.selection import coordinates_at, count_true, row_ranks, true_positions
-from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import Iota
-from dunnock.ops.suppression import Suppress
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.gathering import take_along
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.functions.selection import coordinates_at, count_true, row_ranks, true_positions
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import Concat, along, broadcast_to, move_axis, narrow, reshape, transpose
+from dunnock.ops.primitives.nms import Suppress
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
+from dunnock.ops.primitives.sources import Iota
 
 
 def _flat(x: Value) -> Value:

@@ -8,12 +8,12 @@ from onnx import AttributeProto
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.staged import Item
 from dunnock.ir.rules import check_same_dtype, invalid, mismatch
 from dunnock.ir.types import INT64
 from dunnock.ir.values import Value, constant
-from dunnock.ops.movement import Concat, narrow, unsqueeze
-from dunnock.ops.rearranging import pick
+from dunnock.ops.functions.rearranging import pick
+from dunnock.ops.primitives.movement import Concat, narrow, unsqueeze
+from dunnock.passes.staging import Item
 
 
 def _sequence(node: Node, index: int = 0) -> tuple[Value, ...]:

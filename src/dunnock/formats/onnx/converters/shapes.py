@@ -6,12 +6,12 @@ import math
 
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.staged import Item
 from dunnock.ir import dims
 from dunnock.ir.rules import invalid, normalize_axes, normalize_axis
 from dunnock.ir.values import Value, extents
-from dunnock.ops.movement import Reshape, reshape, unsqueeze
-from dunnock.ops.rearranging import reshape_open, squeeze
+from dunnock.ops.functions.rearranging import reshape_open, squeeze
+from dunnock.ops.primitives.movement import Reshape, reshape, unsqueeze
+from dunnock.passes.staging import Item
 
 
 @converts("Identity")

@@ -9,7 +9,7 @@ from dunnock.formats.onnx.node import Node
 from dunnock.ir.rules import check_kind, check_same_dtype
 from dunnock.ir.types import INT32
 from dunnock.ir.values import Value, apply, cast, constant
-from dunnock.ops.indexing import Take
+from dunnock.ops.primitives.indexing import Take
 
 
 @converts("BitShift")

@@ -11,12 +11,12 @@ from dunnock.ir import dims
 from dunnock.ir.rules import invalid, normalize_axis
 from dunnock.ir.types import DType
 from dunnock.ir.values import Value, cast, constant
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.fourier import Signal, checked_length, inverse_transform, transform, with_length
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import Concat, along, move_axis, narrow, reshape, unsqueeze
-from dunnock.ops.numerics import widened
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.fourier import Signal, checked_length, inverse_transform, transform, with_length
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import Concat, along, move_axis, narrow, reshape, unsqueeze
+from dunnock.ops.primitives.sources import Iota
 
 _LARGEST_FILTER_BANK = 1 << 26
 

@@ -10,8 +10,8 @@ from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir.rules import check_same_dtype, invalid
 from dunnock.ir.types import FLOAT32, INT64, TEXT, Array
 from dunnock.ir.values import Constant, Value, apply, cast, constant, extents
-from dunnock.ops.movement import broadcast_to
-from dunnock.ops.ranges import arange, diagonal_numbers
+from dunnock.ops.functions.ranges import arange, diagonal_numbers
+from dunnock.ops.primitives.movement import broadcast_to
 
 
 def _constant_data(node: Node) -> Array:

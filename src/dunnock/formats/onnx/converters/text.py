@@ -9,17 +9,17 @@ import numpy as np
 from dunnock.formats.onnx.converters.patterns import python_pattern
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
 from dunnock.ir import dims
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import FLOAT32, INT64, TEXT, Array
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import narrow, pad, reshape
-from dunnock.ops.pictures import DecodePicture
-from dunnock.ops.reduction import reduce
-from dunnock.ops.sorting import ArgSort
-from dunnock.ops.text import ChangeCase, CountGrams, Find, FullMatch, Join, SplitText
+from dunnock.ops.host.pictures import DecodePicture
+from dunnock.ops.host.text import ChangeCase, CountGrams, Find, FullMatch, Join, SplitText
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import narrow, pad, reshape
+from dunnock.ops.primitives.reduction import reduce
+from dunnock.ops.primitives.sorting import ArgSort
 
 _LANGUAGES_WITH_DOTLESS_I = ("az", "tr")
 

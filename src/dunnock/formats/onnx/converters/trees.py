@@ -9,17 +9,17 @@ import numpy as np
 from dunnock.formats.onnx.converters.features import MACHINE_LEARNING
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
-from dunnock.formats.problems import unsupported
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import BOOL, FLOAT64, INT64, Array
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.gathering import take_along
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
-from dunnock.ops.normalization import Softmax
-from dunnock.ops.numerics import widened
-from dunnock.ops.reduction import Combiner, identity_of, reduce
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.functions.gathering import take_along
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import broadcast_to, reshape, unsqueeze
+from dunnock.ops.primitives.reduction import Combiner, identity_of, reduce
+from dunnock.ops.primitives.sources import Iota
 
 _BELOW, _EQUAL, _ABOVE, _MISSING = range(4)
 _TRUE_OUTCOMES = (

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.values import Value, apply, cast, where
-from dunnock.ops.numerics import expm1, log1p, widened
+from dunnock.ops.functions.numerics import expm1, log1p, widened
 
 _HUGE = 2.0**28
 """Beside the square of this, 1 is lost even in float64."""

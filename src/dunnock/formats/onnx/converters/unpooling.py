@@ -11,10 +11,10 @@ from dunnock.ir import dims
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import BOOL
 from dunnock.ir.values import Value, as_value
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.movement import broadcast_to, move_axis, reshape, transpose
-from dunnock.ops.patches import unpool, window_positions
-from dunnock.ops.scattering import Scatter
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.window_positions import unpool, window_positions
+from dunnock.ops.primitives.movement import broadcast_to, move_axis, reshape, transpose
+from dunnock.ops.primitives.scattering import Scatter
 
 
 @converts("MaxUnpool")

@@ -12,8 +12,8 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.rules import Checker, invalid
 from dunnock.ir.types import FLOAT64, DType
 from dunnock.ir.values import Value, cast, constant
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.interpolation import (
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.interpolation import (
     Tap,
     clamped,
     cubic_taps,
@@ -24,12 +24,12 @@ from dunnock.ops.interpolation import (
     reflected,
     zero_outside,
 )
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Concat, along, broadcast_to, move_axis, reshape, transpose
-from dunnock.ops.numerics import widened
-from dunnock.ops.patches import window_coordinates
-from dunnock.ops.rearranging import pick
-from dunnock.ops.sources import Iota
+from dunnock.ops.functions.numerics import widened
+from dunnock.ops.functions.rearranging import pick
+from dunnock.ops.functions.window_positions import window_coordinates
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import Concat, along, broadcast_to, move_axis, reshape, transpose
+from dunnock.ops.primitives.sources import Iota
 from dunnock.ops.window import slide
 
 _TAPS = {"linear": linear_taps, "nearest": nearest_taps, "cubic": cubic_taps}

@@ -8,7 +8,7 @@ from dunnock.formats.onnx.node import Node
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value
-from dunnock.ops.movement import move_axis
+from dunnock.ops.primitives.movement import move_axis
 from dunnock.ops.window import Window, WindowAxis, padded_same, with_padding
 
 

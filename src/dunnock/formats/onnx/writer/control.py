@@ -13,13 +13,13 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph, copied
 from dunnock.ir.types import BOOL, INT64, TensorType
 from dunnock.ir.values import Value, constant
-from dunnock.ops.bits import Bitcast
-from dunnock.ops.control import Body, Branch, Loop
-from dunnock.ops.fused import compute_formula
-from dunnock.ops.matmul import matmul
-from dunnock.ops.movement import Concat, Reshape, Slice, narrow, pad, reshape
-from dunnock.ops.recurrence import Recurrence
-from dunnock.ops.sources import Input
+from dunnock.ops.composites.fused import compute_formula
+from dunnock.ops.primitives.bits import Bitcast
+from dunnock.ops.primitives.control import Body, Branch, Loop
+from dunnock.ops.primitives.matmul import matmul
+from dunnock.ops.primitives.movement import Concat, Reshape, Slice, narrow, pad, reshape
+from dunnock.ops.primitives.recurrence import Recurrence
+from dunnock.ops.primitives.sources import Input
 
 
 def _inlined(body: Body, arguments: Sequence[Value]) -> list[Value]:

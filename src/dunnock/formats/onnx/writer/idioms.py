@@ -10,9 +10,9 @@ from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, standard
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT32, UINT8, TensorType
 from dunnock.ir.values import Elementwise, Value, as_value, data_of, is_call, scalar_of
-from dunnock.ops.normalization import Standardize
-from dunnock.ops.quantization import Saturate, dynamic_scale, dynamic_zero_point, saturate
-from dunnock.ops.reduction import Reduce
+from dunnock.ops.composites.normalization import Standardize
+from dunnock.ops.composites.quantization import Saturate, dynamic_scale, dynamic_zero_point, saturate
+from dunnock.ops.primitives.reduction import Reduce
 
 
 def _is_same(node: Value, model: Value) -> bool:

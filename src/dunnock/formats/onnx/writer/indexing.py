@@ -6,10 +6,10 @@ from dunnock.formats.onnx.writer.reductions import in_signed_order
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, standard, vector, writes
 from dunnock.ir.types import FLOAT32, INT32, INT64, UINT8, TensorType
 from dunnock.ir.values import Value, cast, where
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import along, broadcast_to, narrow, pad, reshape
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sorting import ArgSort
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import along, broadcast_to, narrow, pad, reshape
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
 
 _REDUCTIONS = {None: "none", "add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 

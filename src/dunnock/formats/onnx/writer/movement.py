@@ -6,8 +6,8 @@ from dunnock.formats.onnx.writer.standard import standard, vector, writes
 from dunnock.ir import dims
 from dunnock.ir.types import INT32, INT64
 from dunnock.ir.values import Value, cast, constant, extents
-from dunnock.ops.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
-from dunnock.ops.sources import Iota
+from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.primitives.sources import Iota
 
 _COPIED, _INFERRED = 0, -1
 

@@ -6,8 +6,8 @@ from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import TEXT, DType, is_half, is_numpy_type, widened_dtype
 from dunnock.ir.values import Cast, Constant, Value
-from dunnock.ops.bits import Bitcast
-from dunnock.ops.movement import Movement
+from dunnock.ops.primitives.bits import Bitcast
+from dunnock.ops.primitives.movement import Movement
 
 CAST_FROM_OPSET_21 = ("int4", "uint4", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 

@@ -16,11 +16,11 @@ from dunnock.formats.onnx.writer.standard import (
 )
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, TensorType
 from dunnock.ir.values import Cast, Elementwise, Value, apply, as_value, cast, clip, constant, where
-from dunnock.ops.bits import Bitcast
-from dunnock.ops.indexing import Take
-from dunnock.ops.lookup import Lookup
-from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
-from dunnock.ops.reduction import reduce
+from dunnock.ops.primitives.bits import Bitcast
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.lookup import Lookup
+from dunnock.ops.primitives.movement import broadcast_to, reshape, unsqueeze
+from dunnock.ops.primitives.reduction import reduce
 
 _NAMES = {
     **{name.lower(): name for name in ("Abs", "Add", "Ceil", "Cos", "Equal", "Erf", "Exp", "Floor", "Less", "Log")},

@@ -9,11 +9,11 @@ from dunnock.formats.onnx.writer.windows import convolution
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT64, UINT8, DType
 from dunnock.ir.values import Cast, Value, cast, constant, is_call
-from dunnock.ops.convolution import Conv
-from dunnock.ops.integer import SIGN_SHIFT, IntegerProduct, flip_sign
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Transpose, pad, reshape
-from dunnock.ops.quantization import Dequantize
+from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, IntegerProduct, flip_sign
+from dunnock.ops.composites.quantization import Dequantize
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import Transpose, pad, reshape
 
 
 @writes(MatMul)

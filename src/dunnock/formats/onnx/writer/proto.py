@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
-from dunnock.formats.onnx.original import Draft, hollow
+from dunnock.formats.onnx.passthrough import Draft, hollow
 from dunnock.formats.onnx.writer.naming import Names, node_names, stem_of
 from dunnock.formats.onnx.writer.narrow import CAST_FROM_OPSET_21
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph, Weight, stored_data

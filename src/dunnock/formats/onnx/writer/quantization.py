@@ -9,9 +9,9 @@ import numpy as np
 from dunnock.formats.onnx.writer.standard import standard, writes
 from dunnock.ir.types import FLOAT32, INT8, INT32, UINT8, DType, Quantization, TensorType
 from dunnock.ir.values import Value, apply, cast, clip, constant, where
-from dunnock.ops.integer import SIGN_SHIFT
-from dunnock.ops.movement import Reshape, Slice, Transpose
-from dunnock.ops.quantization import Dequantize, Quantize, Saturate, with_axis_moved
+from dunnock.ops.composites.integer_gemm import SIGN_SHIFT
+from dunnock.ops.composites.quantization import Dequantize, Quantize, Saturate, with_axis_moved
+from dunnock.ops.primitives.movement import Reshape, Slice, Transpose
 
 
 def _linear(operator: str, result: TensorType, x: Value, quantization: Quantization, dtype: DType) -> Value | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dunnock.formats.onnx.writer.standard import Standard, standard, vector, writes
 from dunnock.ir import dims
 from dunnock.ir.values import Value, constant
-from dunnock.ops.randomness import Random
+from dunnock.ops.composites.randomness import Random
 
 
 @writes(Random)

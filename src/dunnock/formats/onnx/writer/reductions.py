@@ -9,11 +9,11 @@ from dunnock.ir import dims
 from dunnock.ir.rules import left_pad, with_extent
 from dunnock.ir.types import FLOAT64, INT64, UINT8
 from dunnock.ir.values import Value, apply, cast, constant
-from dunnock.ops.cumulative import Accumulate
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import broadcast_to, move_axis, narrow, pad, reshape
-from dunnock.ops.normalization import BatchNorm, Softmax, Standardize
-from dunnock.ops.reduction import ArgExtreme, Reduce, identity_of
+from dunnock.ops.composites.cumulative import Accumulate
+from dunnock.ops.composites.normalization import BatchNorm, Softmax, Standardize
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import broadcast_to, move_axis, narrow, pad, reshape
+from dunnock.ops.primitives.reduction import ArgExtreme, Reduce, identity_of
 
 _NAMES = {"add": "ReduceSum", "multiply": "ReduceProd", "maximum": "ReduceMax", "minimum": "ReduceMin"}
 

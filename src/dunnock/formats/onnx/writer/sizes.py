@@ -15,7 +15,7 @@ from dunnock.ir.dims import Atom, Expr
 from dunnock.ir.errors import error
 from dunnock.ir.types import FLOAT32, FLOAT64, INT64, DType, TensorType
 from dunnock.ir.values import Elementwise, Extents, Value, apply, cast, constant, where
-from dunnock.ops.movement import Concat, reshape
+from dunnock.ops.primitives.movement import Concat, reshape
 
 _ONE_EXTENT = TensorType(INT64, (1,))
 

@@ -12,7 +12,7 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.rules import Checker
 from dunnock.ir.types import INT32, INT64, Array, DType, TensorType
 from dunnock.ir.values import Composite, Constant, Op, Value, extents
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.sources import Input
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from dunnock.formats.onnx.writer.standard import standard
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT32, FLOAT64, INT8, INT16, INT32, UINT8, TensorType
 from dunnock.ir.values import Elementwise, Value, apply, cast, constant
-from dunnock.ops.convolution import Conv
-from dunnock.ops.integer import SIGN_SHIFT, flip_sign
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import move_axis, narrow, pad, reshape, transpose
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.reduction import identity_of
+from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, flip_sign
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import move_axis, narrow, pad, reshape, transpose
+from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.reduction import identity_of
 from dunnock.ops.window import Window, WindowAxis, border, tap_count
 
 _MOST_POOLED_AXES = 3

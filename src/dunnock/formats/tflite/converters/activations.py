@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value, apply, clip
-from dunnock.ops import activations
-from dunnock.ops.normalization import Softmax, sum_of_neighbours
-from dunnock.ops.reduction import reduce
+from dunnock.ops.composites.normalization import Softmax, sum_of_neighbours
+from dunnock.ops.functions import activations
+from dunnock.ops.primitives.reduction import reduce
 
 _FUSED: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda x: x,

@@ -13,13 +13,13 @@ from dunnock.formats.tflite.node import Node
 from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import FLOAT32, INT32, INT64
 from dunnock.ir.values import Elementwise, Value, apply, cast, clip, constant, where
-from dunnock.ops.activations import sign
-from dunnock.ops.bits import Bitcast, complex_from, complex_parts
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import along, broadcast_to, reshape, unsqueeze
-from dunnock.ops.numerics import floor_divide
-from dunnock.ops.quantization import Dequantize, Quantize, fake_quantize
-from dunnock.ops.reduction import reduce
+from dunnock.ops.composites.quantization import Dequantize, Quantize, fake_quantize
+from dunnock.ops.functions.activations import sign
+from dunnock.ops.functions.numerics import floor_divide
+from dunnock.ops.primitives.bits import Bitcast, complex_from, complex_parts
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import along, broadcast_to, reshape, unsqueeze
+from dunnock.ops.primitives.reduction import reduce
 
 
 def _square(x: Value) -> Value:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Context, Held, Node
 from dunnock.formats.tflite.tables import text
 from dunnock.formats.tflite.variables import Handle
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value, constant
-from dunnock.ops.control import Body, Branch, Loop, check_condition, unpack
-from dunnock.ops.sources import Input
+from dunnock.ops.primitives.control import Body, Branch, Loop, check_condition, unpack
+from dunnock.ops.primitives.sources import Input
 
 _MOST_UNROLLED_TURNS = 512
 

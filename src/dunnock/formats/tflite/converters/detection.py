@@ -12,10 +12,10 @@ from dunnock.formats.tflite.node import Node
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32
 from dunnock.ir.values import Value, apply, cast, constant
-from dunnock.ops.detection import DetectionPostProcess, split_detections
-from dunnock.ops.movement import narrow, reshape
-from dunnock.ops.reduction import reduce
-from dunnock.ops.suppression import SuppressOverlaps
+from dunnock.ops.host.detection import DetectionPostProcess, split_detections
+from dunnock.ops.primitives.movement import narrow, reshape
+from dunnock.ops.primitives.nms import SuppressOverlaps
+from dunnock.ops.primitives.reduction import reduce
 
 
 @converts("TFLite_Detection_PostProcess", table=CUSTOMS)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Shape
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import check_kind, invalid, normalize_axis, with_extent
 from dunnock.ir.types import FLOAT32, INT64
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.expectations import expect_shape
-from dunnock.ops.gathering import (
+from dunnock.ops.composites.quantization import parameters
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.functions.gathering import (
     checked,
     coordinates_of,
     flattened,
@@ -22,14 +23,13 @@ from dunnock.ops.gathering import (
     take_along,
     take_points,
 )
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import along, broadcast_to, move_axis, narrow, pad, reshape, transpose, unsqueeze
-from dunnock.ops.quantization import parameters
-from dunnock.ops.ranges import diagonal_numbers
-from dunnock.ops.reduction import Combiner, identity_of
-from dunnock.ops.scattering import Scatter
-from dunnock.ops.sorting import ArgSort
-from dunnock.ops.sources import Iota
+from dunnock.ops.functions.ranges import diagonal_numbers
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import along, broadcast_to, move_axis, narrow, pad, reshape, transpose, unsqueeze
+from dunnock.ops.primitives.reduction import Combiner, identity_of
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.primitives.sorting import ArgSort
+from dunnock.ops.primitives.sources import Iota
 
 _SEGMENT_COMBINERS: dict[str, Combiner] = {"SUM": "add", "PROD": "multiply", "MAX": "maximum", "MIN": "minimum"}
 

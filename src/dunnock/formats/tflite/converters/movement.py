@@ -10,9 +10,9 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.rules import invalid, normalize_axes, normalize_axis, with_extent
 from dunnock.ir.types import UINT8
 from dunnock.ir.values import Operand, Value
-from dunnock.ops import rearranging
-from dunnock.ops.expectations import expect
-from dunnock.ops.movement import Concat, flip, pad, reshape, transpose, unsqueeze
+from dunnock.ops.composites.shape_assertions import expect
+from dunnock.ops.functions import rearranging
+from dunnock.ops.primitives.movement import Concat, flip, pad, reshape, transpose, unsqueeze
 
 
 @converts("TRANSPOSE")

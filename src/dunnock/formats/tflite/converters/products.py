@@ -10,14 +10,14 @@ from dunnock.ir import dims
 from dunnock.ir.rules import invalid, mismatch
 from dunnock.ir.types import INT32, Quantization
 from dunnock.ir.values import Value, cast, constant
-from dunnock.ops.convolution import Conv
-from dunnock.ops.expectations import expect
-from dunnock.ops.integer import IntegerProduct
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import move_axis, reshape, transpose
-from dunnock.ops.quantization import Dequantize, of_sums
-from dunnock.ops.rearranging import reshape_open
-from dunnock.ops.transposed_convolution import transposed_conv
+from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.quantization import Dequantize, of_sums
+from dunnock.ops.composites.shape_assertions import expect
+from dunnock.ops.functions.rearranging import reshape_open
+from dunnock.ops.functions.transposed_convolution import transposed_conv
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import move_axis, reshape, transpose
 
 
 def real_bias(node: Node, index: int, factor: Quantization | None, weights: Quantization | None) -> Value:

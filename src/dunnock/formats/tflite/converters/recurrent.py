@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.converters.activations import cell_activation
 from dunnock.formats.tflite.converters.products import real_bias
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.file import Tensor
 from dunnock.formats.tflite.node import Node, meaning_of
 from dunnock.ir import dims
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import Quantization
 from dunnock.ir.values import Value, clip
-from dunnock.ops.expectations import expect
-from dunnock.ops.matmul import MatMul
-from dunnock.ops.movement import Concat, move_axis, narrow, reshape, transpose, unsqueeze
-from dunnock.ops.quantization import rounded_to
-from dunnock.ops.rearranging import reshape_open
-from dunnock.ops.recurrent import Gate, LstmCell, unroll
-from dunnock.ops.reduction import reduce
+from dunnock.ops.composites.quantization import rounded_to
+from dunnock.ops.composites.shape_assertions import expect
+from dunnock.ops.functions.rearranging import reshape_open
+from dunnock.ops.functions.rnn_cells import Gate, LstmCell, unroll
+from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import Concat, move_axis, narrow, reshape, transpose, unsqueeze
+from dunnock.ops.primitives.reduction import reduce
 
 # Where an LSTM's operands lie, counted from its first weight. Gates come as input, forget, cell, output.
 _RECURRENT, _PEEPHOLES, _BIASES, _PROJECTION = 4, (8, 9, None, 10), 11, 15

@@ -7,9 +7,9 @@ from dunnock.formats.tflite.node import Node
 from dunnock.ir.rules import normalize_axis, with_extent
 from dunnock.ir.types import INT64
 from dunnock.ir.values import Value, cast
-from dunnock.ops.cumulative import accumulate
-from dunnock.ops.movement import reshape
-from dunnock.ops.reduction import ArgExtreme, Combiner, mean, reduce
+from dunnock.ops.composites.cumulative import accumulate
+from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.primitives.reduction import ArgExtreme, Combiner, mean, reduce
 
 _COMBINERS: dict[str, Combiner] = {
     "SUM": "add",

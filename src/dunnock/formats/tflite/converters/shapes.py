@@ -7,9 +7,9 @@ from dunnock.formats.tflite.node import Node
 from dunnock.ir.rules import Checker, broadcast_shapes, check_same_dtype, invalid, normalize_axis
 from dunnock.ir.types import INT32, INT64, DType
 from dunnock.ir.values import Value, constant, extents
-from dunnock.ops.movement import broadcast_to, reshape, unsqueeze
-from dunnock.ops.ranges import arange
-from dunnock.ops.rearranging import reshape_open, squeeze
+from dunnock.ops.functions.ranges import arange
+from dunnock.ops.functions.rearranging import reshape_open, squeeze
+from dunnock.ops.primitives.movement import broadcast_to, reshape, unsqueeze
 
 
 @converts("RESHAPE")

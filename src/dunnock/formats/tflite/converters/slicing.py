@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Sizes
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import BOOL, INT64
 from dunnock.ir.values import Value, apply, cast, clip, constant, where
-from dunnock.ops.expectations import expect
-from dunnock.ops.gathering import from_start
-from dunnock.ops.indexing import Take
-from dunnock.ops.movement import Concat, along, narrow, reshape, unsqueeze
-from dunnock.ops.rearranging import pick, slice_as_numpy
-from dunnock.ops.sources import Iota
+from dunnock.ops.composites.shape_assertions import expect
+from dunnock.ops.functions.gathering import from_start
+from dunnock.ops.functions.rearranging import pick, slice_as_numpy
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import Concat, along, narrow, reshape, unsqueeze
+from dunnock.ops.primitives.sources import Iota
 
 
 def _positions(node: Node, index: int, role: str, count: int) -> list[Dim | Value]:

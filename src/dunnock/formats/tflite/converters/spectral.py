@@ -6,9 +6,9 @@ from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
 from dunnock.ir.types import FLOAT32, FLOAT64
 from dunnock.ir.values import Value, apply, cast
-from dunnock.ops.bits import complex_from, complex_parts
-from dunnock.ops.fourier import Signal, checked_length, transform, with_length
-from dunnock.ops.movement import move_axis
+from dunnock.ops.functions.fourier import Signal, checked_length, transform, with_length
+from dunnock.ops.primitives.bits import complex_from, complex_parts
+from dunnock.ops.primitives.movement import move_axis
 
 
 @converts("RFFT2D")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dunnock.formats.problems import unsupported
 from dunnock.formats.tflite.converters.activations import activated
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
 from dunnock.ir.dims import Shape
+from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value, apply
-from dunnock.ops.pooling import AveragePool, Pool
-from dunnock.ops.resampling import resize
+from dunnock.ops.functions.resampling import resize
+from dunnock.ops.primitives.pooling import AveragePool, Pool
 from dunnock.ops.window import Window, WindowAxis, padded_same
 
 

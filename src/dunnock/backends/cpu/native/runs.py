@@ -1,0 +1,80 @@
+"""The ways to walk one bound table of steps: whole, timed, or a step at a time."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dunnock.backends.cpu.native.executor import Frame, Record
+from dunnock.backends.cpu.native.pool import Walker
+from dunnock.backends.protocol import Executable, Stop
+from dunnock.ir.types import Array
+
+
+@dataclass
+class Walks:
+    """`explain` gives the error for a step and the value at fault. `alive` is the memory that `addresses` points to."""
+
+    walker: Walker
+    table: Array
+    count: int
+    addresses: Array
+    scratch: Array
+    threads: int
+    stop: Stop
+    explain: Callable[[int, int], Exception]
+    alive: object = field(kw_only=True)
+
+    def _between(self, first: int, last: int, clocks: Array | None = None) -> Executable:
+        frame = np.zeros(len(Frame), np.int64)
+        frame[Frame.STEPS], frame[Frame.STEP_COUNT] = self.table[first * len(Record) :].ctypes.data, last - first
+        frame[Frame.ADDRESSES], frame[Frame.STOP] = self.addresses.ctypes.data, self.stop.word.ctypes.data
+        frame[Frame.SCRATCH], frame[Frame.SCRATCH_STRIDE] = self.scratch.ctypes.data, self.scratch.size // self.threads
+        frame[Frame.CLOCKS] = 0 if clocks is None else clocks.ctypes.data
+        is_shared = (self.table[Record.CHUNKS : self.count * len(Record) : len(Record)] > 1).any()
+        walk = self.walker.bound(frame, self.threads if is_shared else 1)
+
+        def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+            if (step := walk((*inputs, *outputs))) >= 0:
+                self.stop.check()
+                raise self.explain(first + step, int(frame[Frame.FAULT_VALUE]))
+
+        return run
+
+    def whole(self, pauses: Sequence[int]) -> Executable:
+        """On the main thread, which alone takes signals, it returns to Python before each of the steps `pauses`."""
+        unbroken = self._between(0, self.count)
+        if not pauses:
+            return unbroken
+        parts = list(itertools.starmap(self._between, itertools.pairwise([0, *pauses, self.count])))
+
+        def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+            for part in parts if threading.current_thread() is threading.main_thread() else [unbroken]:
+                part(inputs, outputs)
+
+        return run
+
+    def timed(self, report: Callable[[Sequence[float]], None]) -> Executable:
+        clocks = np.zeros(self.count + 1, np.int64)
+        unbroken = self._between(0, self.count, clocks)
+
+        def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+            unbroken(inputs, outputs)
+            report((np.diff(clocks) / 1e9).tolist())
+
+        return run
+
+    def stepwise(self, show: Callable[[int, Sequence[Array]], None]) -> Executable:
+        """`show` is told how many steps have run, and given the inputs and outputs."""
+        steps = [self._between(step, step + 1) for step in range(self.count)]
+
+        def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+            for done, step in enumerate(steps, start=1):
+                step(inputs, outputs)
+                show(done, (*inputs, *outputs))
+
+        return run

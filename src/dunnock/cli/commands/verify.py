@@ -1,0 +1,110 @@
+"""`dunnock verify`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import dunnock
+from dunnock.cli.data.arrays import read_arrays
+from dunnock.cli.data.random_inputs import completed_inputs
+from dunnock.cli.options import (
+    DEFAULT_BACKENDS,
+    BackendOption,
+    InputsArgument,
+    JsonOption,
+    ModelArgument,
+    PrecisionOption,
+    ShapeOption,
+    SignatureOption,
+    ThreadsOption,
+    WeightsOption,
+)
+from dunnock.cli.printing import errors_reported, format_nodes, print_json, print_line, print_table
+from dunnock.debugging.verifying import Baseline
+from dunnock.ir.errors import error
+
+_MODEL_SUFFIXES = (".onnx", ".tflite", ".ini")
+
+
+def verify(
+    source: ModelArgument,
+    files: InputsArgument = None,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WAY", help="A back end (repeatable), another form of the model, or saved tensors."),
+    ] = None,
+    tolerance: Annotated[float | None, typer.Option(metavar="E", help="The largest error that still agrees.")] = None,
+    shapes: ShapeOption = None,
+    signature: SignatureOption = None,
+    weights: WeightsOption = None,
+    backends: BackendOption = None,
+    threads: ThreadsOption = None,
+    precision: PrecisionOption = "float32",
+    as_json: JsonOption = False,
+) -> None:
+    """Run a model two ways, and name the first node where they part. Inputs that are left out are made up."""
+    with errors_reported(as_json):
+        ways = against or ["reference"]
+        paths = [source, *ways] if len(ways) == 1 and _suffix(ways[0]) in _MODEL_SUFFIXES else [source]
+        model, *others = _load_forms(paths, signature, weights)
+        inputs, made_up = completed_inputs(model, files, shapes)
+        result = dunnock.verify(
+            model,
+            inputs,
+            against=others[0] if others else _baseline(ways, model),
+            backends=backends or DEFAULT_BACKENDS,
+            threads=threads,
+            precision=precision,
+            tolerance=tolerance,
+        )
+    if as_json:
+        print_json({"ok": result.ok, **asdict(result), "made_up": made_up})
+    else:
+        rows = (
+            (
+                format_nodes([each.tensor]),
+                each.operator,
+                format_nodes(each.nodes),
+                f"{each.error:.1e}",
+                "differs" if not result.ok and each.error > result.tolerance else "",
+            )
+            for each in result.layers
+        )
+        print_table(("Tensor", "Operator", "Nodes", "Error", ""), rows)
+        if made_up:
+            print_line(f"Made up: {', '.join(made_up)}")
+        if made_up and others and not result.ok:
+            print_line("Give real inputs if either model is quantised: it is close only on those like its samples.")
+        print_line(f"They agree within {result.tolerance:g}." if result.ok else f"They part at the node {result.node}")
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+def _suffix(path: str) -> str:
+    return Path(path).suffix.lower()
+
+
+def _load_forms(paths: list[str], signature: str | None, weights: str | None) -> list[dunnock.Model]:
+    """Each option goes to the first file of the format that has a use for it."""
+    suffixes = [_suffix(path) for path in paths]
+    signed, weighted = (suffixes.index(suffix) if suffix in suffixes else 0 for suffix in (".tflite", ".ini"))
+    return [
+        dunnock.load(
+            path, signature=signature if place == signed else None, weights=weights if place == weighted else None
+        )
+        for place, path in enumerate(paths)
+    ]
+
+
+def _baseline(ways: list[str], model: dunnock.Model) -> Baseline:
+    if len(ways) > 1 or _suffix(ways[0]) not in (".npy", ".npz"):
+        return ways
+    if isinstance(saved := read_arrays(ways[0]), dict):
+        return saved
+    if len(model.outputs) > 1:
+        raise error(f"{ways[0]!r} holds one array, but the model has several outputs", "give an .npz, which names them")
+    return {model.outputs[0].name: saved}

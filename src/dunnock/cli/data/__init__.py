@@ -1,0 +1,1 @@
+"""Reads what the commands are given: arrays, pictures, CSV files and labels."""

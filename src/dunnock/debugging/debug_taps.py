@@ -1,0 +1,91 @@
+"""Reads the named tensors that a real plan leaves in memory, without changing that plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from dunnock.api.model import Model, source_of
+from dunnock.backends.protocol import Watch
+from dunnock.ir.dims import Sizes
+from dunnock.ir.graph import Graph
+from dunnock.ir.module import Imported
+from dunnock.ir.types import Array, Quantization
+from dunnock.ir.values import Label, Value, constant
+from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.constant_folding import KnownValues
+from dunnock.runtime.compiled_graph import Plan, Schedule
+from dunnock.runtime.diagnostics import watch
+
+
+def seen_as_integers(graph: Graph) -> dict[Value, Value]:
+    """A float that is only quantised is seen through its integers, since no plan stores it."""
+    uses = graph.use_counts()
+    return {node.inputs[0]: node for node in graph.nodes if isinstance(node.op, Quantize) and uses[node.inputs[0]] == 1}
+
+
+def _labelled(imported: Imported, tensors: Mapping[str, Value], as_stored: bool) -> Imported:
+    """A copy of the graph."""
+    graph, copies = imported.graph, dict[Value, Value]()
+    for node in (*graph.inputs.values(), *graph.nodes):
+        if node not in copies:
+            copies[node] = Value(node.op, tuple(copies[x] for x in node.inputs), node.type, node.requirements)
+            copies[node].origins = node.origins
+    rounded = seen_as_integers(graph)
+    for name, value in tensors.items():
+        if value in copies and value.inputs:
+            value = rounded.get(value, value)
+            quantization = value.type.quantization if value.dtype.kind in "iu" and not as_stored else None
+            copies[value].labels += (Label(name, (Dequantize(quantization),) if quantization else ()),)
+    inputs, outputs = ({name: copies[x] for name, x in end.items()} for end in (graph.inputs, graph.outputs))
+    return replace(imported, graph=Graph(inputs, outputs))
+
+
+def as_real(array: Array, quantization: Quantization | None) -> Array:
+    if quantization is None or array.dtype.kind not in "iu":
+        return array
+    return _moved(array, Label("", (Dequantize(quantization),)), Sizes({}))
+
+
+def _moved(array: Array, label: Label, sizes: Sizes) -> Array:
+    value = constant(array.copy())
+    for move in label.moves:
+        value = sizes.bind(move)(value)
+    result = KnownValues()(value)
+    assert result is not None
+    return result
+
+
+def run_and_see(
+    model: Model,
+    inputs: Mapping[str, Any],
+    options: Mapping[str, Any],
+    tensors: Mapping[str, Value],
+    see: Callable[[str, Array], None],
+    *,
+    as_stored: bool = False,
+) -> None:
+    """`see` is given the outputs, and those of `tensors` that reach memory: once each, and as real numbers.
+
+    With `as_stored`, those of `tensors` stay the integers that they are.
+    """
+    source, seen = source_of(model), set[str]()
+    labelled = Model(_labelled(source, tensors, as_stored)) if isinstance(source, Imported) else model
+    session = labelled.compile(**options)
+
+    def watcher(schedule: Schedule, plan: Plan) -> Watch:
+        def on_tensor(labels: tuple[Label, ...], array: Array) -> None:
+            for label in labels:
+                if label.name not in seen and label.name not in source.outputs:
+                    seen.add(label.name)
+                    see(label.name, _moved(array, label, plan.sizes))
+
+        return Watch(on_tensor=on_tensor)
+
+    watch(session, watcher)
+    for info, output in zip(model.outputs, session.run(inputs).values()):
+        for place, part in enumerate(output) if isinstance(output, list) else ():
+            see(f"{info.name}[{place}]", part)
+        if output is not None and not isinstance(output, list):
+            see(info.name, as_real(output, info.quantization))

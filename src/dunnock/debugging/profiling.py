@@ -1,0 +1,143 @@
+"""Where the time of a run goes."""
+
+from __future__ import annotations
+
+import json
+import math
+import numbers
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from dunnock.api.model import Model, with_random_weights
+from dunnock.backends.protocol import Watch
+from dunnock.ir.errors import error
+from dunnock.runtime.compiled_graph import Plan, Schedule
+from dunnock.runtime.diagnostics import watch
+from dunnock.runtime.session import Session
+
+_TURNS, _LEAST_RUNS = 20, 3
+_MOST_RUNS_A_TURN = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfiledStep:
+    """One kernel's call. `nodes` and `operators` are those of the file that it computes, whole or in part.
+
+    `flops` counts their plain form, so Winograd's method can seem to pass the processor's peak. `live_bytes` are the
+    activations that the host holds during it.
+    """
+
+    nodes: tuple[str, ...]
+    operators: tuple[str, ...]
+    backend: str
+    kernel: str
+    seconds: float
+    share: float
+    flops: int
+    live_bytes: int
+
+    @property
+    def gflops(self) -> float:
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """Median times of the steps in order, and of `runs` whole runs between them that nothing watched."""
+
+    steps: tuple[ProfiledStep, ...]
+    run_seconds: float
+    runs: int
+
+    @property
+    def step_seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def to_trace(self) -> str:
+        """JSON in the Trace Event format, which Perfetto opens. The steps lie end to end."""
+        events: list[dict[str, Any]] = [{"name": "process_name", "ph": "M", "pid": 1, "args": {"name": "dunnock"}}]
+        clock = 0  # In whole nanoseconds, since Perfetto drops a slice that rounding makes overlap the next.
+        for step in self.steps:
+            length, place = round(step.seconds * 1e9), {"pid": 1, "tid": 1, "ts": clock / 1e3}
+            details = {"kernel": step.kernel, "operators": ", ".join(step.operators), "GFLOP/s": round(step.gflops, 1)}
+            name = " + ".join(step.nodes) or step.kernel
+            events.append({"name": name, "cat": step.backend, "ph": "X", **place, "dur": length / 1e3, "args": details})
+            events.append({"name": "activations", "ph": "C", **place, "args": {"bytes": step.live_bytes}})
+            clock += length
+        return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"})
+
+
+class _Stopwatch:
+    """A run may go through several plans, and through one of them many times."""
+
+    def __init__(self) -> None:
+        self.plans: dict[Schedule, Plan] = {}
+        self.runs: list[dict[Schedule, list[float]]] = []
+
+    def __call__(self, schedule: Schedule, plan: Plan) -> Watch:
+        self.plans[schedule] = plan
+        return Watch(on_times=lambda seconds: self.runs[-1].setdefault(schedule, []).extend(seconds))
+
+    def steps(self) -> tuple[ProfiledStep, ...]:
+        rows: list[tuple[float, dict[str, Any]]] = []
+        for schedule, plan in self.plans.items():
+            if not (
+                timed := [
+                    np.reshape(run[schedule], (-1, len(schedule.steps))) for run in self.runs if run.get(schedule)
+                ]
+            ):
+                continue
+            medians = np.median([turns.sum(0) for turns in timed], 0).tolist()
+            for (backend, step), seconds, live in zip(schedule.steps, medians, plan.layout.live + [0] * len(medians)):
+                fields = {
+                    "nodes": tuple(origin.name for origin in step.origins),
+                    "operators": tuple(origin.operator for origin in step.origins),
+                    "flops": plan.sizes(step.flops()) * len(timed[0]),
+                }
+                rows.append((seconds, {**fields, "backend": backend, "kernel": step.kernel, "live_bytes": live}))
+        total = sum(seconds for seconds, _ in rows) or 1
+        return tuple(ProfiledStep(seconds=seconds, share=seconds / total, **fields) for seconds, fields in rows)
+
+
+def profile(
+    model: Model,
+    inputs: Mapping[str, Any],
+    *,
+    backends: Sequence[str] = ("cpu", "reference"),
+    threads: int | None = None,
+    precision: str = "float32",
+    seconds: float = 1.0,
+) -> Profile:
+    """Run the model for about `seconds`, with the kernels and the plan that `compile` gives for these options."""
+    if not isinstance(model, Model):
+        raise error(f"a {type(model).__name__} cannot be profiled", "give the Model that dunnock.load returns")
+    if not isinstance(seconds, numbers.Real) or not 0 <= seconds < math.inf:
+        raise error(f"seconds must be finite and not negative, but is {seconds!r}", "give a number such as 2")
+    session = with_random_weights(model).compile(backends=backends, threads=threads, precision=precision)
+    stopwatch = _Stopwatch()
+    unwatched: list[float] = []
+    session.run(inputs)  # A model that unfolds at run time is compiled here.
+    deadline = perf_counter() + seconds
+    while len(unwatched) < _LEAST_RUNS or perf_counter() < deadline:  # In turns, so that both meet the same machine.
+        watch(session, None)
+        unwatched += _time_runs(session, inputs, seconds / _TURNS / 2, [])
+        watch(session, stopwatch)
+        _time_runs(session, inputs, seconds / _TURNS / 2, stopwatch.runs)
+    return Profile(steps=stopwatch.steps(), run_seconds=statistics.median(unwatched), runs=len(unwatched))
+
+
+def _time_runs(session: Session, inputs: Mapping[str, Any], seconds: float, records: list[Any]) -> list[float]:
+    """Each run has a fresh entry in `records`. The first binds the plan, and does not count."""
+    times, first, deadline = list[float](), len(records), perf_counter() + seconds
+    while len(times) < 2 or (perf_counter() < deadline and len(times) < _MOST_RUNS_A_TURN):
+        records.append({})
+        start = perf_counter()
+        session.run(inputs)
+        times.append(perf_counter() - start)
+    del records[first]
+    return times[1:]

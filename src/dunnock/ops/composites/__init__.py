@@ -1,0 +1,1 @@
+"""Operators that are defined by others. A back end may claim one whole."""

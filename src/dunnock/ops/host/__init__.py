@@ -1,0 +1,1 @@
+"""Operators that only NumPy runs: text, picture files and GGUF blocks."""

@@ -1,0 +1,1 @@
+"""Operators with a NumPy meaning, which each back end implements for itself."""

@@ -1,0 +1,92 @@
+"""A recurrent layer over a sequence of any length, with its cell given as formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunnock.ir import dims
+from dunnock.ir.dims import Dim
+from dunnock.ir.rules import Checker, check_kind, check_same_dtype, mismatch
+from dunnock.ir.types import Array, DType, TensorType
+from dunnock.ir.values import Primitive, Value
+from dunnock.ops.composites.fused import Formula, evaluate_formula, trace_formula
+from dunnock.ops.primitives.sources import Input
+
+
+@dataclass(frozen=True)
+class Update:
+    """Gives `state` a new value. The formula reads the gates, the phase's products, the states and parameters."""
+
+    state: int
+    formula: Formula
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Multiplies the state `source` by the next `gates` blocks of the weights' columns, then makes its updates."""
+
+    source: int
+    gates: int
+    updates: tuple[Update, ...]
+
+
+@dataclass(frozen=True)
+class Recurrence(Primitive):
+    """Gives every state after every step: [step, sample, state, unit]. A step updates each state once.
+
+    The inputs are `gates` [step, sample, gate, unit], which hold all that needs no state; `weights` [unit, product *
+    unit]; the `initial` states [sample, state, unit]; and `parameters` [parameter, unit].
+    """
+
+    phases: tuple[Phase, ...]
+
+    def infer(
+        self, check: Checker, gates: TensorType, weights: TensorType, initial: TensorType, parameters: TensorType
+    ) -> TensorType:
+        check_same_dtype(gates, weights, initial, parameters)
+        check_kind("f", input=gates)
+        steps, samples, _, units = gates.shape
+        states = sum(len(phase.updates) for phase in self.phases)
+        for role, given, expected in (
+            ("recurrent weights", weights, (units, sum(phase.gates for phase in self.phases) * units)),
+            ("initial states", initial, (samples, states, units)),
+        ):
+            if given.rank != len(expected) or any(check.fails(dims.equal(a, b)) for a, b in zip(given.shape, expected)):
+                raise mismatch(
+                    f"its {role} make {given}, where {samples} samples of {units} units need {list(expected)}"
+                )
+        return gates.with_shape((steps, samples, states, units))
+
+    def flops(self, result: TensorType, gates: TensorType, weights: TensorType, *others: TensorType) -> Dim:
+        return 2 * gates.shape[0] * gates.shape[1] * weights.size
+
+    def evaluate(self, gates: Array, weights: Array, initial: Array, parameters: Array) -> Array:
+        history = np.empty((len(gates), *initial.shape), gates.dtype)
+        states = list(initial.swapaxes(0, 1))
+        blocks = np.split(weights, np.cumsum([phase.gates * len(weights) for phase in self.phases]), axis=1)
+        for step, inputs in enumerate(gates.swapaxes(1, 2)):
+            for phase, block in zip(self.phases, blocks):
+                with np.errstate(all="ignore"):
+                    products = np.split(states[phase.source] @ block, phase.gates, axis=1)
+                for update in phase.updates:
+                    new = evaluate_formula(update.formula, [*inputs, *products, *states, *parameters])
+                    history[step, :, update.state] = new
+                    states[update.state] = history[step, :, update.state]
+        return history
+
+
+Rule = Callable[[Sequence[Value], Sequence[Value], Sequence[Value], Sequence[Value]], Value]
+"""A state's new value, in element-wise operators, from gates, products, states and parameters."""
+
+
+def trace_phase(source: int, rules: dict[int, Rule], counts: tuple[int, int, int, int], dtype: DType) -> Phase:
+    """`counts` says how many gates, products, states and parameters there are."""
+    groups = [
+        [Input(f"{kind}.{n}", TensorType(dtype, ()))() for n in range(count)] for kind, count in enumerate(counts)
+    ]
+    operands = [value for group in groups for value in group]
+    updates = tuple(Update(state, trace_formula(rule(*groups), operands)) for state, rule in rules.items())
+    return Phase(source, counts[1], updates)
