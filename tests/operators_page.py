@@ -9,11 +9,11 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 import dunnock
-from dunnock.api.model import imported_of, source_of
+from dunnock.api.model import module_of, source_of
 from dunnock.formats.onnx.converters import DOMAINS
 from dunnock.formats.tflite.converters.registry import BUILTINS, CUSTOMS
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.values import Constant
 from dunnock.ops.primitives.movement import reshape
 from dunnock.ops.primitives.reduction import reduce
@@ -54,7 +54,7 @@ def runs_on_the_cpu(example: Example) -> bool:
 
 def _with_settings_fixed(example: Example) -> dunnock.Model:
     """Node tests pass shapes, axes and scales as inputs, where a real model holds them."""
-    if not isinstance(source_of(example.model), Imported):
+    if not isinstance(source_of(example.model), Module):
         model = onnx.load_from_string(example.contents)
         for info in list(model.graph.input)[1:]:
             if isinstance(array := example.inputs.get(info.name), np.ndarray | np.generic):
@@ -67,7 +67,7 @@ def _with_settings_fixed(example: Example) -> dunnock.Model:
 def has_a_gradient(example: Example) -> bool | None:
     """From some float output to some float input or weight. None where the example has no floats at one end."""
     try:
-        imported = imported_of(_with_settings_fixed(example))
+        imported = module_of(_with_settings_fixed(example))
         tables = [x for x in imported.graph.nodes if isinstance(x.op, Constant) and x.op.name and x.rank > 1]
         floats = [x for x in (*imported.inputs.values(), *tables) if x.dtype.kind == "f"]
         weights = {x: Input(f"weight {number}", x.type)() for number, x in enumerate(floats)}

@@ -13,7 +13,7 @@ from PIL import Image
 import dunnock
 from dunnock.cli.data.labels import read_labels
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import constant
 from dunnock.ops.host.detection import DetectionPostProcess, split_detections
@@ -37,7 +37,7 @@ def files(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 def stage(monkeypatch: pytest.MonkeyPatch, x: TensorType, outputs=lambda x: {"y": x}) -> None:
     """Makes the commands load this model, whatever file they name. By default it gives its input back."""
     source = Input("x", x)()
-    model = dunnock.Model(Imported(Graph({"x": source}, outputs(source)), {}, {}))
+    model = dunnock.Model(Module(Graph({"x": source}, outputs(source)), {}, {}))
     monkeypatch.setattr(dunnock, "load", lambda *_, **__: model)
 
 

@@ -17,7 +17,7 @@ from dunnock.ops.primitives.matmul import matmul
 from dunnock.ops.primitives.movement import transpose
 from dunnock.plugin.cases.edges import conv, over, relu
 from dunnock.plugin.cases.harness import case, check, fixed, given
-from dunnock.runtime.compiled_graph import Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph
 from tests.backends.fences import FencedBackend
 
 EXACT = np.random.default_rng(0).standard_normal(999).astype(ml_dtypes.bfloat16).astype(np.float32).tolist()
@@ -47,8 +47,8 @@ def backend(precision="bfloat16"):
 
 
 def kernels(example, precision):
-    schedule = Schedule(example.graph(np.random.default_rng(0)), [backend(precision)], is_draft=True)
-    return [step.kernel for _, step in schedule.steps]
+    compiled = CompiledGraph(example.graph(np.random.default_rng(0)), [backend(precision)], is_draft=True)
+    return [step.kernel for _, step in compiled.steps]
 
 
 @pytest.mark.parametrize("name", CASES)

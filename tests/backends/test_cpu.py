@@ -17,7 +17,7 @@ from dunnock.backends.registry import create_backends
 from dunnock.ir.functions import FUNCTIONS
 from dunnock.passes.pipeline import optimize
 from dunnock.plugin.cases import CASES
-from dunnock.runtime.compiled_graph import Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph
 from tests.backends.conftest import UNITS
 from tests.onnx_import.models import fed, load, one_node, weights
 
@@ -129,10 +129,10 @@ def test_an_unknown_cpu_is_refused_with_the_known_ones(monkeypatch):
     ],
 )
 def test_the_cases_of_chains_reach_their_kernels(name, kernel):
-    schedule = Schedule(
+    compiled = CompiledGraph(
         CASES[name].graph(np.random.default_rng(0)), create_backends(["cpu"], Options(threads=2)), is_draft=True
     )
-    assert [step.kernel for _, step in schedule.steps if step.kernel != "map"] == [kernel]
+    assert [step.kernel for _, step in compiled.steps if step.kernel != "map"] == [kernel]
 
 
 @pytest.mark.parametrize(

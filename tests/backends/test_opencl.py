@@ -107,7 +107,7 @@ def test_with_a_warm_cache_nothing_is_built_or_timed(monkeypatch, tmp_path):
         monkeypatch.setenv("DUNNOCK_OPENCL_TUNE", setting)
         assert_runs(again := dense().compile(backends=["opencl"]))
     for session in (first, again):
-        program = session._engine._schedule.stages[0].program
+        program = session._engine._compiled.stages[0].program
         assert program._sources == [step.sources(step.choices[2]) for step in program._steps]
 
 
@@ -128,7 +128,7 @@ def test_a_kernel_that_does_not_fit_its_group_gets_a_smaller_one(monkeypatch):
     monkeypatch.setattr(building.Built, "fits", lambda _, source: source.group <= 16)
     monkeypatch.setattr(tiles, "_ranked", lambda *_: tiles.STAGED + tiles.DIRECT)
     assert_runs(session := dense().compile(backends=["opencl"]))
-    assert session._engine._schedule.stages[0].program._sources[0].group == 16
+    assert session._engine._compiled.stages[0].program._sources[0].group == 16
 
 
 def test_devices_are_listed_and_chosen():

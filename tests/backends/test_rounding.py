@@ -98,7 +98,7 @@ def test_terms_that_cancel_do_not_overflow():
 def optimized(after):
     body = f"p = Conv(x, w) q = BatchNormalization(p, v, v, v, v) {after}"
     model = model_of(body, {"x": weights(1, 4, 6, 6)}, w=weights(5, 4, 3, 3), v=np.abs(weights(5)), **NUMBERS)
-    return multiply_by_reciprocals(optimize(load(model)._imported.graph, lambda _: False))
+    return multiply_by_reciprocals(optimize(load(model)._module.graph, lambda _: False))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from dunnock.export.plan import stand_alone
 from dunnock.ir.dims import Sizes
 from dunnock.plugin.cases import ALL_CASES, QUANTIZED_CASES
 from dunnock.plugin.cases.harness import POISON, _run, assert_agrees
-from dunnock.runtime.compiled_graph import Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph
 from tests.export.tools import run_program
 
 pytestmark = pytest.mark.slow
@@ -43,12 +43,12 @@ def check_cases(target_name, names, folder):
     for name in names:
         case, rng = ALL_CASES[name], np.random.default_rng(zlib.crc32(name.encode()))
         graph = case.graph(rng)
-        schedule = Schedule(graph, [CpuBackend(Options(threads=1), target)], is_draft=True)
-        reference = Schedule(graph, [ReferenceBackend(Options(threads=1))])
+        compiled = CompiledGraph(graph, [CpuBackend(Options(threads=1), target)], is_draft=True)
+        reference = CompiledGraph(graph, [ReferenceBackend(Options(threads=1))])
         for symbols in case.sizes:
             inputs = [operand.sample(rng, symbols) for operand in case.operands if not operand.is_constant]
             expected, function = _run(graph, reference, inputs), f"case{len(calls)}"
-            plan = stand_alone(schedule, Sizes(symbols), (len(inputs), len(expected)), [], 1)
+            plan = stand_alone(compiled, Sizes(symbols), (len(inputs), len(expected)), [], 1)
             bundle.add(function, plan)
             starts = [place(x.tobytes()) for x in inputs] + [place(bytes([POISON]) * y.nbytes) for y in expected]
             checks += [(name, symbols, *each) for each in zip(starts[len(inputs) :], expected)]

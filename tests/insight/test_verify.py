@@ -74,7 +74,7 @@ def test_names_the_node_of_a_wrong_fusion_that_exposing_would_undo(monkeypatch):
 @pytest.mark.slow
 def test_names_a_node_within_a_wrong_band(monkeypatch):
     model, inputs = real("mobilenetv2")
-    band = chains.BandKernel
+    band = chains.LineBufferKernel
 
     def shifted(before, window, *rest):
         assert isinstance(window.kernel, WindowKernel)

@@ -6,9 +6,9 @@ from dunnock.api.model import Model
 from dunnock.formats.nntrainer.network import build_network
 from dunnock.formats.nntrainer.reader import read_description
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.values import constant
-from dunnock.ops.composites.dropout import Chance, Dropout
+from dunnock.ops.composites.dropout import Dropout, UniformNoise
 from dunnock.ops.primitives.movement import reshape
 from dunnock.ops.primitives.reduction import reduce
 from dunnock.ops.primitives.sources import Input
@@ -26,14 +26,14 @@ class Differentiated:
         inputs = network.inputs | {weight.name: value for weight, value in network.weights.items()}
         graph = optimize(
             Graph(inputs, network.outputs),
-            lambda node: training and (isinstance(node.op, Chance | Dropout) or uses_batch_statistics(node)),
+            lambda node: training and (isinstance(node.op, UniformNoise | Dropout) or uses_batch_statistics(node)),
         )
         mode = enter_training(graph, constant(0, np.dtype(np.int64))) if training else TrainingMode(graph.outputs)
         incoming = {f"incoming {name}": Input(f"incoming {name}", y.type)() for name, y in mode.outputs.items()}
         sums = [reshape(reduce("add", y * g, range(4)), ()) for y, g in zip(mode.outputs.values(), incoming.values())]
-        found = differentiate(sum(sums[1:], sums[0]), list(inputs.values()), mode.shortcuts)
+        found = differentiate(sum(sums[1:], sums[0]), list(inputs.values()), mode.custom_vjps)
         outputs = {f"output {number}": value for number, value in enumerate(mode.outputs.values())}
         outputs |= {f"gradient {name}": found[value] for name, value in inputs.items() if value in found}
         outputs |= {f"new {name}": mode.statistics[v] for name, v in inputs.items() if v in mode.statistics}
         self.shapes = {name: network.sizes.shape(value.shape) for name, value in (inputs | incoming).items()}
-        self.run = Model(Imported(Graph(inputs | incoming, outputs), {}, {})).compile(backends=[backend]).run
+        self.run = Model(Module(Graph(inputs | incoming, outputs), {}, {})).compile(backends=[backend]).run

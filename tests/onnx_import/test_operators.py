@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from dunnock.api.model import imported_of
+from dunnock.api.model import module_of
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.passes.pipeline import decompose_all
 from tests.onnx_import.models import assert_matches_oracle, fed, floats, ints, load, one_node, weights
@@ -193,7 +193,7 @@ def test_transposed_convolution(size, stride, dilation, pads, extra, backends):
 def test_a_transposed_convolution_does_not_multiply_the_gaps_of_its_dilation(stride):
     model = load(one_node("ConvTranspose", fed(1, 1, 3), weights(1, 1, 2), strides=[stride], dilations=[65537]))
     sizes = [
-        node.op.window[0].size for node in decompose_all(imported_of(model).graph).nodes if isinstance(node.op, Conv)
+        node.op.window[0].size for node in decompose_all(module_of(model).graph).nodes if isinstance(node.op, Conv)
     ]
     assert sizes == [2]
 

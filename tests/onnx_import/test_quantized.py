@@ -9,7 +9,7 @@ from benchmarks.agreement import output_error
 from benchmarks.inputs import tokenized_passages
 from benchmarks.models import model_path
 from benchmarks.oracles import open_oracle
-from dunnock.api.model import imported_of
+from dunnock.api.model import module_of
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from tests.onnx_import.models import SIZES, Fed, fed, floats, from_text, load, one_node, run_oracle, weights
 
@@ -198,7 +198,7 @@ def test_dynamic_quantization_at_its_edges(x, backends):
 
 def test_a_qlinear_operator_is_read_as_its_qdq_form():
     model = load(ROUNDED["conv"])
-    graph = imported_of(model).graph
+    graph = module_of(model).graph
     assert isinstance(graph.outputs["y0"].op, Quantize)
     read = {node.inputs[0].op.name: node.op.quantization for node in graph.nodes if isinstance(node.op, Dequantize)}
     assert set(read) == {"x0", "x3", "x8"}

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 import dunnock
 from dunnock.backends.cpu.backend import CpuBackend
-from dunnock.runtime.stages import Piece
+from dunnock.runtime.stages import CompiledStage
 from tests.onnx_import.models import floats, from_text, ints, load, run_oracle, weights
 
 YES, NO = np.array(True), np.array(False)
@@ -141,14 +141,14 @@ def test_the_turns_of_a_loop_share_their_code_and_weights(compiled):
 
 
 def test_a_loop_may_outlast_the_cache(monkeypatch):
-    monkeypatch.setattr(unfolding, "_MOST_PIECES", 4)
+    monkeypatch.setattr(staged_execution, "_MOST_PIECES", 4)
     _, run = counting("w = Identity(small)")
     for stop in (11.5, 2.5, 11.5):
         run(stop)
 
 
 def test_copies_of_weights_stay_bounded_where_each_turn_has_new_shapes(monkeypatch):
-    monkeypatch.setattr(schedules, "_SPARE_BYTES", 0)
+    monkeypatch.setattr(graph_cache, "_SPARE_BYTES", 0)
     session, run = counting("at = Constant<value_ints = [0]>() row = Gather(small, at) w = Concat<axis = 0>(v, row)")
     run(12.5)
     assert session.memory.weights < 7 * weights(64, 64).nbytes
@@ -273,14 +273,14 @@ def test_bounds_that_arrive_at_run_time():
 
 
 def test_the_cache_of_pieces_stays_bounded(monkeypatch):
-    monkeypatch.setattr(unfolding, "_MOST_PIECES", 8)
+    monkeypatch.setattr(staged_execution, "_MOST_PIECES", 8)
     text = """(float[n] x, int64[1] step) => (float[] y) {
         zero = Constant<value_ints = [0]>() end = Constant<value_ints = [99]>() y = Slice(x, zero, end, zero, step)
     }"""
 
     def living_pieces():
         gc.collect()
-        return sum(type(thing) is Piece for thing in gc.get_objects())
+        return sum(type(thing) is CompiledStage for thing in gc.get_objects())
 
     before, session, x = living_pieces(), load(from_text(text)).compile(backends=["reference"]), weights(50)
     for step in range(1, 40):

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import dunnock
 from dunnock import train
-from dunnock.api.model import imported_of
+from dunnock.api.model import module_of
 from dunnock.cli.app import app
 from dunnock.ir.graph import Graph
 from dunnock.quantization.quantizer import check_quantizable
@@ -57,7 +57,7 @@ def test_the_reported_error_is_that_of_the_saved_file(kind, tmp_path) -> None:
 def test_error_that_builds_up_in_a_state_counts() -> None:
     """Each step adds less than half a level to the state, so in 8 bits the sum never grows."""
     nodes = [node("MatMul", "h w", "kept"), node("Add", "kept x", "next"), node("Neg", "next", "y")]
-    plain = imported_of(build(nodes, {"x": (1, 4), "h": (1, 4)}, "y next", w=np.eye(4, dtype=np.float32)))
+    plain = module_of(build(nodes, {"x": (1, 4), "h": (1, 4)}, "y next", w=np.eye(4, dtype=np.float32)))
     graph = Graph(plain.graph.inputs, {"y": plain.graph.outputs["y"], "h": plain.graph.outputs["next"]})
     model = dunnock.Model(replace(plain, graph=graph, states={"h": np.zeros((1, 4), np.float32)}))
     steps = [{"x": np.ones((1, 4), np.float32)}] * 600

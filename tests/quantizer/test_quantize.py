@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto
 
 import dunnock
-from dunnock.api.model import imported_of
+from dunnock.api.model import module_of
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph
 from dunnock.ops.composites.quantization import Dequantize, Quantize
@@ -49,7 +49,7 @@ def test_weights_are_integers_under_the_users_names(network) -> None:
 
 
 def test_tensors_stay_in_8_bits_between_layers(network) -> None:
-    graph = imported_of(network[1]).graph
+    graph = module_of(network[1]).graph
     rounded = {value.origin.name: value.op.quantization for value in graph.nodes if isinstance(value.op, Quantize)}
     assert rounded.keys() >= {"act", "pool", "clip", "point", "block", "joined", "padded", "smooth", "last", "mean"}
     assert len({rounded[name] for name in ("act", "pool", "block", "joined", "padded")}) == 1
@@ -60,7 +60,7 @@ def test_tensors_stay_in_8_bits_between_layers(network) -> None:
 
 def test_a_bias_has_the_scale_of_its_sums() -> None:
     small, _ = quantized(dense(normal(0, 6, 4), normal(1, 4)), samples(5, 6))
-    nodes = imported_of(small).graph.nodes
+    nodes = module_of(small).graph.nodes
     scales = {n.inputs[0].dtype.name: np.float32(n.op.quantization.scale) for n in nodes if type(n.op) is Dequantize}
     np.testing.assert_array_equal(scales["int32"], scales["uint8"] * scales["int8"], strict=True)
 
@@ -157,7 +157,7 @@ def test_masks_do_not_spoil_attention() -> None:
 def test_states_and_default_sizes_survive() -> None:
     nodes = [node("MatMul", "h w", "kept"), node("Add", "kept x", "next"), node("Neg", "next", "y")]
     weights = 0.8 * np.eye(4, dtype=np.float32)
-    plain = imported_of(build(nodes, {"x": (1, 4), "h": (1, 4), "unused": ("n",)}, "y next", w=weights))
+    plain = module_of(build(nodes, {"x": (1, 4), "h": (1, 4), "unused": ("n",)}, "y next", w=weights))
     graph = Graph(plain.graph.inputs, {"y": plain.graph.outputs["y"], "h": plain.graph.outputs["next"]})
     first = {"h": np.zeros((1, 4), np.float32)}
     model = dunnock.Model(replace(plain, graph=graph, states=first, default_sizes={"n": 3}))

@@ -8,22 +8,22 @@ import onnx
 import onnxruntime
 
 import dunnock
-from dunnock.api.model import imported_of
+from dunnock.api.model import module_of
 from dunnock.api.saving import written
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.values import Constant
 from tests.onnx_import.models import fed, one_node, run_oracle
 
 
 def model_of(graph: Graph, **details) -> dunnock.Model:
     weights = {node.op.name: node.op.data for node in graph.nodes if isinstance(node.op, Constant) and node.op.name}
-    return dunnock.Model(Imported(graph, weights, {}, **details))
+    return dunnock.Model(Module(graph, weights, {}, **details))
 
 
 def to_bytes(model: dunnock.Model) -> bytes:
     """As the writer puts it, even where `save` would keep the file's own nodes."""
-    return written(imported_of(model)).to_bytes()
+    return written(module_of(model)).to_bytes()
 
 
 def checked_bytes(model: dunnock.Model) -> bytes:

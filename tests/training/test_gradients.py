@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import dunnock.ops
-from dunnock.api.model import Model, imported_of
+from dunnock.api.model import Model, module_of
 from dunnock.ir.functions import FUNCTIONS
 from dunnock.ir.graph import Graph, ancestry
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT64, TensorType
 from dunnock.ir.values import Composite, Op, Primitive, apply, constant
 from dunnock.ops.composites.normalization import BatchNorm
@@ -44,8 +44,8 @@ def inputs_for(*arrays):
     return {Input(str(at), TensorType(FLOAT64, x.shape))(): x.astype(FLOAT64) for at, x in enumerate(arrays)}
 
 
-def assert_matches_differences(loss, arrays, variables, shortcuts=None, function=None):
-    found = differentiate(loss, variables, shortcuts)
+def assert_matches_differences(loss, arrays, variables, custom_vjps=None, function=None):
+    found = differentiate(loss, variables, custom_vjps)
     function = function or (lambda: evaluate(loss, arrays))
     for variable in variables:
         x, actual = arrays[variable], evaluate(found[variable], arrays)
@@ -99,16 +99,16 @@ def test_losses(name):
     rng = np.random.default_rng(1)
     arrays = inputs_for(rng.standard_normal((3, 5, 2)) * 3, rng.dirichlet(np.ones(5), (3, 2)).swapaxes(1, 2))
     scores, labels = arrays
-    loss, shortcuts = Loss(name, 1)(scores, labels)
-    assert_matches_differences(loss, arrays, [scores], shortcuts)
+    loss, custom_vjps = Loss(name, 1)(scores, labels)
+    assert_matches_differences(loss, arrays, [scores], custom_vjps)
 
 
 def test_batch_norm_by_the_statistics_of_the_batch():
     rng = np.random.default_rng(2)
     arrays = inputs_for(rng.standard_normal((3, 4, 2, 5)) + 2, *rng.uniform(0.5, 1.5, (4, 5)))
     mode = enter_training(Graph({}, {"y": BatchNorm(3, 1e-3)(*arrays)}), constant(0))
-    assert mode.shortcuts
-    assert_matches_differences(weighted_sum(mode.outputs["y"]), arrays, list(arrays)[:3], mode.shortcuts)
+    assert mode.custom_vjps
+    assert_matches_differences(weighted_sum(mode.outputs["y"]), arrays, list(arrays)[:3], mode.custom_vjps)
 
 
 def test_a_recurrence_is_differentiated_as_it_runs():
@@ -152,9 +152,9 @@ def test_activations_at_zero_and_far_out_in_float32(operator, backend):
         step = STEP * np.maximum(abs(x), 1)
         expected = (meaning(x + step) - meaning(x - step)) / (2 * step)
     x, expected = x[abs(expected) < 1e37], expected[abs(expected) < 1e37]
-    graph = imported_of(load(one_node(operator, fed(x.size), opset=22))).graph
+    graph = module_of(load(one_node(operator, fed(x.size), opset=22))).graph
     (given,), (result,) = graph.inputs.values(), graph.outputs.values()
     slope = differentiate(reduce_all("add", result), [given])[given]
-    session = Model(Imported(Graph(graph.inputs, {"slope": slope}), {}, {})).compile(backends=[backend])
+    session = Model(Module(Graph(graph.inputs, {"slope": slope}), {}, {})).compile(backends=[backend])
     found = session.run({"x0": x.astype(np.float32)})["slope"]
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=2e-6)

@@ -10,7 +10,7 @@ from dunnock import DunnockError, train
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT16, TensorType
 from dunnock.ops.primitives.sources import Input
-from dunnock.passes.float16_promotion import widen_halves
+from dunnock.passes.float16_promotion import promote_float16
 from dunnock.passes.ordering import with_updates
 from tests.onnx_import.models import from_text, load
 from tests.quantizer.models import normal
@@ -35,7 +35,7 @@ def softmax(logits):
 def test_no_pass_can_drop_an_update():
     x = Input("x", TensorType(FLOAT16, (2,)))()
     graph = with_updates(Graph({"x": x}, {"next": x + 1}), {"next": "x"})
-    assert Graph(graph.inputs, graph.outputs).updates == widen_halves(graph).updates == {"next": "x"}
+    assert Graph(graph.inputs, graph.outputs).updates == promote_float16(graph).updates == {"next": "x"}
     with pytest.raises(AssertionError, match="update was dropped"):
         Graph(graph.inputs, {"other": graph.outputs["next"]})
 

@@ -6,9 +6,9 @@ from dunnock.api.model import Model, check_has_weights, source_of
 from dunnock.api.saving import written
 from dunnock.formats.onnx.passthrough import Draft, restored
 from dunnock.ir.errors import DunnockError, error
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import is_numpy_type
-from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.passes.staging import RUN_NUMBER
 
@@ -27,7 +27,7 @@ def _draft(model: Model, *, changed: bool) -> Draft:
         check_has_weights(model)
     source = source_of(model)
     original = None if changed else source.original
-    if not isinstance(source, Imported):
+    if not isinstance(source, Module):
         if original is None:
             raise error("a model whose graph depends on its inputs is saved only unchanged", "save it as it was loaded")
         return restored(original, source.metadata)
@@ -41,8 +41,8 @@ def _draft(model: Model, *, changed: bool) -> Draft:
         return restored(original, source.metadata)
 
 
-def _would_lose_by_writing(imported: Imported) -> bool:
+def _would_lose_by_writing(module: Module) -> bool:
     """Random operators would become simpler ones, narrow types would be computed as floats, and an LSTM as a Scan."""
-    return RUN_NUMBER in imported.states or any(
-        isinstance(node.op, NibbleMatMul | Recurrence) or not is_numpy_type(node.dtype) for node in imported.graph.nodes
+    return RUN_NUMBER in module.states or any(
+        isinstance(node.op, Int4MatMul | Recurrence) or not is_numpy_type(node.dtype) for node in module.graph.nodes
     )

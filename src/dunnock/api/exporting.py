@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dunnock.api.model import Model, check_has_weights, checked_options, imported_of
+from dunnock.api.model import Model, check_has_weights, checked_options, module_of
 from dunnock.formats.atomic import target_of, write_together
 from dunnock.ir.errors import error
 
@@ -50,7 +50,7 @@ def export_c(
     paths = exported_paths(place, name)
     _check_folder(place, paths)
     files, plan = exported_files(
-        imported_of(model, "exporting"), name, target, checked_options(threads, precision), shapes
+        module_of(model, "exporting"), name, target, checked_options(threads, precision), shapes
     )
     try:
         place.mkdir(parents=True, exist_ok=True)

@@ -50,10 +50,10 @@ def _read(found: Path | bytes, signature: str | None, weights: str | os.PathLike
         return Model(tflite.read(found, signature))
     from dunnock.formats import onnx
 
-    imported = onnx.read(found)
+    module = onnx.read(found)
     if signature is not None:
         raise error(f"an ONNX model has no signatures, but {signature!r} was asked for", "leave the signature out")
-    return Model(imported)
+    return Model(module)
 
 
 def _load_ini(path: Path, signature: str | None, weights: str | os.PathLike[str] | None) -> Model:

@@ -21,7 +21,7 @@ from dunnock.formats.atomic import write_atomically
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.info import TensorInfo, shown
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import TEXT, Array
 from dunnock.ir.values import Value
 from dunnock.passes.staging import RUN_NUMBER, Declared, Staged
@@ -39,12 +39,12 @@ _OTHER_FORMATS = re.compile(
 """Not all but `.onnx`, since a temporary name, or one such as `model_v1.2`, promises no format."""
 
 
-def _describe(ends: Mapping[str, Value] | Mapping[str, Declared], source: Imported | Staged) -> tuple[TensorInfo, ...]:
+def _describe(ends: Mapping[str, Value] | Mapping[str, Declared], source: Module | Staged) -> tuple[TensorInfo, ...]:
     def info(name: str, end: Value | Declared) -> TensorInfo:
         dtype: Any = np.dtype(object) if end.dtype == TEXT else end.dtype
         shape: Any = end.shape and shown(end.shape)
         if isinstance(end, Value):
-            if isinstance(source, Imported) and source.shows_default_sizes:
+            if isinstance(source, Module) and source.shows_default_sizes:
                 shape = Sizes(source.default_sizes).shape(end.shape)
             return TensorInfo(name=name, dtype=dtype, shape=shape, quantization=end.type.quantization)
         return TensorInfo(name=name, dtype=dtype, shape=shape, is_sequence=end.is_sequence, is_optional=end.is_optional)
@@ -75,37 +75,37 @@ def _check_suffix(path: Path) -> None:
 class Model:
     """Made by `dunnock.load` or a `GraphBuilder`. Immutable, and can be pickled."""
 
-    __slots__ = ("_imported",)
+    __slots__ = ("_module",)
 
-    def __init__(self, imported: Imported | Staged) -> None:
-        self._imported = imported
-        for array in imported.weights.values():
+    def __init__(self, module: Module | Staged) -> None:
+        self._module = module
+        for array in module.weights.values():
             array.flags.writeable = False
 
-    def __reduce__(self) -> tuple[type[Model], tuple[Imported | Staged]]:
-        return Model, (self._imported,)
+    def __reduce__(self) -> tuple[type[Model], tuple[Module | Staged]]:
+        return Model, (self._module,)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return _describe(self._imported.inputs, self._imported)
+        return _describe(self._module.inputs, self._module)
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return _describe(self._imported.outputs, self._imported)
+        return _describe(self._module.outputs, self._module)
 
     @property
     def weights(self) -> Mapping[str, Array]:
         """Read-only arrays, by their names in the file."""
-        return MappingProxyType(self._imported.weights)
+        return MappingProxyType(self._module.weights)
 
     @property
     def tensor_names(self) -> tuple[str, ...]:
         """Of all that its nodes compute, in order, outside any branch or loop."""
-        return tuple(tensors.tensor_names(self._imported))
+        return tuple(tensors.tensor_names(self._module))
 
     def with_outputs(self, names: Sequence[str]) -> Model:
         """A model that gives these tensors, in the file's layout and types. A node's name stands for its result."""
-        return Model(tensors.with_outputs(self._imported, names))
+        return Model(tensors.with_outputs(self._module, names))
 
     def compile(
         self,
@@ -123,7 +123,7 @@ class Model:
         dynamic inputs ahead, for `Session.memory`; other sizes still run. `hints` maps a node's name to the one of
         `backends` that is asked first for it.
         """
-        return Session(self._imported, backends, checked_options(threads, precision), shapes, hints)
+        return Session(self._module, backends, checked_options(threads, precision), shapes, hints)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a standard ONNX file, in QDQ form where the model is quantised.
@@ -145,14 +145,14 @@ class Model:
         return f"<dunnock.Model ({inputs}) -> ({outputs})>"
 
 
-def source_of(model: Model) -> Imported | Staged:
-    return model._imported
+def source_of(model: Model) -> Module | Staged:
+    return model._module
 
 
 def with_metadata(model: Model, entries: Mapping[str, str]) -> Model:
     """The same model, which a saved file describes with these entries too."""
-    source = model._imported
-    if isinstance(source, Imported):
+    source = model._module
+    if isinstance(source, Module):
         return Model(replace(source, metadata={**source.metadata, **entries}).as_read(source.tensors, source.original))
     source = copy.copy(source)
     source.metadata = {**source.metadata, **entries}
@@ -160,27 +160,27 @@ def with_metadata(model: Model, entries: Mapping[str, str]) -> Model:
 
 
 def check_has_weights(model: Model) -> None:
-    if isinstance(model._imported, Imported):
-        model._imported.check_has_weights()
+    if isinstance(model._module, Module):
+        model._module.check_has_weights()
 
 
 def with_random_weights(model: Model) -> Model:
     """Accepts the random numbers in weights that no file gave, as timing can."""
-    source = model._imported
-    if isinstance(source, Imported) and source.unset_weights:
+    source = model._module
+    if isinstance(source, Module) and source.unset_weights:
         return Model(replace(source, unset_weights=frozenset()))
     return model
 
 
 def states_of(model: Model) -> dict[str, Array]:
     """The file's variable tensors, with their first values."""
-    return {name: first for name, first in model._imported.states.items() if name != RUN_NUMBER}
+    return {name: first for name, first in model._module.states.items() if name != RUN_NUMBER}
 
 
-def imported_of(model: Model, work: str = "this") -> Imported:
-    if not isinstance(model._imported, Imported):
+def module_of(model: Model, work: str = "this") -> Module:
+    if not isinstance(model._module, Module):
         raise error(
             f"{work} needs the model's whole graph, but a branch, a size or a sequence in it depends on its inputs",
             "export the model with those fixed",
         )
-    return model._imported
+    return model._module

@@ -10,7 +10,7 @@ from typing import Any
 from dunnock.api.builder import GraphBuilder
 from dunnock.api.builder.call import RefusedCall, Stored
 from dunnock.api.builder.tensor import Tensor, value_of
-from dunnock.api.model import checked_options, imported_of
+from dunnock.api.model import checked_options, module_of
 from dunnock.backends.registry import create_backends
 from dunnock.ir.errors import DunnockError, Origin, Problem, error
 from dunnock.ir.info import TensorInfo, shown
@@ -96,7 +96,7 @@ def query(
         backends = create_backends([backend], checked_options(1, "float32"))
         if made:
             with gathering(problems, origin):
-                graph = imported_of(g.build({str(number): x for number, x in enumerate(made)})).graph
+                graph = module_of(g.build({str(number): x for number, x in enumerate(made)})).graph
                 check_supported(graph, backends)
     return Report(problems=tuple(dict.fromkeys(problems)), outputs=infos if made else ())
 
@@ -106,7 +106,7 @@ def _as_tensors(g: GraphBuilder, given: Any, problems: list[Problem]) -> Any:
         return [_as_tensors(g, each, problems) for each in given]
     if not isinstance(given, TensorInfo):
         return given
-    name = given.name or f"operand {len(g._ledger.inputs)}"
+    name = given.name or f"operand {len(g._draft.inputs)}"
     with gathering(problems):
         return g.input(name, given.dtype, given.shape, quantization=given.quantization)
     with gathering([]):  # A stand-in, so that the operator's own rules are still tried.

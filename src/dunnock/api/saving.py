@@ -16,36 +16,36 @@ from dunnock.formats.onnx.writer.proto import drafted
 from dunnock.formats.onnx.writer.sizes import SizeWriter
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.values import Composite, Constant, Value
-from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.primitives.pooling import AveragePool
 from dunnock.passes import algebra, layout
-from dunnock.passes.float16_promotion import widen_halves
+from dunnock.passes.float16_promotion import promote_float16
 from dunnock.passes.rewrite import Rewriter, Rule
 from dunnock.passes.staging import RUN_NUMBER
 
 _TIDYING = (algebra.fold_constants, algebra.drop_no_ops, layout.merge_transposes)
 
 
-def written(imported: Imported) -> Draft:
+def written(module: Module) -> Draft:
     """The graph as our writer puts it."""
-    graph = imported.graph
-    states = {name: first for name, first in imported.states.items() if name != RUN_NUMBER}
-    fresh = Names([*graph.inputs, *graph.outputs, *imported.weights])
+    graph = module.graph
+    states = {name: first for name, first in module.states.items() if name != RUN_NUMBER}
+    fresh = Names([*graph.inputs, *graph.outputs, *module.weights])
     pairs = {name: fresh(f"{name}_next") for name in states}
-    inputs = imported.inputs | {name: graph.inputs[name] for name in states}
-    outputs = imported.outputs | {pairs[name]: graph.outputs[name] for name in states}
-    draft = drafted(_lower(Graph(inputs, outputs)), imported.weights, states)
-    describe(draft.model, imported.description)
-    set_metadata(draft.model, with_state_pairs(imported.metadata, pairs))
+    inputs = module.inputs | {name: graph.inputs[name] for name in states}
+    outputs = module.outputs | {pairs[name]: graph.outputs[name] for name in states}
+    draft = drafted(_lower(Graph(inputs, outputs)), module.weights, states)
+    describe(draft.model, module.description)
+    set_metadata(draft.model, with_state_pairs(module.metadata, pairs))
     return draft
 
 
 def _lower(graph: Graph) -> Graph:
     """The same graph in ONNX's operators and layout."""
     if any(is_bfloat16(node.dtype) for node in graph.nodes):
-        graph = widen_halves(graph)
+        graph = promote_float16(graph)
     graph = with_narrow_types_widened(graph)
     graph = _substituted(_substituted(graph, ControlWriter(_lower)), _as_weight)
     graph = _rewrite(graph, [*_TIDYING, idioms.find_dynamic_quantization, _decompose_unwritten, algebra.absorb_padding])
@@ -82,12 +82,12 @@ def _as_weight(node: Value) -> Value | None:
 
 def _decompose_unwritten(node: Value) -> Value | None:
     op = node.op
-    if not isinstance(op, Composite) or has_writer(op) or isinstance(op, AveragePool | IntegerProduct):
+    if not isinstance(op, Composite) or has_writer(op) or isinstance(op, AveragePool | IntegerGemm):
         return None
     return op.decompose(*node.inputs)
 
 
 def _write_integer_product(node: Value) -> Value | None:
-    if not isinstance(node.op, IntegerProduct):
+    if not isinstance(node.op, IntegerGemm):
         return None
     return products.write_integer_product(node) or node.op.decompose(*node.inputs)

@@ -9,23 +9,23 @@ from dataclasses import replace
 from dunnock.ir.errors import Problem, error, quoted, raise_any
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.metadata import without_output_entries
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import Array
 from dunnock.ir.values import Constant, Value
-from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.sources import Input
 from dunnock.passes.staging import Staged
 
 
-def tensor_names(source: Imported | Staged) -> list[str]:
+def tensor_names(source: Module | Staged) -> list[str]:
     return list(
-        dict.fromkeys([*(source.tensors if isinstance(source, Imported) else source.tensor_names), *source.outputs])
+        dict.fromkeys([*(source.tensors if isinstance(source, Module) else source.tensor_names), *source.outputs])
     )
 
 
-def with_outputs(source: Imported | Staged, names: Sequence[str]) -> Imported | Staged:
+def with_outputs(source: Module | Staged, names: Sequence[str]) -> Module | Staged:
     if (
         isinstance(names, str)
         or not isinstance(names, Sequence)
@@ -34,7 +34,7 @@ def with_outputs(source: Imported | Staged, names: Sequence[str]) -> Imported | 
     ):
         raise error(f"the outputs must be a list of one or more names, but are {names!r}", "write it as ['conv1']")
     known = dict.fromkeys(tensor_names(source))
-    if isinstance(source, Imported):
+    if isinstance(source, Module):
         by_node = {value.origin.name: value for value in reversed(source.tensors.values()) if value.origin}
         values = by_node | source.inputs | source.tensors | source.outputs
         known = dict.fromkeys(values)
@@ -46,7 +46,7 @@ def with_outputs(source: Imported | Staged, names: Sequence[str]) -> Imported | 
         for name in names
         if name not in known
     )
-    if not isinstance(source, Imported):
+    if not isinstance(source, Module):
         staged = source.with_outputs(list(dict.fromkeys(names)))
         if source.outputs.keys().isdisjoint(names):
             staged.metadata = without_output_entries(source.metadata, [end.shape for end in source.outputs.values()])
@@ -68,10 +68,10 @@ def _weights_read(graph: Graph) -> dict[str, Array]:
     return {node.op.name: node.op.data for node in graph.nodes if isinstance(node.op, Constant) and node.op.name}
 
 
-def _keeps_an_answer(source: Imported, chosen: set[Value]) -> bool:
+def _keeps_an_answer(source: Module, chosen: set[Value]) -> bool:
     """Whether an old output is chosen, or what it is made from after its last layer, such as a softmax's logits."""
     for output in source.outputs.values():
         tail = ancestry([output], stop=chosen)
-        if not any(isinstance(node.op, Input | Conv | MatMul | NibbleMatMul) for node in tail):
+        if not any(isinstance(node.op, Input | Conv | MatMul | Int4MatMul) for node in tail):
             return True
     return False

@@ -20,8 +20,11 @@ from dunnock.ir.info import TensorInfo, shown
 from dunnock.ir.types import Array
 from dunnock.ir.values import Elementwise, Extents, Primitive, Value, data_of
 from dunnock.ops.composites.fused import flop_counter
+from dunnock.ops.primitives.backward import OptimizationBarrier
 
 GROUP = "dunnock.backends"
+_PINNED_NAMES: dict[type, str] = {OptimizationBarrier: "Again"}
+"""Plug-ins know these primitives by other names than their classes have."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +77,7 @@ def _described(node: Value, names: Mapping[Value, str], sizes: Sizes | None) -> 
 
     op = map_dims(node.op, str) if sizes is None else sizes.bind(node.op)  # type: ignore[arg-type]
     return Node(
-        operator=op.function if isinstance(op, Elementwise) else type(op).__name__,
+        operator=op.function if isinstance(op, Elementwise) else _PINNED_NAMES.get(type(op), type(op).__name__),
         attributes={} if isinstance(op, Elementwise) else asdict(op),
         inputs=tuple(map(info, node.inputs)),
         output=info(node),
@@ -147,12 +150,14 @@ class _PluginProgram:
             with _blaming(self._name, "in a run"):
                 tensors = []
                 for array, end in zip(inputs, entries):
-                    tensors.append(plugin.upload(array) if end.is_copied or not end.shelf else end.shelf.held)
-                    if end.shelf:
-                        end.shelf.held = tensors[-1]
+                    tensors.append(
+                        plugin.upload(array) if end.is_copied or not end.device_buffer else end.device_buffer.held
+                    )
+                    if end.device_buffer:
+                        end.device_buffer.held = tensors[-1]
                 for tensor, array, end in zip(compute([*tensors, *fixed.values()]), outputs, exits, strict=True):
-                    if end.shelf:
-                        end.shelf.held = tensor
+                    if end.device_buffer:
+                        end.device_buffer.held = tensor
                     if end.is_copied:
                         _fill(array, np.asarray(plugin.download(tensor)))
             if watch and watch.on_times:

@@ -114,7 +114,7 @@ class Backend(Protocol):
 
 
 @dataclass(eq=False)
-class Shelf:
+class DeviceBuffer:
     """Holds a device's copy of a tensor for the other programs of that device."""
 
     held: Any = None
@@ -125,7 +125,7 @@ class End:
     """An input or an output of a program. One that is not copied to or from the host is only on its shelf."""
 
     is_copied: bool = True
-    shelf: Shelf | None = None
+    device_buffer: DeviceBuffer | None = None
 
 
 @runtime_checkable

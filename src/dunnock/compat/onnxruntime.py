@@ -21,7 +21,7 @@ from dunnock.api.model import Model, source_of, states_of
 from dunnock.formats.onnx.passthrough import restored
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.info import TensorInfo
-from dunnock.ir.module import Original
+from dunnock.ir.module import Passthrough
 from dunnock.runtime.session import Session
 
 __all__ = [
@@ -130,7 +130,7 @@ def _has_names_at_odds(declared: Sequence[NodeArg], inputs: Mapping[str, Any]) -
     return len(dict(sizes)) < len(sizes)
 
 
-def _with_states_as_ends(original: Original, states: Container[str]) -> Model:
+def _with_states_as_ends(original: Passthrough, states: Container[str]) -> Model:
     """ONNX Runtime keeps no state between runs: its caller feeds each back, or gets the first value."""
     draft = restored(original, {})
     initializers = draft.model.graph.initializer

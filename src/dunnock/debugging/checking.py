@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping, Sequence
 
 from dunnock.api.loading import load
-from dunnock.api.model import Model, check_has_weights, checked_options, imported_of, source_of, with_random_weights
+from dunnock.api.model import Model, check_has_weights, checked_options, module_of, source_of, with_random_weights
 from dunnock.api.queries import Report
 from dunnock.backends.registry import create_backends
 from dunnock.ir.errors import DunnockError, Problem
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.problems import gathering
 from dunnock.runtime.binding import sizes_from_shapes
 from dunnock.runtime.compiled_graph import check_supported
@@ -40,15 +40,15 @@ def check(
         model = source if isinstance(source, Model) else load(source, signature=signature, weights=weights)
     except DunnockError as failure:
         return Report(problems=failure.problems)
-    problems, imported = list[Problem](), source_of(model)
+    problems, module = list[Problem](), source_of(model)
     with gathering(problems):
-        if shapes is not None and isinstance(imported, Imported):
-            sizes_from_shapes(imported, shapes)
-        elif shapes is not None and not isinstance(imported, Imported):
-            open_signature(imported, shapes).check_shapes(shapes)
-    if isinstance(imported, Imported):
+        if shapes is not None and isinstance(module, Module):
+            sizes_from_shapes(module, shapes)
+        elif shapes is not None and not isinstance(module, Module):
+            open_signature(module, shapes).check_shapes(shapes)
+    if isinstance(module, Module):
         with gathering(problems):
-            check_supported(imported.graph, created)
+            check_supported(module.graph, created)
     outputs = model.outputs
     if new_head:
         with gathering(problems):
@@ -62,7 +62,7 @@ def check(
         from dunnock.train.feasibility import check_trainable
 
         with gathering(problems):
-            check_trainable(imported_of(model, "training"), shapes)
+            check_trainable(module_of(model, "training"), shapes)
     if quantizing:
         from dunnock.quantization.quantizer import check_quantizable
 
@@ -77,7 +77,7 @@ def check(
         from dunnock.export.files import draft
 
         with gathering(problems):
-            draft(imported_of(model, "exporting"), "host", checked_options(1, "float32"), shapes)
+            draft(module_of(model, "exporting"), "host", checked_options(1, "float32"), shapes)
     return Report(problems=tuple(dict.fromkeys(problems)), outputs=outputs)
 
 

@@ -10,12 +10,12 @@ from dunnock.api.model import Model, source_of
 from dunnock.backends.protocol import Watch
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import Array, Quantization
 from dunnock.ir.values import Label, Value, constant
 from dunnock.ops.composites.quantization import Dequantize, Quantize
-from dunnock.ops.constant_folding import KnownValues
-from dunnock.runtime.compiled_graph import Plan, Schedule
+from dunnock.ops.constant_folding import ConstantFolder
+from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan
 from dunnock.runtime.diagnostics import watch
 
 
@@ -25,9 +25,9 @@ def seen_as_integers(graph: Graph) -> dict[Value, Value]:
     return {node.inputs[0]: node for node in graph.nodes if isinstance(node.op, Quantize) and uses[node.inputs[0]] == 1}
 
 
-def _labelled(imported: Imported, tensors: Mapping[str, Value], as_stored: bool) -> Imported:
+def _labelled(module: Module, tensors: Mapping[str, Value], as_stored: bool) -> Module:
     """A copy of the graph."""
-    graph, copies = imported.graph, dict[Value, Value]()
+    graph, copies = module.graph, dict[Value, Value]()
     for node in (*graph.inputs.values(), *graph.nodes):
         if node not in copies:
             copies[node] = Value(node.op, tuple(copies[x] for x in node.inputs), node.type, node.requirements)
@@ -39,7 +39,7 @@ def _labelled(imported: Imported, tensors: Mapping[str, Value], as_stored: bool)
             quantization = value.type.quantization if value.dtype.kind in "iu" and not as_stored else None
             copies[value].labels += (Label(name, (Dequantize(quantization),) if quantization else ()),)
     inputs, outputs = ({name: copies[x] for name, x in end.items()} for end in (graph.inputs, graph.outputs))
-    return replace(imported, graph=Graph(inputs, outputs))
+    return replace(module, graph=Graph(inputs, outputs))
 
 
 def as_real(array: Array, quantization: Quantization | None) -> Array:
@@ -52,7 +52,7 @@ def _moved(array: Array, label: Label, sizes: Sizes) -> Array:
     value = constant(array.copy())
     for move in label.moves:
         value = sizes.bind(move)(value)
-    result = KnownValues()(value)
+    result = ConstantFolder()(value)
     assert result is not None
     return result
 
@@ -71,10 +71,10 @@ def run_and_see(
     With `as_stored`, those of `tensors` stay the integers that they are.
     """
     source, seen = source_of(model), set[str]()
-    labelled = Model(_labelled(source, tensors, as_stored)) if isinstance(source, Imported) else model
+    labelled = Model(_labelled(source, tensors, as_stored)) if isinstance(source, Module) else model
     session = labelled.compile(**options)
 
-    def watcher(schedule: Schedule, plan: Plan) -> Watch:
+    def watcher(compiled: CompiledGraph, plan: MemoryPlan) -> Watch:
         def on_tensor(labels: tuple[Label, ...], array: Array) -> None:
             for label in labels:
                 if label.name not in seen and label.name not in source.outputs:

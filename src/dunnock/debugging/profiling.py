@@ -16,7 +16,7 @@ import numpy as np
 from dunnock.api.model import Model, with_random_weights
 from dunnock.backends.protocol import Watch
 from dunnock.ir.errors import error
-from dunnock.runtime.compiled_graph import Plan, Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan
 from dunnock.runtime.diagnostics import watch
 from dunnock.runtime.session import Session
 
@@ -76,24 +76,24 @@ class _Stopwatch:
     """A run may go through several plans, and through one of them many times."""
 
     def __init__(self) -> None:
-        self.plans: dict[Schedule, Plan] = {}
-        self.runs: list[dict[Schedule, list[float]]] = []
+        self.plans: dict[CompiledGraph, MemoryPlan] = {}
+        self.runs: list[dict[CompiledGraph, list[float]]] = []
 
-    def __call__(self, schedule: Schedule, plan: Plan) -> Watch:
-        self.plans[schedule] = plan
-        return Watch(on_times=lambda seconds: self.runs[-1].setdefault(schedule, []).extend(seconds))
+    def __call__(self, compiled: CompiledGraph, plan: MemoryPlan) -> Watch:
+        self.plans[compiled] = plan
+        return Watch(on_times=lambda seconds: self.runs[-1].setdefault(compiled, []).extend(seconds))
 
     def steps(self) -> tuple[ProfiledStep, ...]:
         rows: list[tuple[float, dict[str, Any]]] = []
-        for schedule, plan in self.plans.items():
+        for compiled, plan in self.plans.items():
             if not (
                 timed := [
-                    np.reshape(run[schedule], (-1, len(schedule.steps))) for run in self.runs if run.get(schedule)
+                    np.reshape(run[compiled], (-1, len(compiled.steps))) for run in self.runs if run.get(compiled)
                 ]
             ):
                 continue
             medians = np.median([turns.sum(0) for turns in timed], 0).tolist()
-            for (backend, step), seconds, live in zip(schedule.steps, medians, plan.layout.live + [0] * len(medians)):
+            for (backend, step), seconds, live in zip(compiled.steps, medians, plan.layout.live + [0] * len(medians)):
                 fields = {
                     "nodes": tuple(origin.name for origin in step.origins),
                     "operators": tuple(origin.operator for origin in step.origins),

@@ -13,7 +13,7 @@ from typing import Any
 from dunnock.api.model import Model, source_of
 from dunnock.debugging.debug_taps import run_and_see, seen_as_integers
 from dunnock.debugging.pairing import varying_nodes
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import INT64, Array
 from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.composites.quantization import Quantize, Saturate
@@ -25,7 +25,7 @@ _MOST_TIES = 0.01
 
 def _roundings(model: Model) -> dict[str, Value]:
     source = source_of(model)
-    nodes = varying_nodes(source.graph) if isinstance(source, Imported) else {}
+    nodes = varying_nodes(source.graph) if isinstance(source, Module) else {}
     return {f"(rounding {place})": node for node, place in nodes.items() if isinstance(node.op, Quantize | Saturate)}
 
 
@@ -37,7 +37,7 @@ def following_ties(
     model: Model, inputs: Mapping[str, Any], options: Mapping[str, Any], tensors: Mapping[str, Value]
 ) -> tuple[Model, dict[str, Value]]:
     """A model that rounds ties as this one does under `options`, for these inputs; and `tensors` as they are in it."""
-    if not isinstance(source := source_of(model), Imported):
+    if not isinstance(source := source_of(model), Module):
         return model, dict(tensors)
     roundings = _roundings(model)
     seen: dict[str, Array] = {}

@@ -16,7 +16,7 @@ from dunnock.debugging.pairing import named_tensors, pair_by_layer, pair_by_name
 from dunnock.debugging.ties import following_ties, has_roundings
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, ancestry
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import Array
 from dunnock.ir.values import Cast, Value
 from dunnock.ops.composites.dropout import Dropout
@@ -74,7 +74,7 @@ def distance(found: Array, expected: Array, tags: Array | None = None, *, as_sha
 
 
 def _is_quantized(model: Model) -> bool:
-    if isinstance(source := source_of(model), Imported):
+    if isinstance(source := source_of(model), Module):
         return any(isinstance(node.op, Quantize | Dequantize) for node in source.graph.nodes)
     return any("QuantizeLinear" in name or name == "DequantizeLinear" for name in source.operator_counts)
 
@@ -88,7 +88,7 @@ def _may_be_unquantized(model: Model, against: Baseline) -> bool:
 
 def _output_tags(model: Model, inputs: Mapping[str, Any]) -> Mapping[str, Array]:
     source = source_of(model)
-    if not isinstance(source, Imported) or not (tags := tags_of(source.outputs)):
+    if not isinstance(source, Module) or not (tags := tags_of(source.outputs)):
         return {}
     graph = Graph(source.graph.inputs, tags | {name: source.graph.inputs[name] for name in source.states})
     return Model(replace(source, graph=graph)).compile(backends=["reference"]).run(inputs)

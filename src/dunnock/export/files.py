@@ -13,45 +13,45 @@ from dunnock.export.plan import Standalone, stand_alone
 from dunnock.formats.scaling import Scaling, recorded_scaling
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, Problem, raise_any
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.problems import gathering
 from dunnock.runtime.binding import ShapesByName, sizes_from_shapes
-from dunnock.runtime.compiled_graph import Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph
 from dunnock.runtime.static_execution import graph_with_states_last
 
 _WITHOUT_NUMPY = "an exported model has only generated kernels: end it before this node (with_outputs, or --tensor)"
 
 
 def draft(
-    imported: Imported, target_name: str, options: Options, shapes: ShapesByName | None
-) -> tuple[Schedule, Sizes]:
+    module: Module, target_name: str, options: Options, shapes: ShapesByName | None
+) -> tuple[CompiledGraph, Sizes]:
     """Generates no code. Raises one error with every reason that stands against the export."""
     target, problems = named_target(target_name), list[Problem]()
     with gathering(problems):
-        sizes = sizes_from_shapes(imported, shapes)
+        sizes = sizes_from_shapes(module, shapes)
     problems += [
         Problem(cause=f"the input {key!r} is text", remedy="export a model that takes numbers")
-        for key, value in imported.inputs.items()
+        for key, value in module.inputs.items()
         if value.dtype.kind == "T"
     ]
     try:
-        schedule = Schedule(graph_with_states_last(imported), [CpuBackend(options, target)], is_draft=True)
+        compiled = CompiledGraph(graph_with_states_last(module), [CpuBackend(options, target)], is_draft=True)
     except DunnockError as failure:
         problems += [replace(p, remedy=_WITHOUT_NUMPY) if "'reference'" in p.remedy else p for p in failure.problems]
     raise_any(problems)
-    return schedule, sizes
+    return compiled, sizes
 
 
 def exported_files(
-    imported: Imported, name: str, target_name: str, options: Options, shapes: ShapesByName | None
+    module: Module, name: str, target_name: str, options: Options, shapes: ShapesByName | None
 ) -> tuple[dict[str, bytes], Standalone]:
-    schedule, sizes = draft(imported, target_name, options, shapes)
+    compiled, sizes = draft(module, target_name, options, shapes)
     inputs, outputs = (
         [c_text.Port(key, f"{side}_{place}", sizes.bind(value.type)) for place, (key, value) in enumerate(end.items())]
-        for side, end in (("input", imported.inputs), ("output", imported.outputs))
+        for side, end in (("input", module.inputs), ("output", module.outputs))
     )
-    inputs = [replace(port, scaling=_scaling_of(imported, port)) for port in inputs]
-    plan = stand_alone(schedule, sizes, (len(inputs), len(outputs)), list(imported.states.values()), options.threads)
+    inputs = [replace(port, scaling=_scaling_of(module, port)) for port in inputs]
+    plan = stand_alone(compiled, sizes, (len(inputs), len(outputs)), list(module.states.values()), options.threads)
     bundle = Bundle(named_target(target_name))
     bundle.add(name, plan)
     files = {
@@ -62,7 +62,7 @@ def exported_files(
     return files, plan
 
 
-def _scaling_of(imported: Imported, port: c_text.Port) -> Scaling | None:
+def _scaling_of(module: Module, port: c_text.Port) -> Scaling | None:
     """What another tool states for an integer input may have been meant for the float model, so it is left out."""
-    scaling = recorded_scaling(imported.metadata, port.name)
+    scaling = recorded_scaling(module.metadata, port.name)
     return scaling if isinstance(scaling, Scaling) and (scaling.source is None or port.type.dtype.kind == "f") else None

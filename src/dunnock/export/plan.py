@@ -11,7 +11,7 @@ from dunnock.backends.cpu.program import CpuProgram
 from dunnock.backends.protocol import ALIGNMENT, aligned
 from dunnock.ir.dims import Sizes
 from dunnock.ir.types import Array
-from dunnock.runtime.compiled_graph import Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ class Standalone:
 
 
 def stand_alone(
-    schedule: Schedule, sizes: Sizes, counts: tuple[int, int], firsts: Sequence[Array], threads: int
+    compiled: CompiledGraph, sizes: Sizes, counts: tuple[int, int], firsts: Sequence[Array], threads: int
 ) -> Standalone:
-    """`schedule` is a draft on the CPU back end alone. `counts` are of its inputs and outputs that are no states."""
-    (stage,), plan = schedule.stages, schedule.plan(sizes)
+    """`compiled` is a draft on the CPU back end alone. `counts` are of its inputs and outputs that are no states."""
+    (stage,), plan = compiled.stages, compiled.plan(sizes)
     assert isinstance(stage.program, CpuProgram)
     end, states = plan.layout.size + plan.memory.scratch, []
     for first in firsts:

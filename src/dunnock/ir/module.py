@@ -12,7 +12,7 @@ from dunnock.ir.values import Value
 
 
 @dataclass(frozen=True)
-class Original:
+class Passthrough:
     """An ONNX file less its weights. `arrays` are those, and are shared with the model."""
 
     skeleton: bytes
@@ -29,7 +29,7 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Imported:
+class Module:
     """`weights` and `operator_counts` use the file's own names. The graph's inputs and outputs include the states."""
 
     graph: Graph
@@ -45,19 +45,19 @@ class Imported:
     """Whether users are told the shapes at those sizes, as the file states them."""
     unset_weights: frozenset[str] = frozenset()
     """Those that no file gave. They hold random numbers, which serve training and timing but give no answer."""
-    original: Original | None = field(default=None, init=False)
+    original: Passthrough | None = field(default=None, init=False)
     """No argument, so that `dataclasses.replace` drops it: a changed model must never be saved as the file it was."""
 
     _tensors: dict[str, Value] | None = field(default=None, init=False)
 
-    def as_read(self, tensors: dict[str, Value] | None, original: Original | None = None) -> Imported:
+    def as_read(self, tensors: dict[str, Value] | None, original: Passthrough | None = None) -> Module:
         """With what holds only as long as the graph is the file's own."""
         copy = replace(self)
         object.__setattr__(copy, "original", original)
         object.__setattr__(copy, "_tensors", tensors)
         return copy
 
-    def without_output_descriptions(self) -> Imported:
+    def without_output_descriptions(self) -> Module:
         """For a model that is about to be given a new head."""
         return replace(
             self,

@@ -136,16 +136,16 @@ def _evaluate_symbolic(node: Value, inputs: list[Array]) -> Array | None:
     return None if result is None else np.asarray(result, object)
 
 
-class KnownValues:
+class ConstantFolder:
     """Evaluates nodes on demand, for an importer that needs a shape or an axis, and leaves the graph as it is."""
 
     def __init__(self) -> None:
         self._folded: dict[Value, Value] = {}
         self._told: frozenset[Value] = frozenset()
 
-    def told(self, values: Mapping[Value, Value]) -> KnownValues:
+    def told(self, values: Mapping[Value, Value]) -> ConstantFolder:
         """An evaluator that takes each key of `values` to equal the constant or `Extents` node that it maps to."""
-        wiser, stale = KnownValues(), set(values)
+        wiser, stale = ConstantFolder(), set(values)
         for node, folded in self._folded.items():
             if isinstance(folded.op, Constant) or node in self._told or stale.isdisjoint(node.inputs):
                 wiser._folded[node] = folded

@@ -49,7 +49,7 @@ def _exact_nodes(graph: Graph) -> set[Value]:
     return exact_nodes(graph, also_before=graph.outputs.values())
 
 
-def fold_affine(graph: Graph) -> Graph:
+def fold_batch_norm(graph: Graph) -> Graph:
     rewriter = Rewriter(graph)
 
     def fold(node: Value) -> Value | None:

@@ -15,7 +15,7 @@ from dunnock.ops.primitives.movement import Movement
 from dunnock.passes.rounding import JUMPING
 
 
-class _Widener:
+class _Promoter:
     def __init__(self, casts_round: bool) -> None:
         self._casts_round = casts_round
         self._made: dict[Value, Value] = {}
@@ -54,11 +54,11 @@ class _Widener:
         return self._casts[value, dtype]
 
 
-def widen_halves(graph: Graph, *, casts_round: bool = True) -> Graph:
+def promote_float16(graph: Graph, *, casts_round: bool = True) -> Graph:
     """Training does without `casts_round`, since a gradient that went back through such a cast could underflow."""
     if not any(is_half(node.dtype) for node in graph.nodes):
         return graph
-    widener = _Widener(casts_round)
+    widener = _Promoter(casts_round)
     for node in graph.nodes:
         widener.add(node)
     return Graph(graph.inputs, {name: widener.rounded(value) for name, value in graph.outputs.items()})

@@ -11,7 +11,7 @@ from dunnock.ir.rules import left_pad
 from dunnock.ir.values import Op, Pointwise, Value, data_of, scalar_of
 from dunnock.ops.composites.dropout import Dropout
 from dunnock.ops.composites.normalization import BatchNorm, Softmax, Standardize
-from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose, reshape, transpose
 from dunnock.ops.primitives.reduction import Reduce
@@ -38,7 +38,7 @@ def sink_past_one_input(node: Value) -> Value | None:
     match op := node.op:
         case Slice() | Softmax() | BatchNorm():
             moved = replace(op, axis=turn.order[op.axis])
-        case Again() | Dropout():
+        case OptimizationBarrier() | Dropout():
             moved = op
         case Take(axis) if node.inputs[1].rank == 1:
             moved = Take(turn.order[axis])

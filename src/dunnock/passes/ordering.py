@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from dunnock.ir.graph import Graph, copied
 from dunnock.ir.values import Value
-from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.movement import BroadcastTo, Reshape, Slice, Transpose
 from dunnock.ops.primitives.sources import Input, State
 
@@ -34,7 +34,7 @@ def _old_readers(graph: Graph) -> dict[Value, list[Value]]:
     for node in graph.nodes:
         for original in dict.fromkeys(viewed[source] for source in node.inputs if source in viewed):
             readers[original].append(node)
-            if isinstance(node.op, Again | BroadcastTo | Reshape | Slice | Transpose):
+            if isinstance(node.op, OptimizationBarrier | BroadcastTo | Reshape | Slice | Transpose):
                 viewed[node] = original
     return readers
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Composite, Value
 from dunnock.passes import algebra, layout
-from dunnock.passes.batch_norm_folding import fold_affine
-from dunnock.passes.float16_promotion import widen_halves
+from dunnock.passes.batch_norm_folding import fold_batch_norm
+from dunnock.passes.float16_promotion import promote_float16
 from dunnock.passes.quantized import settle_quantization
 from dunnock.passes.rewrite import Rewriter, Rule
 
@@ -22,7 +22,7 @@ def _decomposer(is_claimed: Callable[[Value], bool]) -> Rule:
 
 def _settled(graph: Graph) -> Graph:
     """After the passes that define the results, and so run for every back end."""
-    return settle_quantization(widen_halves(graph))
+    return settle_quantization(promote_float16(graph))
 
 
 def decompose_all(graph: Graph) -> Graph:
@@ -47,4 +47,4 @@ def optimize(graph: Graph, is_claimed: Callable[[Value], bool]) -> Graph:
         find_claimed,
     ]
     # Folding into weights comes apart from the rest: it must know each node's readers, which transposes hide.
-    return fold_affine(Rewriter(_settled(graph)).apply(rules))
+    return fold_batch_norm(Rewriter(_settled(graph)).apply(rules))

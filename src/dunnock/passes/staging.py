@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 from dunnock.ir.dims import Shape
-from dunnock.ir.module import Original
+from dunnock.ir.module import Passthrough
 from dunnock.ir.types import Array, DType
 from dunnock.ir.values import Constant, Value
 
@@ -87,7 +87,7 @@ class Staged(Protocol):
     def operator_counts(self) -> dict[str, int]: ...
 
     @property
-    def original(self) -> Original | None: ...
+    def original(self) -> Passthrough | None: ...
 
     @property
     def tensor_names(self) -> list[str]:

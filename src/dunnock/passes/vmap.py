@@ -34,7 +34,7 @@ from dunnock.ops.primitives.reduction import Reduce
 from dunnock.ops.primitives.sources import Input, Iota
 
 
-class _Batcher:
+class _Vmap:
     """A sample's tensor of shape [1, ...] becomes [batch, ...]. Any other gains the batch as a new first axis."""
 
     def __init__(self, batch: Dim) -> None:
@@ -141,9 +141,9 @@ class _Batcher:
         return move_axis(Take(axis)(x, positions), axis, 0)
 
 
-def widen_to_batch(graph: Graph, names: list[str], batch: Dim) -> Graph:
+def vmap(graph: Graph, names: list[str], batch: Dim) -> Graph:
     """The inputs in `names` have a first axis of 1, which becomes `batch`. Each sample is computed as if alone."""
-    batcher, inputs = _Batcher(batch), dict(graph.inputs)
+    batcher, inputs = _Vmap(batch), dict(graph.inputs)
     for name in names:
         old = inputs[name]
         batcher.batched[old] = inputs[name] = Input(name, old.type.with_shape((batch, *old.shape[1:])))()

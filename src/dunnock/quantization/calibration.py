@@ -11,7 +11,7 @@ import numpy as np
 
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import Array
 from dunnock.ir.values import Value
 from dunnock.passes.staging import RUN_NUMBER
@@ -39,18 +39,18 @@ class Calibration:
     count: int
 
 
-def calibrate(imported: Imported, tensors: Sequence[Value], batches: Iterable[Batch]) -> Calibration:
+def calibrate(module: Module, tensors: Sequence[Value], batches: Iterable[Batch]) -> Calibration:
     """States carry over from one batch to the next, as in a session."""
-    graph, states = imported.graph, imported.states
+    graph, states = module.graph, module.states
     watched = list(dict.fromkeys([*tensors, *(graph.outputs[name] for name in states)]))
     session = compile_graph(Graph(graph.inputs, {str(index): value for index, value in enumerate(watched)}), None)
     histograms = {tensor: Histogram() for tensor in tensors}
     kept: list[Batch] = []
     carried = tuple(name for name in states if name != RUN_NUMBER)
-    draws, signature, count = random.Random(0), signature_of(imported), 0
-    for count, batch in enumerate(_iterate(batches, imported), start=1):
+    draws, signature, count = random.Random(0), signature_of(module), 0
+    for count, batch in enumerate(_iterate(batches, module), start=1):
         try:
-            inputs = dict(zip(imported.inputs, signature.arrays(batch))) | states
+            inputs = dict(zip(module.inputs, signature.arrays(batch))) | states
             values = dict(zip(watched, session.run(inputs).values()))
             _check_finite(inputs, {tensor: values[tensor] for tensor in tensors})
         except DunnockError as failure:
@@ -70,8 +70,8 @@ def calibrate(imported: Imported, tensors: Sequence[Value], batches: Iterable[Ba
     return Calibration(histograms, kept, carried, count)
 
 
-def _iterate(batches: Iterable[Batch], imported: Imported) -> Iterator[Batch]:
-    remedy = f"pass a list or a generator of dicts with the keys {quoted(imported.inputs)}"
+def _iterate(batches: Iterable[Batch], module: Module) -> Iterator[Batch]:
+    remedy = f"pass a list or a generator of dicts with the keys {quoted(module.inputs)}"
     if not isinstance(batches, Mapping | str | np.ndarray):
         try:
             return iter(batches)

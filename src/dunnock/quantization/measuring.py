@@ -10,7 +10,7 @@ import numpy as np
 
 from dunnock.api.model import Model
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, Array, kind_of
 from dunnock.ir.values import Value, data_of
 from dunnock.ops.composites.quantization import Dequantize
@@ -27,7 +27,7 @@ _SLOWER_RATIO, _SLOWER_SECONDS = 1.2, 2e-6
 
 def compile_graph(graph: Graph, threads: int | None) -> Session:
     """States become plain inputs and outputs, so that a run depends on no run before it."""
-    return Model(Imported(graph, {}, {})).compile(threads=threads)
+    return Model(Module(graph, {}, {})).compile(threads=threads)
 
 
 def stored_bytes(nodes: Iterable[Value]) -> int:

@@ -14,7 +14,7 @@ from dunnock.ops.composites.dropout import Dropout
 from dunnock.ops.composites.normalization import BatchNorm
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.ops.composites.shape_assertions import ExpectBroadcast, ExpectShape
-from dunnock.ops.constant_folding import KnownValues
+from dunnock.ops.constant_folding import ConstantFolder
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import Concat, Movement, Pad, broadcast_to, reshape
@@ -43,7 +43,7 @@ class _Tagger:
         self.tags: dict[Value, Value] = {}
         self._varying: set[Value] = set()
         self._joined: set[Value] = set()
-        self._known = KnownValues()
+        self._known = ConstantFolder()
         self._draws = random.Random(0)
 
     def add(self, node: Value) -> None:

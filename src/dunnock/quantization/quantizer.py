@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from dunnock.api.model import Model, imported_of
+from dunnock.api.model import Model, module_of
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ops.composites.dropout import Dropout
-from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.composites.normalization import BatchNorm
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.passes.pipeline import optimize
@@ -46,25 +46,25 @@ def quantize(
     `QuantizationReport`: pass `print` to see it. Without it, that report's warnings are issued as Python warnings.
     """
     _check_arguments(model, max_error, report)
-    imported = imported_of(model, "quantising")
-    graph = _prepared(imported)
+    module = module_of(model, "quantising")
+    graph = _prepared(module)
     layers = find_layers(graph)
     suitable = _suitable(layers)
     stored = list(plan_regions(graph, suitable, reaches={}).groups)
-    calibration = calibrate(replace(imported, graph=graph), stored, batches)
+    calibration = calibrate(replace(module, graph=graph), stored, batches)
     sample = calibration.kept[0]
-    sizes = sizes_from_shapes(imported, {name: sample[name].shape for name in imported.inputs})
+    sizes = sizes_from_shapes(module, {name: sample[name].shape for name in module.inputs})
 
     quantizer = GraphQuantizer(graph, calibration.histograms)
     choice = choose_layers(quantizer, suitable, calibration, max_error, sizes if measure_speed else None)
-    result, seconds = imported, None
+    result, seconds = module, None
     if choice.layers:
-        quantized, weights = name_constants(quantizer.whole(choice.layers), imported.graph)
-        result = replace(imported, graph=quantized, weights=weights)
+        quantized, weights = name_constants(quantizer.whole(choice.layers), module.graph)
+        result = replace(module, graph=quantized, weights=weights)
         if measure_speed:
-            seconds = best_seconds((imported.graph, sample), (quantized, sample), _SECONDS_FOR_THE_MODEL)
+            seconds = best_seconds((module.graph, sample), (quantized, sample), _SECONDS_FOR_THE_MODEL)
 
-    before, after = stored_bytes(imported.graph.nodes), stored_bytes(result.graph.nodes)
+    before, after = stored_bytes(module.graph.nodes), stored_bytes(result.graph.nodes)
     outcome = QuantizationReport(
         layers=tuple(_describe(layer, choice) for layer in layers),
         batches=calibration.count,
@@ -86,7 +86,7 @@ def quantize(
 
 def check_quantizable(model: Model) -> None:
     """Raises what `quantize` would refuse this model for, before it reads a batch."""
-    _suitable(find_layers(_prepared(imported_of(model, "quantising"))))
+    _suitable(find_layers(_prepared(module_of(model, "quantising"))))
 
 
 def _check_arguments(model: object, max_error: object, report: object) -> None:
@@ -98,13 +98,13 @@ def _check_arguments(model: object, max_error: object, report: object) -> None:
         raise error(f"report must be a function to call with the report, but is {report!r}", "pass report=print")
 
 
-def _prepared(imported: Imported) -> Graph:
+def _prepared(module: Module) -> Graph:
     """With batch norm folded into the weights, and every other composite whole."""
-    imported.check_has_weights()
-    for node in imported.graph.nodes:
-        if isinstance(node.op, Quantize | Dequantize | IntegerProduct):
+    module.check_has_weights()
+    for node in module.graph.nodes:
+        if isinstance(node.op, Quantize | Dequantize | IntegerGemm):
             raise error("the model is already quantised", "run it as it is, or start from its float original")
-    return optimize(imported.graph, lambda node: not isinstance(node.op, BatchNorm | Dropout))
+    return optimize(module.graph, lambda node: not isinstance(node.op, BatchNorm | Dropout))
 
 
 def _suitable(layers: list[Layer]) -> list[Layer]:

@@ -12,7 +12,7 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError, Problem, error, located, quoted, raise_any
 from dunnock.ir.limits import check_shape
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.rules import Checker
 from dunnock.ir.types import BOOL, TEXT, Array, DType, TensorType, is_numpy_type
 from dunnock.ir.values import Value
@@ -183,9 +183,9 @@ def _names(type: TensorType) -> set[str]:
     return {name for extent in type.shape if (name := dims.symbol_name(extent)) is not None}
 
 
-def signature_of(imported: Imported) -> Signature:
-    return Signature({name: value.type for name, value in imported.inputs.items()}, imported.default_sizes)
+def signature_of(module: Module) -> Signature:
+    return Signature({name: value.type for name, value in module.inputs.items()}, module.default_sizes)
 
 
-def sizes_from_shapes(imported: Imported, shapes: ShapesByName | None) -> Sizes:
-    return Requirements(imported.graph.nodes).check(signature_of(imported).declared_sizes(shapes))
+def sizes_from_shapes(module: Module, shapes: ShapesByName | None) -> Sizes:
+    return Requirements(module.graph.nodes).check(signature_of(module).declared_sizes(shapes))

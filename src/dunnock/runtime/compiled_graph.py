@@ -47,7 +47,7 @@ class MemoryUse:
 
 
 @dataclass(frozen=True)
-class Plan:
+class MemoryPlan:
     """A schedule at one set of input sizes."""
 
     sizes: Sizes
@@ -114,7 +114,7 @@ class Run:
         return outputs
 
 
-class Schedule:
+class CompiledGraph:
     def __init__(
         self, graph: Graph, backends: Sequence[Backend], hints: partition.Hints | None = None, *, is_draft: bool = False
     ) -> None:
@@ -175,7 +175,7 @@ class Schedule:
         for stage in self.stages:
             stage.program.finish()
 
-    def plan(self, sizes: Sizes) -> Plan:
+    def plan(self, sizes: Sizes) -> MemoryPlan:
         """No size reaches a kernel before the rules of the very nodes that run have held for it."""
         layout = plan_layout(self._buffers, self._requirements.check(sizes))
         programs = [stage.program for stage in self.stages]
@@ -185,9 +185,9 @@ class Schedule:
             activations=layout.size + max(on_device, default=0),
             scratch=max((program.scratch_bytes(sizes) for program in programs), default=0),
         )
-        return Plan(sizes, layout, memory)
+        return MemoryPlan(sizes, layout, memory)
 
-    def bind(self, plan: Plan, arena: Array, watch: Watch | None = None) -> Run:
+    def bind(self, plan: MemoryPlan, arena: Array, watch: Watch | None = None) -> Run:
         """A function from inputs to outputs. `arena` holds the activations, and the scratch after them."""
         sizes = plan.sizes
         memory = {buffer: arena[offset : offset + sizes(buffer.size)] for buffer, offset in plan.layout.offsets.items()}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dunnock.runtime.session import Session
-from dunnock.runtime.static_execution import WholeEngine
+from dunnock.runtime.static_execution import StaticExecution
 from dunnock.runtime.workspace import Watcher
 
 
 def largest_live_bytes(session: Session) -> int:
     """The most bytes of activations alive at one step. A tensor that overwrites another counts once."""
-    assert isinstance(session._engine, WholeEngine)
+    assert isinstance(session._engine, StaticExecution)
     return session._engine.declared_plan().layout.largest_live
 
 

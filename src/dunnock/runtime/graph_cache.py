@@ -8,34 +8,32 @@ from dunnock.backends.protocol import Backend
 from dunnock.ir.graph import Graph, copied
 from dunnock.ir.values import Constant, Value
 from dunnock.ops.primitives.sources import Input
-from dunnock.runtime.compiled_graph import Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph
 from dunnock.runtime.partition import Hints
 
-_MOST_SCHEDULES = 128
+_MOST_GRAPHS = 128
 _MOST_COPIES, _SPARE_BYTES = 4, 256 * 10**6
 
 
-class Schedules:
+class GraphCache:
     def __init__(self, backends: Sequence[Backend], hints: Hints) -> None:
         self._backends, self._hints = backends, hints
         self.clear()
 
     def clear(self) -> None:
-        self._kept: dict[Hashable, Schedule] = {}
+        self._kept: dict[Hashable, CompiledGraph] = {}
         self._weights_seen: set[Constant] = set()
         self._first_bytes = self._repeated_bytes = 0
 
-    def __iter__(self) -> Iterator[Schedule]:
+    def __iter__(self) -> Iterator[CompiledGraph]:
         return iter(self._kept.values())
 
     @property
     def is_full(self) -> bool:
         """Each schedule packs the weights that it reads for itself, so the copies are bounded as well as the count."""
-        return (
-            len(self._kept) > _MOST_SCHEDULES or self._repeated_bytes > _SPARE_BYTES + _MOST_COPIES * self._first_bytes
-        )
+        return len(self._kept) > _MOST_GRAPHS or self._repeated_bytes > _SPARE_BYTES + _MOST_COPIES * self._first_bytes
 
-    def get(self, inputs: list[Value], nodes: list[Value], outputs: list[Value]) -> Schedule:
+    def get(self, inputs: list[Value], nodes: list[Value], outputs: list[Value]) -> CompiledGraph:
         """`nodes` are in order, and read only each other and `inputs`."""
         places = {value: place for place, value in enumerate([*inputs, *nodes])}
         key = (
@@ -44,16 +42,16 @@ class Schedules:
             tuple(map(places.get, outputs)),
         )
         if key not in self._kept:
-            self._kept[key] = Schedule(_graph(inputs, nodes, outputs), self._backends, self._hints)
+            self._kept[key] = CompiledGraph(_graph(inputs, nodes, outputs), self._backends, self._hints)
             self._count_weights(self._kept[key], nodes)
         return self._kept[key]
 
-    def _count_weights(self, schedule: Schedule, nodes: list[Value]) -> None:
+    def _count_weights(self, compiled: CompiledGraph, nodes: list[Value]) -> None:
         weights = [node.op for node in nodes if isinstance(node.op, Constant)]
         repeated = sum(weight.data.nbytes for weight in weights if weight in self._weights_seen)
-        repeated = schedule.weight_bytes * repeated // max(sum(weight.data.nbytes for weight in weights), 1)
+        repeated = compiled.weight_bytes * repeated // max(sum(weight.data.nbytes for weight in weights), 1)
         self._repeated_bytes += repeated
-        self._first_bytes += schedule.weight_bytes - repeated
+        self._first_bytes += compiled.weight_bytes - repeated
         self._weights_seen.update(weights)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from dunnock.backends.protocol import Backend, DeviceBackend, End, Shelf
+from dunnock.backends.protocol import Backend, DeviceBackend, DeviceBuffer, End
 from dunnock.ir.errors import Origin, Problem, raise_any
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.values import Composite, Constant, Extents, Value
@@ -131,7 +131,7 @@ def _cut(
 def device_ends(graph: Graph, segments: Sequence[Segment]) -> dict[int, tuple[list[End], list[End]]]:
     """For each segment on a device, by its number. A tensor goes to a device once, and leaves it only if it must."""
     uses = Counter((part.backend.name, value) for part in segments for value in (*part.inputs, *part.outputs))
-    shelves = {key: Shelf() for key, count in uses.items() if count > 1}
+    device_buffers = {key: DeviceBuffer() for key, count in uses.items() if count > 1}
     present: set[tuple[str, Value]] = set()
     ends = {}
     for number, part in enumerate(segments):
@@ -140,8 +140,8 @@ def device_ends(graph: Graph, segments: Sequence[Segment]) -> dict[int, tuple[li
             leaving = {value for other in segments if other.backend.name != name for value in other.inputs}
             leaving.update(graph.outputs.values())
             ends[number] = (
-                [End((name, value) not in present, shelves.get((name, value))) for value in part.inputs],
-                [End(value in leaving, shelves.get((name, value))) for value in part.outputs],
+                [End((name, value) not in present, device_buffers.get((name, value))) for value in part.inputs],
+                [End(value in leaving, device_buffers.get((name, value))) for value in part.outputs],
             )
             present.update((name, value) for value in (*part.inputs, *part.outputs))
     return ends

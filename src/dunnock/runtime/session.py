@@ -15,7 +15,7 @@ from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.ir.collector import young_collections_only
 from dunnock.ir.errors import Problem, error, out_of_memory, quoted, raise_any, within_memory
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import Array
 from dunnock.passes.staging import Staged
 from dunnock.runtime.binding import ShapesByName
@@ -23,8 +23,8 @@ from dunnock.runtime.compiled_graph import MemoryUse
 from dunnock.runtime.partition import Hints
 from dunnock.runtime.pending import RunQueue
 from dunnock.runtime.placement import Fallback, Placement
-from dunnock.runtime.staged_execution import UnfoldingEngine
-from dunnock.runtime.static_execution import WholeEngine
+from dunnock.runtime.staged_execution import StagedExecution
+from dunnock.runtime.static_execution import StaticExecution
 
 _SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()
 
@@ -36,7 +36,7 @@ class Session:
     @young_collections_only()
     def __init__(
         self,
-        source: Imported | Staged,
+        source: Module | Staged,
         backends: Sequence[str],
         options: Options,
         shapes: ShapesByName | None,
@@ -45,13 +45,13 @@ class Session:
         created = create_backends(backends, options)
         hints = _checked_hints(hints, source, backends)
         self._engine = (
-            WholeEngine(source, created, shapes, hints)
-            if isinstance(source, Imported)
-            else UnfoldingEngine(source, created, shapes, hints)
+            StaticExecution(source, created, shapes, hints)
+            if isinstance(source, Module)
+            else StagedExecution(source, created, shapes, hints)
         )
         self._threads, self._stop = options.threads, options.stop
         # Such a model still compiles, since its memory and placement do not depend on the weights.
-        self._weightless = source if isinstance(source, Imported) and source.unset_weights else None
+        self._weightless = source if isinstance(source, Module) and source.unset_weights else None
         self._turn = threading.Lock()
         self._queue = RunQueue()
         _SESSIONS.add(self)
@@ -117,7 +117,7 @@ class Session:
             self._engine.reset()
 
 
-def _checked_hints(hints: Hints | None, source: Imported | Staged, backends: Sequence[str]) -> Hints:
+def _checked_hints(hints: Hints | None, source: Module | Staged, backends: Sequence[str]) -> Hints:
     if hints is None:
         return {}
     if not isinstance(hints, Mapping):
@@ -127,7 +127,7 @@ def _checked_hints(hints: Hints | None, source: Imported | Staged, backends: Seq
         for node, name in hints.items()
         if name not in backends
     ]
-    if isinstance(source, Imported):
+    if isinstance(source, Module):
         names = {origin.name for node in source.graph.nodes for origin in node.origins}
         for node in (node for node in hints if node not in names):
             near = quoted(difflib.get_close_matches(str(node), names, cutoff=0))

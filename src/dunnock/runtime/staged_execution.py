@@ -18,10 +18,10 @@ from dunnock.passes.staging import RUN_NUMBER, Declared, Item, Staged
 from dunnock.runtime.binding import ShapesByName, Signature, check_is_mapping, for_caller
 from dunnock.runtime.buffers import check_buffers
 from dunnock.runtime.compiled_graph import MemoryUse
-from dunnock.runtime.graph_cache import Schedules
+from dunnock.runtime.graph_cache import GraphCache
 from dunnock.runtime.partition import Hints
 from dunnock.runtime.placement import Placement, joined
-from dunnock.runtime.stages import Piece
+from dunnock.runtime.stages import CompiledStage
 from dunnock.runtime.workspace import Watcher, Workspace
 
 _MOST_PIECES = 512
@@ -33,7 +33,7 @@ _RUN_TYPE = TensorType(np.dtype(np.uint64), ())
 class _Root:
     signature: Signature
     values: list[Value]
-    piece: Piece
+    piece: CompiledStage
 
 
 def _open_type(name: str, declared: Declared, rank: int) -> TensorType:
@@ -55,9 +55,9 @@ def open_signature(staged: Staged, shapes: ShapesByName) -> Signature:
     return Signature({name: _open_type(name, declared, rank(name)) for name, declared in plain.items()})
 
 
-class UnfoldingEngine:
+class StagedExecution:
     def __init__(self, staged: Staged, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
-        self._staged, self._schedules, self._runs = staged, Schedules(backends, hints), 0
+        self._staged, self._schedules, self._runs = staged, GraphCache(backends, hints), 0
         self._has_run, self._workspace = False, Workspace()
         self._states = staged.states
         self._forget()
@@ -76,7 +76,7 @@ class UnfoldingEngine:
 
     @property
     def placement(self) -> Placement:
-        return joined(schedule.placement for schedule in self._schedules)
+        return joined(compiled.placement for compiled in self._schedules)
 
     def memory(self) -> MemoryUse:
         if not self._has_run:
@@ -84,7 +84,7 @@ class UnfoldingEngine:
                 "this model's graph depends on the values of its inputs, so its memory cannot be known before a run",
                 "run it once, and ask again for what it then holds",
             )
-        weights = sum(schedule.weight_bytes for schedule in self._schedules)
+        weights = sum(compiled.weight_bytes for compiled in self._schedules)
         return MemoryUse(weights=weights, activations=self._workspace.size, scratch=0)
 
     def watch(self, watcher: Watcher | None) -> None:
@@ -113,7 +113,7 @@ class UnfoldingEngine:
         self._states = states
         return outputs
 
-    def _enter(self, inputs: Mapping[str, Any]) -> tuple[Piece, dict[Value, Array], dict[str, int]]:
+    def _enter(self, inputs: Mapping[str, Any]) -> tuple[CompiledStage, dict[Value, Array], dict[str, int]]:
         """The first piece, the arrays that it is given, and the sizes of their named dimensions."""
         self._make_room()
         tensors, structure = self._flatten(inputs)
@@ -168,7 +168,7 @@ class UnfoldingEngine:
         for name, first in self._states.items():
             items[name] = values[name] = Input(name, TensorType(first.dtype, first.shape))()
         self._pieces += 1
-        piece = Piece(self._staged.start(items), frozenset(values.values()), 0, self._schedules)
+        piece = CompiledStage(self._staged.start(items), frozenset(values.values()), 0, self._schedules)
         return _Root(signature, list(values.values()), piece)
 
 

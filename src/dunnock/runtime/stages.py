@@ -13,7 +13,7 @@ from dunnock.ir.types import Array, fingerprint
 from dunnock.ir.values import Extents, Value, constant, extents
 from dunnock.passes.staging import Question, Stage, Turn, tensors_in
 from dunnock.runtime.binding import Requirements
-from dunnock.runtime.graph_cache import Schedules
+from dunnock.runtime.graph_cache import GraphCache
 from dunnock.runtime.workspace import Workspace
 
 _LEAST_NAMED_SIZE = 2
@@ -33,12 +33,12 @@ def _worth_keeping(stage: Stage, nodes: list[Value], held: frozenset[Value]) -> 
     return (node for node in nodes if node in varying and node in wanted)
 
 
-class Piece:
+class CompiledStage:
     """`held` are the values that the inputs and earlier pieces give. `named` counts the dimensions that those named."""
 
-    def __init__(self, stage: Stage, held: frozenset[Value], named: int, schedules: Schedules) -> None:
+    def __init__(self, stage: Stage, held: frozenset[Value], named: int, schedules: GraphCache) -> None:
         self.stage, self._named, self._schedules = stage, named, schedules
-        self.following: dict[Hashable, Piece] = {}
+        self.following: dict[Hashable, CompiledStage] = {}
         if stage.questions:
             asked = [question.value for question in stage.questions if not isinstance(question.value.op, Extents)]
             nodes = ancestry(asked, stop=held)
@@ -56,21 +56,21 @@ class Piece:
         self._inputs = [value for value in dict.fromkeys(read) if value in held or value in self._turns]
         self._held = held.union(self._outputs)
         self._requirements = Requirements(nodes)
-        self.schedule = schedules.get(self._inputs, nodes, self._outputs) if self._outputs else None
+        self.compiled = schedules.get(self._inputs, nodes, self._outputs) if self._outputs else None
 
     def run(self, arrays: dict[Value, Array], symbols: dict[str, int], workspace: Workspace) -> list[Array]:
         """Compute this piece's values, and add them to `arrays`."""
-        if self.schedule is None:
+        if self.compiled is None:
             return []
-        key = (self.schedule, *symbols.items())
+        key = (self.compiled, *symbols.items())
         if (run := workspace.find(key)) is None:
-            run = workspace.bind(key, self.schedule, self.schedule.plan(self._requirements.check(Sizes(dict(symbols)))))
+            run = workspace.bind(key, self.compiled, self.compiled.plan(self._requirements.check(Sizes(dict(symbols)))))
         arrays.update(self._turns)
         results = run([arrays[value] for value in self._inputs])
         arrays.update(zip(self._outputs, results))
         return results
 
-    def next(self, arrays: dict[Value, Array], symbols: dict[str, int]) -> Piece:
+    def next(self, arrays: dict[Value, Array], symbols: dict[str, int]) -> CompiledStage:
         """The piece that the answers lead to. The sizes among them are added to `symbols`."""
         answers = [self._answer(question.value, arrays, symbols) for question in self.stage.questions]
         key: list[Hashable] = []
@@ -87,7 +87,7 @@ class Piece:
         if (piece := self.following.get(tuple(key))) is None:
             fresh = iter(names)
             told = {q.value: _as_value(q, answer, fresh) for q, answer in zip(self.stage.questions, answers)}
-            piece = Piece(self.stage.resume(told), self._held, self._named + len(names), self._schedules)
+            piece = CompiledStage(self.stage.resume(told), self._held, self._named + len(names), self._schedules)
             self.following[tuple(key)] = piece
         return piece
 

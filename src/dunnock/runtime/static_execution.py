@@ -9,11 +9,11 @@ import numpy as np
 
 from dunnock.backends.protocol import Backend, Executable
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import Array, DType
 from dunnock.runtime.binding import Requirements, ShapesByName, Signature, for_caller, signature_of
 from dunnock.runtime.buffers import check_buffers
-from dunnock.runtime.compiled_graph import MemoryUse, Plan, Run, Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan, MemoryUse, Run
 from dunnock.runtime.partition import Hints
 from dunnock.runtime.workspace import Watcher, Workspace
 
@@ -50,34 +50,32 @@ def _repeater(
     return run
 
 
-def graph_with_states_last(imported: Imported) -> Graph:
-    held = imported.graph
+def graph_with_states_last(module: Module) -> Graph:
+    held = module.graph
     return Graph(
-        imported.inputs | {name: held.inputs[name] for name in imported.states},
-        imported.outputs | {name: held.outputs[name] for name in imported.states},
+        module.inputs | {name: held.inputs[name] for name in module.states},
+        module.outputs | {name: held.outputs[name] for name in module.states},
     )
 
 
-class WholeEngine:
-    def __init__(
-        self, imported: Imported, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints
-    ) -> None:
-        graph = graph_with_states_last(imported)
-        self._signature: Signature = signature_of(imported)
+class StaticExecution:
+    def __init__(self, module: Module, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
+        graph = graph_with_states_last(module)
+        self._signature: Signature = signature_of(module)
         self._requirements = Requirements(graph.nodes)
-        self._first_states = self._states = [np.array(state, order="C") for state in imported.states.values()]
-        self._output_names = tuple(imported.outputs)
-        self._has_text = any(value.dtype.kind == "T" for value in imported.outputs.values())
+        self._first_states = self._states = [np.array(state, order="C") for state in module.states.values()]
+        self._output_names = tuple(module.outputs)
+        self._has_text = any(value.dtype.kind == "T" for value in module.outputs.values())
         sizes = None if shapes is None else self._requirements.check(self._signature.declared_sizes(shapes))
-        self._schedule = Schedule(graph, backends, hints)
-        self._declared = None if sizes is None else self._schedule.plan(sizes)
+        self._compiled = CompiledGraph(graph, backends, hints)
+        self._declared = None if sizes is None else self._compiled.plan(sizes)
         self._workspace = Workspace()
         self._again: Callable[[Any], dict[str, Any] | None] | None = None
-        self.placement = self._schedule.placement
+        self.placement = self._compiled.placement
 
-    def declared_plan(self) -> Plan:
+    def declared_plan(self) -> MemoryPlan:
         if self._declared is None:
-            self._declared = self._schedule.plan(self._requirements.check(self._signature.declared_sizes(None)))
+            self._declared = self._compiled.plan(self._requirements.check(self._signature.declared_sizes(None)))
         return self._declared
 
     def memory(self) -> MemoryUse:
@@ -116,5 +114,5 @@ class WholeEngine:
         sizes = self._requirements.check(self._signature.sizes(dict(zip(self._signature.inputs, shapes))))
         plan = self._declared
         if plan is None or plan.sizes.symbols != sizes.symbols:
-            plan = self._schedule.plan(sizes)
-        return self._workspace.bind(shapes, self._schedule, plan)
+            plan = self._compiled.plan(sizes)
+        return self._workspace.bind(shapes, self._compiled, plan)

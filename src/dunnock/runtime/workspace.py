@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 from dunnock.backends import pages
 from dunnock.backends.protocol import Watch
-from dunnock.runtime.compiled_graph import Plan, Run, Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan, Run
 
 _MOST_BOUND_PLANS = 64
-Watcher: TypeAlias = Callable[[Schedule, Plan], Watch]
+Watcher: TypeAlias = Callable[[CompiledGraph, MemoryPlan], Watch]
 
 
 class Workspace:
@@ -37,14 +37,14 @@ class Workspace:
             self._bound[key] = run
         return run
 
-    def bind(self, key: Hashable, schedule: Schedule, plan: Plan) -> Run:
+    def bind(self, key: Hashable, compiled: CompiledGraph, plan: MemoryPlan) -> Run:
         needed = plan.layout.size + plan.memory.scratch
         if needed > self._arena.size:
             self._bound.clear()
             self._arena = pages.allocate(needed)
         elif len(self._bound) >= _MOST_BOUND_PLANS:
             del self._bound[next(iter(self._bound))]
-        self._bound[key] = run = schedule.bind(
-            plan, self._arena, self._watcher(schedule, plan) if self._watcher else None
+        self._bound[key] = run = compiled.bind(
+            plan, self._arena, self._watcher(compiled, plan) if self._watcher else None
         )
         return run

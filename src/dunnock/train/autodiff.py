@@ -13,7 +13,7 @@ from dunnock.train.gradients import gradient_in_branch, gradient_of, has_gradien
 
 
 @dataclass(frozen=True)
-class Shortcut:
+class CustomVjp:
     """A gradient rule for several nodes at once. It treats their result as a function of `inputs`."""
 
     inputs: tuple[Value, ...]
@@ -21,10 +21,10 @@ class Shortcut:
 
 
 def differentiate(
-    loss: Value, variables: Collection[Value], shortcuts: Mapping[Value, Shortcut] | None = None
+    loss: Value, variables: Collection[Value], custom_vjps: Mapping[Value, CustomVjp] | None = None
 ) -> dict[Value, Value]:
     """The gradient of a scalar, for those of `variables` that one reaches. Nothing before the earliest is visited."""
-    nodes, varying, shortcuts = ancestry([loss]), set(variables), shortcuts or {}
+    nodes, varying, custom_vjps = ancestry([loss]), set(variables), custom_vjps or {}
     varying.update(node for node in nodes if node.dtype.kind == "f" and not varying.isdisjoint(node.inputs))
     gradients, problems = {loss: constant(1, loss.dtype)} if loss in varying else {}, list[Problem]()
     remedy = "freeze the weights before this node, by naming only later ones in trainable="
@@ -37,14 +37,14 @@ def differentiate(
     for node in reversed(nodes):
         if node in variables or (gradient := gradients.pop(node, None)) is None:
             continue
-        shortcut = shortcuts.get(node)
-        if shortcut is None and not has_gradient(node.op):
+        custom_vjp = custom_vjps.get(node)
+        if custom_vjp is None and not has_gradient(node.op):
             problems.append(Problem(cause="it has no gradient", remedy=remedy).at(node.origin))
-        for index, source in enumerate(node.inputs if shortcut is None else shortcut.inputs):
+        for index, source in enumerate(node.inputs if custom_vjp is None else custom_vjp.inputs):
             if source not in varying:
                 continue
-            if shortcut is not None:
-                share = shortcut.rule(gradient, index)
+            if custom_vjp is not None:
+                share = custom_vjp.rule(gradient, index)
             elif node in branches and has_gradient(node.op):
                 share = gradient_in_branch(node, gradient, index)
             else:

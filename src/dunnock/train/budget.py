@@ -11,7 +11,7 @@ from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Value
-from dunnock.runtime.compiled_graph import MemoryUse, Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph, MemoryUse
 from dunnock.train.modes import BATCH
 from dunnock.train.step import StepGraphs
 
@@ -21,15 +21,15 @@ _SEGMENT_TRIES = 10
 
 @dataclass(frozen=True)
 class Choice:
-    """`part` is how many samples one run takes."""
+    """`micro_batch` is how many samples one run takes."""
 
     graph: Graph
-    schedule: Schedule
-    part: int
+    compiled: CompiledGraph
+    micro_batch: int
 
     def memory(self, sizes: Sizes) -> MemoryUse:
         """Its weights include the variables and all that the optimiser keeps."""
-        planned = self.schedule.plan(Sizes({**sizes.symbols, BATCH: self.part})).memory
+        planned = self.compiled.plan(Sizes({**sizes.symbols, BATCH: self.micro_batch})).memory
         state = sum(sizes(value.type.nbytes) for name, value in self.graph.inputs.items() if name in self.graph.updates)
         return replace(planned, weights=planned.weights + state)
 
@@ -47,29 +47,29 @@ def _droppings(graphs: StepGraphs) -> Iterator[dict[Value, int]]:
 def _choices(graphs: StepGraphs, backends: Sequence[Backend], sizes: Sizes) -> Iterator[Choice]:
     batch, leanest = sizes.symbols[BATCH], None
     for dropped in _droppings(graphs):
-        graph = graphs.graph(dropped, in_parts=False)
-        yield (choice := Choice(graph, Schedule(graph, backends, is_draft=True), batch))
+        graph = graphs.graph(dropped, in_micro_batches=False)
+        yield (choice := Choice(graph, CompiledGraph(graph, backends, is_draft=True), batch))
         leanest = min(leanest or (math.inf, dropped), (choice.memory(sizes).total, dropped), key=lambda pair: pair[0])
     if graphs.mixes_samples or leanest is None:
         return
     for dropped in [{}, leanest[1]] if leanest[1] else [{}]:
-        graph = graphs.graph(dropped, in_parts=True)
-        schedule = Schedule(graph, backends, is_draft=True)
+        graph = graphs.graph(dropped, in_micro_batches=True)
+        compiled = CompiledGraph(graph, backends, is_draft=True)
         parts = dict.fromkeys(math.ceil(batch / count) for count in range(2, batch + 1))
-        yield from (Choice(graph, schedule, part) for part in parts)
+        yield from (Choice(graph, compiled, micro_batch) for micro_batch in parts)
 
 
 def choose(
-    graphs: StepGraphs, backends: Sequence[Backend], sizes: Sizes, budget: int | None, part: int | None = None
+    graphs: StepGraphs, backends: Sequence[Backend], sizes: Sizes, budget: int | None, micro_batch: int | None = None
 ) -> Choice:
-    """With no budget, the batch is taken `part` samples at a time, if that leaves the result the same."""
-    if budget is None and part is not None and part < sizes.symbols[BATCH] and not graphs.mixes_samples:
-        graph = graphs.graph({}, in_parts=True)
-        return Choice(graph, Schedule(graph, backends), part)
+    """With no budget, the batch is taken `micro_batch` samples at a time, if that leaves the result the same."""
+    if budget is None and micro_batch is not None and micro_batch < sizes.symbols[BATCH] and not graphs.mixes_samples:
+        graph = graphs.graph({}, in_micro_batches=True)
+        return Choice(graph, CompiledGraph(graph, backends), micro_batch)
     least = math.inf
     for choice in _choices(graphs, backends, sizes):
         if budget is None or (total := choice.memory(sizes).total) <= budget:
-            choice.schedule.finish()
+            choice.compiled.finish()
             return choice
         least = min(least, total)
     unit, size = ("MB", 10**6) if least >= 10**7 else ("kB", 10**3)

@@ -13,7 +13,7 @@ from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
 from dunnock.runtime.binding import Requirements, Signature
-from dunnock.runtime.compiled_graph import MemoryUse, Run, Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph, MemoryUse, Run
 from dunnock.runtime.workspace import Workspace
 from dunnock.train import budget
 from dunnock.train.interrupts import uninterrupted
@@ -40,18 +40,18 @@ class Engine:
         sizes: Sizes,
         most_bytes: int | None = None,
         seed: int = 0,
-        part: int | None = None,
+        micro_batch: int | None = None,
     ) -> None:
         self.objective, self.steps, self._optimizer, self._seed = objective, 0, optimizer, seed
         self._backends, self._most_bytes = backends, most_bytes
         self._requirements = Requirements(objective.graph.nodes)
         self._requirements.check(sizes)
-        self._choice = budget.choose(StepGraphs(objective, optimizer, sizes), backends, sizes, most_bytes, part)
+        self._choice = budget.choose(StepGraphs(objective, optimizer, sizes), backends, sizes, most_bytes, micro_batch)
         self.signature = Signature({name: objective.graph.inputs[name].type for name in objective.data})
         held = list(self._choice.graph.inputs.items())[len(objective.data) + len(SETTINGS) :]
         self.state = {name: _zeros(sizes.shape(value.shape), value.dtype) for name, value in held}
         self._workspace = Workspace()
-        self._prediction: Schedule | None = None
+        self._prediction: CompiledGraph | None = None
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -71,16 +71,16 @@ class Engine:
         """One update. Gives the mean loss before it."""
         arrays = self.signature.arrays(data)
         self._sizes(arrays)
-        count, part, loss = len(arrays[0]), self._choice.part, 0.0
-        if not count or (count > part and not any(name.startswith("sum ") for name in self.state)):
-            raise error(f"the batch has {count} samples", f"give from 1 to {part}, the trainer's batch_size")
+        count, micro_batch, loss = len(arrays[0]), self._choice.micro_batch, 0.0
+        if not count or (count > micro_batch and not any(name.startswith("sum ") for name in self.state)):
+            raise error(f"the batch has {count} samples", f"give from 1 to {micro_batch}, the trainer's batch_size")
         rate, draw = self._optimizer._rate(self.steps), (self._seed * _SEED_STRIDE + self.steps) % 2**32
-        for start in range(0, count, part):
-            own = [array[start : start + part] for array in arrays]
+        for start in range(0, count, micro_batch):
+            own = [array[start : start + micro_batch] for array in arrays]
             share = len(own[0]) / count
-            numbers = (rate, self.steps + 1, draw, share, start == 0, start + part >= count)
+            numbers = (rate, self.steps + 1, draw, share, start == 0, start + micro_batch >= count)
             settings = [np.array(number, dtype) for number, dtype in zip(numbers, SETTINGS.values())]
-            loss += float(self._bound(self._choice.schedule, own)([*own, *settings, *self.state.values()])[0]) * share
+            loss += float(self._bound(self._choice.compiled, own)([*own, *settings, *self.state.values()])[0]) * share
             if not np.isfinite(loss):
                 raise error(
                     f"the loss turned {loss} at step {self.steps + 1}, which changed no weight",
@@ -95,10 +95,12 @@ class Engine:
         names = [*graph.outputs, "(loss)"]
         if self._prediction is None:
             outputs = graph.outputs | {"(loss)": self.objective.loss(graph.outputs)[0]}
-            self._prediction = Schedule(Graph(graph.inputs, outputs), self._backends)
+            self._prediction = CompiledGraph(Graph(graph.inputs, outputs), self._backends)
         self._sizes(arrays)
-        count, part, weights = len(arrays[0]), self._choice.part, list(self.weights.values())
-        pieces = [[array[start : start + part] for array in arrays] for start in range(0, max(count, 1), part)]
+        count, micro_batch, weights = len(arrays[0]), self._choice.micro_batch, list(self.weights.values())
+        pieces = [
+            [array[start : start + micro_batch] for array in arrays] for start in range(0, max(count, 1), micro_batch)
+        ]
         *outputs_by_piece, losses = zip(*(self._bound(self._prediction, own)([*own, *weights]) for own in pieces))
         loss = np.average(losses, weights=[max(len(own[0]), 1) for own in pieces])
         return dict(zip(names, [*map(np.concatenate, outputs_by_piece), np.asarray(loss)]))
@@ -106,8 +108,8 @@ class Engine:
     def _sizes(self, arrays: Sequence[Array]) -> Sizes:
         return self.signature.sizes({name: array.shape for name, array in zip(self.signature.inputs, arrays)})
 
-    def _bound(self, schedule: Schedule, arrays: Sequence[Array]) -> Run:
-        key = (schedule, *(array.shape for array in arrays))
+    def _bound(self, compiled: CompiledGraph, arrays: Sequence[Array]) -> Run:
+        key = (compiled, *(array.shape for array in arrays))
         if (run := self._workspace.find(key)) is not None:
             return run
         sizes = self._requirements.check(self._sizes(arrays))
@@ -116,4 +118,4 @@ class Engine:
                 f"inputs of these sizes need {needed:,} bytes, beyond the budget of {self._most_bytes:,}",
                 "give the trainer the largest sizes, in shapes=",
             )
-        return self._workspace.bind(key, schedule, schedule.plan(sizes))
+        return self._workspace.bind(key, compiled, compiled.plan(sizes))

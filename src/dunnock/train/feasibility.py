@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dunnock.ir.errors import Problem, error, raise_any
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.problems import gathering
 from dunnock.ir.types import FLOAT32, INT64, TensorType
 from dunnock.ir.values import cast
@@ -18,19 +18,19 @@ from dunnock.train.uses import is_float
 from dunnock.train.variables import Variable, lift_variables
 
 
-def check_trainable(imported: Imported, shapes: ShapesByName | None) -> None:
+def check_trainable(module: Module, shapes: ShapesByName | None) -> None:
     """Raises what a `Trainer` would for the parameters that train by default, with a loss over all float outputs."""
-    outputs = {name: cast(value, FLOAT32) for name, value in imported.outputs.items() if is_float(value)}
-    graph = from_first_state(imported, outputs)
+    outputs = {name: cast(value, FLOAT32) for name, value in module.outputs.items() if is_float(value)}
+    graph = from_first_state(module, outputs)
     graph, variables = lift_variables(graph, find_parameters(graph))
     if not variables:
         raise error(
             "no float output depends on a float parameter", "give the model a new head, or train the float model"
         )
-    graph = with_known_lengths(graph, imported, shapes)
+    graph = with_known_lengths(graph, module, shapes)
     problems: list[Problem] = []
     with gathering(problems):
-        graph = batched(graph, imported)
+        graph = batched(graph, module)
     with gathering(problems):
         _check_gradients(graph, variables)
     raise_any(problems)
@@ -39,4 +39,4 @@ def check_trainable(imported: Imported, shapes: ShapesByName | None) -> None:
 def _check_gradients(graph: Graph, variables: list[Variable]) -> None:
     mode = forward_in_training(graph, Input("draw", TensorType(INT64, ()))())
     first, *others = (reduce_all("add", x) for x in mode.outputs.values())
-    gradients_of(sum(others, first), variables, mode.shortcuts)
+    gradients_of(sum(others, first), variables, mode.custom_vjps)

@@ -14,7 +14,7 @@ from dunnock.ir.types import INT64
 from dunnock.ir.values import Cast, Elementwise, Op, Value, apply, cast, constant, scalar_of, where
 from dunnock.ops.composites.normalization import Softmax, Standardize
 from dunnock.ops.functions.transposed_convolution import transposed_conv
-from dunnock.ops.primitives.backward import Again, ConvWeightGradient, PoolChoice, Unpool
+from dunnock.ops.primitives.backward import ConvWeightGradient, OptimizationBarrier, PoolChoice, Unpool
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import MatMul
@@ -132,7 +132,7 @@ def _cast(op: Cast, node: Value, g: Value, index: int) -> Value:
 
 
 @gradient_of.register
-def _reshape(op: Reshape | Again, node: Value, g: Value, index: int) -> Value:
+def _reshape(op: Reshape | OptimizationBarrier, node: Value, g: Value, index: int) -> Value:
     return reshape(g, node.inputs[0].shape)
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace as replaced
 
 import numpy as np
 
-from dunnock.api.model import Model, imported_of
+from dunnock.api.model import Model, module_of
 from dunnock.ir import dims
 from dunnock.ir.errors import Origin, error, quoted
 from dunnock.ir.graph import Graph, ancestry
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Constant, Value, apply, cast
 from dunnock.ops.composites.dropout import Dropout
@@ -44,14 +44,14 @@ def with_head(
     It takes the place of the model's last layer, or with `replace=False` follows the output. It reads the mean over
     all pixels or tokens; `mask` names an input that is 0 for those to leave out. `output` chooses among several.
     """
-    imported = imported_of(model, "a new head")
+    module = module_of(model, "a new head")
     classes, rate = check_count("classes", classes), check_number("dropout", dropout, below=1)
-    end = imported.outputs[chosen_output(imported, output)]
-    features = _pooled(_last_layer(end).inputs[0] if replace else _channels_last(end), imported, mask)
+    end = module.outputs[chosen_output(module, output)]
+    features = _pooled(_last_layer(end).inputs[0] if replace else _channels_last(end), module, mask)
     if not isinstance(width := features.shape[1], int):
         raise error(f"the head would read {width} features, which is no fixed number", "choose another output=")
     kept = {node.op.name for node in ancestry([features]) if isinstance(node.op, Constant)}
-    weights = {name: array for name, array in imported.weights.items() if name in kept}
+    weights = {name: array for name, array in module.weights.items() if name in kept}
     if taken := weights.keys() & {WEIGHT, BIAS}:
         raise error(f"the model already has a weight {quoted(sorted(taken))}", "replace that head with replace=True")
     bound = 1 / math.sqrt(max(width, 1))
@@ -59,12 +59,12 @@ def with_head(
     weights[BIAS] = np.zeros(classes, FLOAT32)
     weight, bias = (Constant(weights[name], name)() for name in (WEIGHT, BIAS))
     logits = MatMul()(Dropout(rate, "head")(features) if rate else features, transpose(weight, (1, 0))) + bias
-    for node in ancestry([logits], stop=set(imported.graph.nodes)):
+    for node in ancestry([logits], stop=set(module.graph.nodes)):
         node.origins = (Origin("head", "Gemm"),)
-    outputs = {"logits": logits} | {name: imported.graph.outputs[name] for name in imported.states}
-    graph = Graph(imported.graph.inputs, outputs)
-    imported = imported.without_output_descriptions()
-    return Model(replaced(imported, graph=graph, weights=weights, unset_weights=imported.unset_weights & kept))
+    outputs = {"logits": logits} | {name: module.graph.outputs[name] for name in module.states}
+    graph = Graph(module.graph.inputs, outputs)
+    module = module.without_output_descriptions()
+    return Model(replaced(module, graph=graph, weights=weights, unset_weights=module.unset_weights & kept))
 
 
 def _reads_inputs(nodes: list[Value]) -> bool:
@@ -88,16 +88,16 @@ def _channels_last(end: Value) -> Value:
     return move_axis(real, class_axis(end), -1) if end.rank > 2 else real
 
 
-def _pooled(x: Value, imported: Imported, mask: str | None) -> Value:
+def _pooled(x: Value, module: Module, mask: str | None) -> Value:
     """As [batch, features]."""
     if x.rank < 2 or not is_float(x):
         raise error(f"the head would read {x.type}, which is no batch of real features", "choose another output=")
     x, axes, shape = cast(x, FLOAT32), range(1, x.rank - 1), (x.shape[0], x.shape[-1])
     if mask is None:
         return reshape(x if dims.product(x.shape[1:-1]) == 1 else mean(x, axes), shape)
-    if mask not in imported.inputs or imported.inputs[mask].rank != x.rank - 1:
+    if mask not in module.inputs or module.inputs[mask].rank != x.rank - 1:
         raise error(
-            f"mask={mask!r} is no input of the shape {list(x.shape[:-1])}", f"choose among {quoted(imported.inputs)}"
+            f"mask={mask!r} is no input of the shape {list(x.shape[:-1])}", f"choose among {quoted(module.inputs)}"
         )
-    share = reshape(cast(imported.inputs[mask], FLOAT32), (*x.shape[:-1], 1))
+    share = reshape(cast(module.inputs[mask], FLOAT32), (*x.shape[:-1], 1))
     return reshape(reduce("add", x * share, axes) / apply("maximum", reduce("add", share, axes), 1e-9), shape)

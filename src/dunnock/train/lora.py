@@ -38,7 +38,7 @@ class LowRank:
 
 
 @dataclass(frozen=True)
-class Adapter:
+class Lora:
     """The layer acts as if its weight were `base + down @ up * scale`."""
 
     base: Variable
@@ -66,21 +66,19 @@ def _takes_adapter(weight: Value, readers: Sequence[Value]) -> bool:
     return bool(readers) and all(map(is_plain, readers))
 
 
-def _adapter(name: str, chain: list[Value], choice: LowRank) -> Adapter:
+def _adapter(name: str, chain: list[Value], choice: LowRank) -> Lora:
     *depth, columns = chain[-1].shape
     shapes = {"down": (*depth, choice.rank), "up": (*[1] * (len(depth) - 1), choice.rank, columns)}
     down, up = (
         Variable(f"{name} ({part})", (), Input(f"weight {name} ({part})", TensorType(FLOAT32, shape))(), False)
         for part, shape in shapes.items()
     )
-    return Adapter(
+    return Lora(
         variable_of(name, chain, chain[-1]), down, up, 1 if choice.alpha is None else choice.alpha / choice.rank
     )
 
 
-def attach_adapters(
-    graph: Graph, names: Names, parameters: Sequence[str], choice: LowRank
-) -> tuple[Graph, list[Adapter]]:
+def attach_lora(graph: Graph, names: Names, parameters: Sequence[str], choice: LowRank) -> tuple[Graph, list[Lora]]:
     """Weights that train whole are inputs by now, and so get none."""
     readers = readers_of(graph)
     allowed = {*parameters, *choice.weights}

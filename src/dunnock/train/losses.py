@@ -17,7 +17,7 @@ from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import Reshape, Transpose, reshape
 from dunnock.ops.primitives.reduction import mean, reduce
-from dunnock.train.autodiff import Shortcut
+from dunnock.train.autodiff import CustomVjp
 from dunnock.train.logits import logits_of
 from dunnock.train.uses import is_float
 
@@ -62,21 +62,21 @@ class Loss:
     def scores(self, output: Value) -> Value:
         return output if self.name == "mse" else logits_of(output, is_binary=self.name == "binary_cross_entropy")
 
-    def __call__(self, scores: Value, label: Value) -> tuple[Value, dict[Value, Shortcut]]:
+    def __call__(self, scores: Value, label: Value) -> tuple[Value, dict[Value, CustomVjp]]:
         """The mean over the batch. The shortcuts keep gradients exact where a probability rounds to 0 or 1."""
-        shortcuts = {}
+        custom_vjps = {}
         if self.name == "mse":
             each = (scores - label) * (scores - label)
         elif self.name == "binary_cross_entropy":
             each = apply("maximum", scores, 0) - scores * label + apply("log", apply("exp", -apply("abs", scores)) + 1)
-            shortcuts[each] = Shortcut((scores,), lambda g, _: g * (apply("sigmoid", scores) - label))
+            custom_vjps[each] = CustomVjp((scores,), lambda g, _: g * (apply("sigmoid", scores) - label))
         else:
             axes, shifted = [self.axis], scores - reduce("maximum", scores, [self.axis])
             surprise = apply("log", reduce("add", apply("exp", shifted), axes)) - shifted
             each = reduce("add", where(label > 0, label * surprise, 0), axes)
             slope = Softmax(self.axis)(scores) * reduce("add", label, axes) - label
-            shortcuts[each] = Shortcut((scores,), lambda g, _: g * slope)
-        return reshape(mean(each, range(each.rank)), ()), shortcuts
+            custom_vjps[each] = CustomVjp((scores,), lambda g, _: g * slope)
+        return reshape(mean(each, range(each.rank)), ()), custom_vjps
 
     def dense_labels(self, labels: Any, shape: tuple[int, ...], samples: Sequence[int]) -> Array:
         """The user's labels, as float32 of the prediction's `shape`. `samples` numbers them, for errors."""

@@ -12,12 +12,12 @@ from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.rules import Checker
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import Composite, Value, apply, cast, constant, extents, where
-from dunnock.ops.composites.dropout import Chance, Dropout
+from dunnock.ops.composites.dropout import Dropout, UniformNoise
 from dunnock.ops.composites.normalization import BatchNorm
-from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.movement import along, reshape
 from dunnock.ops.primitives.sources import Input, Iota
-from dunnock.train.autodiff import Shortcut
+from dunnock.train.autodiff import CustomVjp
 from dunnock.train.gradients import total
 
 BATCH = "(batch)"
@@ -39,7 +39,7 @@ class Draw(Composite):
 @dataclass
 class TrainingMode:
     outputs: dict[str, Value] = field(default_factory=dict)
-    shortcuts: dict[Value, Shortcut] = field(default_factory=dict)
+    custom_vjps: dict[Value, CustomVjp] = field(default_factory=dict)
     statistics: dict[Value, Value] = field(default_factory=dict)
     """The new value of each running statistic."""
     mixes_samples: bool = False
@@ -61,7 +61,7 @@ def _batch_norm(op: BatchNorm, inputs: tuple[Value, ...], mode: TrainingMode) ->
     axes = tuple(axis for axis in range(x.rank) if axis != op.axis)
     count = dims.product(x.shape[axis] for axis in axes)
     mean = total(x, axes) / count
-    spread = Again("variance")(x) - mean
+    spread = OptimizationBarrier("variance")(x) - mean
     variance = total(spread * spread, axes) / count
     stored_variance = variance * count / dims.maximum(count - 1, 1) if op.stores_unbiased_variance else variance
     # One value has no variance, so such a batch is normalised by the stored statistics, and leaves them alone.
@@ -87,7 +87,7 @@ def _batch_norm(op: BatchNorm, inputs: tuple[Value, ...], mode: TrainingMode) ->
         through_variance = unless_single(slope * scale / count, 0)
         return (g - through_mean - (x - mean) * through_variance) * (scale * gain)
 
-    mode.shortcuts[scaled] = Shortcut((x, gain), gradient)
+    mode.custom_vjps[scaled] = CustomVjp((x, gain), gradient)
     return scaled + bias
 
 
@@ -119,7 +119,7 @@ def enter_training(graph: Graph, draw: Value) -> TrainingMode:
             copies[node] = _batch_norm(node.op, inputs, mode)
         elif isinstance(node.op, Dropout):
             copies[node] = _dropout(node.op, inputs[0], draw)
-        elif isinstance(node.op, Chance):
+        elif isinstance(node.op, UniformNoise):
             copies[node] = cast(_chances(node.op.name, node.shape, draw), node.dtype)
         elif isinstance(node.op, Draw):
             copies[node] = cast(draw, node.dtype)

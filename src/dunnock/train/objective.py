@@ -9,16 +9,16 @@ from functools import partial
 from dunnock.ir import dims
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, with_sizes
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import Value, cast, constant
 from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.ops.primitives.sources import Input
 from dunnock.passes.staging import RUN_NUMBER
-from dunnock.passes.vmap import widen_to_batch
+from dunnock.passes.vmap import vmap
 from dunnock.runtime.binding import ShapesByName, signature_of
-from dunnock.train.autodiff import Shortcut
-from dunnock.train.lora import Adapter, LowRank, attach_adapters
+from dunnock.train.autodiff import CustomVjp
+from dunnock.train.lora import Lora, LowRank, attach_lora
 from dunnock.train.losses import Loss
 from dunnock.train.modes import BATCH, Draw
 from dunnock.train.names import Names, layer_names
@@ -29,35 +29,35 @@ from dunnock.train.variables import lift_variables, matching_weights, substitute
 LABELS = "(labels)"
 
 
-def chosen_output(imported: Imported, name: str | None) -> str:
-    if name is None and len(imported.outputs) == 1:
-        return next(iter(imported.outputs))
-    if name is None or name not in imported.outputs:
+def chosen_output(module: Module, name: str | None) -> str:
+    if name is None and len(module.outputs) == 1:
+        return next(iter(module.outputs))
+    if name is None or name not in module.outputs:
         cause = "the model has several outputs" if name is None else f"the model has no output {name!r}"
-        raise error(cause, f"say which to train on, with output= one of {quoted(imported.outputs)}")
+        raise error(cause, f"say which to train on, with output= one of {quoted(module.outputs)}")
     return name
 
 
-def from_first_state(imported: Imported, outputs: Mapping[str, Value]) -> Graph:
+def from_first_state(module: Module, outputs: Mapping[str, Value]) -> Graph:
     """Every sample starts from the initial state. Random operators go on drawing."""
-    starts = {name: Draw()() if name == RUN_NUMBER else constant(first) for name, first in imported.states.items()}
-    graph = Graph(imported.graph.inputs, outputs)
-    return Graph(imported.inputs, substituted(graph, {graph.inputs[name]: start for name, start in starts.items()}))
+    starts = {name: Draw()() if name == RUN_NUMBER else constant(first) for name, first in module.states.items()}
+    graph = Graph(module.graph.inputs, outputs)
+    return Graph(module.inputs, substituted(graph, {graph.inputs[name]: start for name, start in starts.items()}))
 
 
-def with_known_lengths(graph: Graph, imported: Imported, shapes: ShapesByName | None) -> Graph:
+def with_known_lengths(graph: Graph, module: Module, shapes: ShapesByName | None) -> Graph:
     """A recurrent layer is unrolled, so its length must be a number."""
     if not any(isinstance(node.op, Recurrence) for node in graph.nodes):
         return graph
-    firsts = {dims.symbol_name(value.shape[0]) for value in imported.inputs.values() if value.rank}
-    known = imported.default_sizes | signature_of(imported).check_shapes(_as_one_sample(shapes))
+    firsts = {dims.symbol_name(value.shape[0]) for value in module.inputs.values() if value.rank}
+    known = module.default_sizes | signature_of(module).check_shapes(_as_one_sample(shapes))
     return with_sizes(graph, {name: size for name, size in known.items() if name not in firsts})
 
 
-def batched(graph: Graph, imported: Imported) -> Graph:
+def batched(graph: Graph, module: Module) -> Graph:
     """The graph with `BATCH` as the first axis of its data and of its output."""
-    names = list(imported.inputs)
-    has_states = bool(imported.states.keys() - {RUN_NUMBER})
+    names = list(module.inputs)
+    has_states = bool(module.states.keys() - {RUN_NUMBER})
     firsts, batch = [graph.inputs[name].shape[:1] for name in names], dims.symbol(BATCH)
     symbols = [symbol for first in firsts if first and (symbol := dims.symbol_name(first[0])) is not None]
     if len(symbols) == len(names) and not has_states:
@@ -70,7 +70,7 @@ def batched(graph: Graph, imported: Imported) -> Graph:
             f"the first axis of the input {quoted(wrong)} is neither dynamic nor 1, so it is no batch that can change",
             "export the model with a batch of 1, or a dynamic one, as the first axis of every input",
         )
-    return widen_to_batch(graph, names, batch)
+    return vmap(graph, names, batch)
 
 
 def _as_one_sample(shapes: ShapesByName | None) -> ShapesByName | None:
@@ -83,7 +83,7 @@ class Task:
 
     objective: Objective
     loss: Loss
-    adapters: list[Adapter]
+    adapters: list[Lora]
     names: Names
     output: str
     parameters: list[str]
@@ -91,7 +91,7 @@ class Task:
 
 
 def task_of(
-    imported: Imported,
+    module: Module,
     kept: Collection[str],
     *,
     loss_name: str,
@@ -102,30 +102,30 @@ def task_of(
     shapes: ShapesByName | None,
 ) -> Task:
     """`kept` are constants that a checkpoint will give other values."""
-    output = chosen_output(imported, output)
-    graph = from_first_state(imported, {"scores": imported.outputs[output]})
-    names = Names(imported.weights, layer_names(graph))
+    output = chosen_output(module, output)
+    graph = from_first_state(module, {"scores": module.outputs[output]})
+    names = Names(module.weights, layer_names(graph))
     parameters = find_parameters(graph)
     patterns = [] if low_rank and trainable is None else trainable
     chosen = parameters if patterns is None else matching_weights(graph, names, parameters, patterns)
     graph, variables = lift_variables(graph, chosen, kept)
-    adapters: list[Adapter] = []
+    adapters: list[Lora] = []
     if low_rank is not None:
-        graph, adapters = attach_adapters(graph, names, parameters, low_rank)
+        graph, adapters = attach_lora(graph, names, parameters, low_rank)
         variables += [part for adapter in adapters for part in (adapter.down, adapter.up)]
     if not chosen and not adapters:
         raise error(
             "there are no float weights to train",
             "give the model a new head, train the float model, or name a constant in full in trainable=",
         )
-    graph = with_known_lengths(graph, imported, shapes)
-    loss = Loss.of(loss_name, batched(graph, imported).outputs["scores"])
-    graph = batched(graph.with_outputs({"scores": loss.scores(graph.outputs["scores"])}), imported)
+    graph = with_known_lengths(graph, module, shapes)
+    loss = Loss.of(loss_name, batched(graph, module).outputs["scores"])
+    graph = batched(graph.with_outputs({"scores": loss.scores(graph.outputs["scores"])}), module)
     scores = cast(graph.outputs["scores"], FLOAT32)
     label = Input(LABELS, TensorType(FLOAT32, scores.shape))()
-    data = {name: graph.inputs[name] for name in imported.inputs} | {LABELS: label}
+    data = {name: graph.inputs[name] for name in module.inputs} | {LABELS: label}
 
-    def value_of(outputs: Mapping[str, Value]) -> tuple[Value, Mapping[Value, Shortcut]]:
+    def value_of(outputs: Mapping[str, Value]) -> tuple[Value, Mapping[Value, CustomVjp]]:
         return loss(outputs["scores"], outputs[LABELS])
 
     objective = Objective(

@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import ancestry
 from dunnock.ir.values import Pointwise, Value
-from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.movement import BroadcastTo, Reshape, Slice, Transpose
 
 _LEAST_BYTES = 4096
@@ -17,7 +17,7 @@ _MINOR_SHARE = 4
 
 
 def _is_cheap(node: Value) -> bool:
-    return isinstance(node.op, Pointwise | Again | BroadcastTo | Reshape | Slice | Transpose)
+    return isinstance(node.op, Pointwise | OptimizationBarrier | BroadcastTo | Reshape | Slice | Transpose)
 
 
 class Recomputer:
@@ -101,7 +101,7 @@ class Recomputer:
         def redo(value: Value, tag: Hashable) -> Value:
             if (tag, value) not in made:
                 if self._sources[value] is value:
-                    made[tag, value] = Again(tag)(again.get(value, value))
+                    made[tag, value] = OptimizationBarrier(tag)(again.get(value, value))
                 else:
                     major = self._major_inputs(value)
                     made[tag, value] = value.with_inputs(
@@ -119,7 +119,7 @@ class Recomputer:
     def _computed_again(self, dropped: Mapping[Value, int]) -> dict[Value, Value]:
         again: dict[Value, Value] = {}
         for node in (node for node in self._nodes if node in dropped):
-            tag = Again(("segment", dropped[node]))
+            tag = OptimizationBarrier(("segment", dropped[node]))
             again[node] = node.with_inputs(
                 tuple(again.get(x) or (tag(x) if x in self._large else x) for x in node.inputs)
             )

@@ -11,14 +11,14 @@ from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, TensorType
 from dunnock.ir.values import Value, apply, cast, where
-from dunnock.ops.composites.dropout import Chance, Dropout
+from dunnock.ops.composites.dropout import Dropout, UniformNoise
 from dunnock.ops.composites.normalization import Softmax, Standardize
 from dunnock.ops.primitives.reduction import reduce_all
 from dunnock.ops.primitives.sources import Input
-from dunnock.passes.float16_promotion import widen_halves
+from dunnock.passes.float16_promotion import promote_float16
 from dunnock.passes.ordering import with_updates
 from dunnock.passes.pipeline import optimize
-from dunnock.train.autodiff import Shortcut, differentiate
+from dunnock.train.autodiff import CustomVjp, differentiate
 from dunnock.train.modes import Draw, TrainingMode, enter_training, uses_batch_statistics
 from dunnock.train.optimizers import Optimizer
 from dunnock.train.recompute import Recomputer
@@ -45,7 +45,7 @@ class Objective:
     graph: Graph
     data: tuple[str, ...]
     variables: tuple[Variable, ...]
-    loss: Callable[[Mapping[str, Value]], tuple[Value, Mapping[Value, Shortcut]]]
+    loss: Callable[[Mapping[str, Value]], tuple[Value, Mapping[Value, CustomVjp]]]
     adjust: Callable[[Gradients], Gradients] = lambda gradients: gradients
     """Applied to the gradients before the optimiser, as clipping is."""
 
@@ -63,14 +63,14 @@ def slot_name(variable: Variable, slot: str) -> str:
 
 def forward_in_training(graph: Graph, draw: Value) -> TrainingMode:
     def stays_whole(node: Value) -> bool:
-        return isinstance(node.op, Softmax | Standardize | Chance | Dropout | Draw) or uses_batch_statistics(node)
+        return isinstance(node.op, Softmax | Standardize | UniformNoise | Dropout | Draw) or uses_batch_statistics(node)
 
-    return enter_training(optimize(widen_halves(unroll_recurrences(graph), casts_round=False), stays_whole), draw)
+    return enter_training(optimize(promote_float16(unroll_recurrences(graph), casts_round=False), stays_whole), draw)
 
 
-def gradients_of(loss: Value, variables: Sequence[Variable], shortcuts: Mapping[Value, Shortcut]) -> Gradients:
+def gradients_of(loss: Value, variables: Sequence[Variable], custom_vjps: Mapping[Value, CustomVjp]) -> Gradients:
     trained = [variable for variable in variables if not variable.is_statistic]
-    found = differentiate(loss, {variable.input for variable in trained}, shortcuts)
+    found = differentiate(loss, {variable.input for variable in trained}, custom_vjps)
     remedy = "leave it out of trainable=, or train on an output that depends on it"
     raise_any(
         Problem(cause=f"no gradient reaches the weight {variable.name!r}", remedy=remedy)
@@ -87,9 +87,9 @@ class StepGraphs:
         self._objective, self._optimizer = objective, optimizer
         self._settings = {name: Input(name, TensorType(dtype, ()))() for name, dtype in SETTINGS.items()}
         mode = forward_in_training(objective.graph, self._settings["(draw)"])
-        self._loss, shortcuts = objective.loss(mode.outputs)
+        self._loss, custom_vjps = objective.loss(mode.outputs)
         self._statistics, self.mixes_samples = mode.statistics, mode.mixes_samples
-        found = gradients_of(self._loss, objective.variables, {**mode.shortcuts, **shortcuts})
+        found = gradients_of(self._loss, objective.variables, {**mode.custom_vjps, **custom_vjps})
         trained = {variable.input: variable for variable in found}
         # From the last layer back, which is the order in which they are ready.
         used = dict.fromkeys(source for node in ancestry([self._loss]) for source in node.inputs if source in trained)
@@ -97,12 +97,12 @@ class StepGraphs:
         data = [objective.graph.inputs[name] for name in objective.data]
         self.recomputer = Recomputer([self._loss], [found[each] for each in self._trained], data, sizes)
 
-    def graph(self, dropped: Mapping[Value, int], *, in_parts: bool) -> Graph:
+    def graph(self, dropped: Mapping[Value, int], *, in_micro_batches: bool) -> Graph:
         inputs = {name: self._objective.graph.inputs[name] for name in self._objective.data} | self._settings
         outputs = {"(loss)": self._loss}
         # A step whose loss is not a number changes nothing.
         is_sound = apply("equal", self._loss - self._loss, 0)
-        commits = apply("and", is_sound, self._settings["(is last)"]) if in_parts else is_sound
+        commits = apply("and", is_sound, self._settings["(is last)"]) if in_micro_batches else is_sound
 
         def state(name: str, like: Value) -> Value:
             return inputs.setdefault(name, Input(name, like.type)())
@@ -112,7 +112,7 @@ class StepGraphs:
             if variable.input in self._statistics:
                 outputs[name] = where(commits, self._statistics[variable.input], variable.input)
         gradients, sums = dict(zip(self._trained, self.recomputer.rewrite(dropped))), {}
-        for variable in self._trained if in_parts else ():
+        for variable in self._trained if in_micro_batches else ():
             earlier = where(self._settings["(is first)"], 0, state(slot_name(variable, "sum"), variable.input))
             share = cast(self._settings["(share)"], earlier.dtype)
             sums[variable] = gradients[variable] = earlier + gradients[variable] * share
@@ -121,6 +121,6 @@ class StepGraphs:
             weight, *slots = old = [state(name, variable.input) for name in names]
             rate = cast(self._settings["(rate)"], weight.dtype)
             new = self._optimizer._update(weight, gradient, slots, rate, self._settings["(step)"])
-            outputs.update({slot_name(variable, "sum"): sums[variable]} if in_parts else {})
+            outputs.update({slot_name(variable, "sum"): sums[variable]} if in_micro_batches else {})
             outputs.update((name, where(commits, after, before)) for name, after, before in zip(names, new, old))
         return with_updates(Graph(inputs, outputs), {name: name for name in outputs if name in inputs})

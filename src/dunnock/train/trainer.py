@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dunnock.api.model import Model, checked_options, imported_of
+from dunnock.api.model import Model, checked_options, module_of
 from dunnock.backends.registry import create_backends
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, Array, is_numpy_type
 from dunnock.runtime.binding import ShapesByName, Signature
 from dunnock.runtime.compiled_graph import MemoryUse
@@ -81,7 +81,7 @@ class Trainer:
                 f"a trainer takes a model, an optimiser and adapters, not {model!r}, {optimizer!r} and {adapters!r}",
                 "write it as Trainer(dunnock.load(path), optimizer=train.SGD(), adapters=train.LowRank())",
             )
-        imported = imported_of(model, "training")
+        module = module_of(model, "training")
         self._backends = create_backends(backends, checked_options(threads, precision))
         self._optimizer = optimizer
         self._most_bytes = None if memory_budget is None else parse_bytes("memory_budget", memory_budget)
@@ -94,35 +94,35 @@ class Trainer:
             clip_norm=None if clip_norm is None else check_number("clip_norm", clip_norm),
             shapes=shapes,
         )
-        task = self._task_of(imported, ())
+        task = self._task_of(module, ())
         self._batch_size = check_count("batch_size", batch_size)
         self._seed = check_seed(seed)
-        types = {name: task.objective.graph.inputs[name].type for name in imported.inputs}
-        self._signature = Signature(types, imported.default_sizes)
-        self._known = imported.default_sizes | self._signature.check_shapes(shapes) | {BATCH: self._batch_size}
-        self._unset_weights = imported.unset_weights
+        types = {name: task.objective.graph.inputs[name].type for name in module.inputs}
+        self._signature = Signature(types, module.default_sizes)
+        self._known = module.default_sizes | self._signature.check_shapes(shapes) | {BATCH: self._batch_size}
+        self._unset_weights = module.unset_weights
         first: dict[str, Array] = {}
         rng = np.random.default_rng(self._seed)
         for adapter in task.adapters:
             first |= adapter.first_values(rng)
-        self._set_up(imported, task, first)
+        self._set_up(module, task, first)
         self._kept: list[str] = []
         self._last_run: _Run | None = None
         self._turn = threading.RLock()
 
-    def _set_up(self, imported: Imported, task: Task, adapters: Mapping[str, Array]) -> None:
-        """Compile the step, and give its variables the values in `imported` and `adapters`."""
+    def _set_up(self, module: Module, task: Task, adapters: Mapping[str, Array]) -> None:
+        """Compile the step, and give its variables the values in `module` and `adapters`."""
         extents = [extent for type in self._signature.inputs.values() for extent in type.shape]
         guesses = {name: _GUESSED_EXTENT for name in map(dims.symbol_name, extents) if name is not None}
         sizes = Sizes(guesses | self._known) if self._most_bytes is None else self._sizes()
         engine = Engine(task.objective, self._optimizer, self._backends, sizes, self._most_bytes, self._seed)
-        first = {**imported.weights, **adapters}
+        first = {**module.weights, **adapters}
         for variable, held in zip(task.objective.variables, engine.weights.values()):
             held[...] = variable.held(first[variable.name])
         # With stand-ins for the first values, so that dropping the model frees them.
-        whole = {name: array for name, array in imported.weights.items() if name in engine.weights}
+        whole = {name: array for name, array in module.weights.items() if name in engine.weights}
         blanks = {name: np.broadcast_to(np.zeros((), array.dtype), array.shape) for name, array in whole.items()}
-        self._outline = with_weights(imported, blanks)
+        self._outline = with_weights(module, blanks)
         self._engine = engine
         self._task = task
 
@@ -239,7 +239,7 @@ class Trainer:
             stored = read_checkpoint(path) if path is not None and path.exists() else None
             if stored is not None:
                 stored = self._made_ready_for(stored)
-            settings = None
+            settings: dict[str, Any] | None = None
             if path is not None or may_be_saved:
                 chosen = {"samples": length_of(dataset), "shuffle": bool(shuffle), "keep_best": bool(keep_best)}
                 settings = self._settings(stored) | chosen | {"classes": classes_of(dataset)}
@@ -302,8 +302,8 @@ class Trainer:
         if isinstance(kept, list) and kept != self._kept and all(isinstance(n, str) and n in weights for n in kept):
             steps = self._engine.steps
             adapters = {name: held for name, held in self._engine.weights.items() if name not in weights}
-            imported = with_weights(self._outline, self._whole_weights())
-            self._set_up(imported, self._task_of(imported, kept), adapters)
+            module = with_weights(self._outline, self._whole_weights())
+            self._set_up(module, self._task_of(module, kept), adapters)
             self._engine.steps = steps
             self._kept = kept
         return stored

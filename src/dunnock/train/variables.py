@@ -10,7 +10,7 @@ import numpy as np
 
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, copied
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, Array, is_half
 from dunnock.ir.values import Cast, Constant, Value, cast
 from dunnock.ops.composites.normalization import BatchNorm
@@ -111,9 +111,9 @@ def substituted(graph: Graph, replacements: Mapping[Value, Value]) -> dict[str, 
     return {name: copies[value] for name, value in graph.outputs.items()}
 
 
-def with_weights(imported: Imported, weights: Mapping[str, Array]) -> Imported:
+def with_weights(module: Module, weights: Mapping[str, Array]) -> Module:
     constants = {name: Constant(array, name) for name, array in weights.items()}
-    fresh = {node: constants[name]() for name, node in named_constants(imported.graph).items() if name in constants}
-    graph = Graph(imported.graph.inputs, substituted(imported.graph, fresh))
-    arrays = imported.weights | {name: op.data for name, op in constants.items()}
-    return replace(imported, graph=graph, weights=arrays, unset_weights=imported.unset_weights - weights.keys())
+    fresh = {node: constants[name]() for name, node in named_constants(module.graph).items() if name in constants}
+    graph = Graph(module.graph.inputs, substituted(module.graph, fresh))
+    arrays = module.weights | {name: op.data for name, op in constants.items()}
+    return replace(module, graph=graph, weights=arrays, unset_weights=module.unset_weights - weights.keys())

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dunnock.api.builder.rules import CHANGE_CALL, Rules, as_list
-from dunnock.api.builder.tensor import Ledger, Result, Tensor, ledger_of, value_of
+from dunnock.api.builder.tensor import Draft, Result, Tensor, draft_of, value_of
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import DunnockError, Origin, Problem, quoted
@@ -64,9 +64,9 @@ def _is_number(given: object) -> bool:
 class Call(Rules):
     """A context manager, which raises all that was noted in it as one error that names the node."""
 
-    def __init__(self, ledger: Ledger, operator: str, options: Result) -> None:
-        super().__init__(ledger.extents)
-        self._ledger, self._options = ledger, options
+    def __init__(self, draft: Draft, operator: str, options: Result) -> None:
+        super().__init__(draft.extents)
+        self._draft, self._options = draft, options
         self._formats: list[tuple[DType, Quantization]] = []
         """Those of the quantised operands, from which the result takes its own."""
         self._half: DType | None = None
@@ -78,7 +78,7 @@ class Call(Rules):
             self.refuse(f"it has no option {quoted(sorted(unknown))}", f"see help(dunnock.GraphBuilder.{operator})")
 
     def _name(self, operator: str, given: object) -> str:
-        taken = self._ledger.node_names
+        taken = self._draft.node_names
         if given is None:
             return next(name for n in itertools.count(len(taken)) if (name := f"{operator}_{n}") not in taken)
         if not isinstance(given, str) or not given:
@@ -110,7 +110,7 @@ class Call(Rules):
     def stored(self, given: object, role: str = "x", *, rank: int | None = None, min_rank: int = 0) -> Stored:
         """An operand as it is, quantised or not."""
         if isinstance(given, Tensor):
-            if ledger_of(given) is not self._ledger:
+            if draft_of(given) is not self._draft:
                 self.refuse(f"{role} belongs to another builder", "make all tensors of a model with one builder")
             x = Stored(value_of(given), given.quantization)
         elif isinstance(given, np.ndarray | np.generic):
@@ -291,12 +291,12 @@ class Call(Rules):
     def give(self, *results: Stored) -> tuple[Tensor, ...]:
         self._results = list(results)
         if not self.problems:
-            self._ledger.node_names.add(self.origin.name)
-            for node in ancestry([x.value for x in results], stop=self._ledger.made):
+            self._draft.node_names.add(self.origin.name)
+            for node in ancestry([x.value for x in results], stop=self._draft.made):
                 node.origins = node.origins or (self.origin,)
-                self._ledger.made.add(node)
-        ledger = Ledger() if self.problems else self._ledger
-        return tuple(Tensor(ledger, x.value, x.quantization, self.origin.name) for x in results)
+                self._draft.made.add(node)
+        draft = Draft() if self.problems else self._draft
+        return tuple(Tensor(draft, x.value, x.quantization, self.origin.name) for x in results)
 
     def finish(self, value: Value, usual: Callable[[DType], Quantization] | None = None) -> Tensor:
         return self.give(self.store(value, usual))[0]

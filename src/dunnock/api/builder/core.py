@@ -10,14 +10,14 @@ import numpy.typing as npt
 
 from dunnock.api.builder.call import Call, own_copy
 from dunnock.api.builder.rules import as_list, is_whole
-from dunnock.api.builder.tensor import Ledger, Operand, Result, Tensor, ledger_of, value_of
+from dunnock.api.builder.tensor import Draft, Operand, Result, Tensor, draft_of, value_of
 from dunnock.api.model import Model
 from dunnock.ir import dims
 from dunnock.ir.conversion import converted
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Origin, Problem, error, raise_any
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, FLOAT64, Array, Quantization, TensorType
 from dunnock.ir.values import Constant, Value
 from dunnock.ops.composites.quantization import declared_as
@@ -26,7 +26,7 @@ from dunnock.ops.primitives.sources import Input
 
 class Core:
     def __init__(self) -> None:
-        self._ledger = Ledger()
+        self._draft = Draft()
 
     def input(
         self,
@@ -43,9 +43,9 @@ class Core:
             extents = tuple(_extent(call, entry, f"{name}_dim{axis}") for axis, entry in enumerate(entries or ()))
             held = call.dtype(dtype)
             quantization = call.quantization(quantization, held, extents)
-        self._ledger.inputs[name] = value = Input(name, TensorType(held, extents, quantization))()
-        self._ledger.made.add(value)
-        return Tensor(self._ledger, value, quantization, name)
+        self._draft.inputs[name] = value = Input(name, TensorType(held, extents, quantization))()
+        self._draft.made.add(value)
+        return Tensor(self._draft, value, quantization, name)
 
     def constant(
         self,
@@ -64,9 +64,9 @@ class Core:
             quantization = call.quantization(quantization, array.dtype, array.shape)
         op = Constant(array, name)
         if name is not None:
-            self._ledger.weights[name] = op.data
-        self._ledger.made.add(value := op())
-        return Tensor(self._ledger, value, quantization, name or "")
+            self._draft.weights[name] = op.data
+        self._draft.made.add(value := op())
+        return Tensor(self._draft, value, quantization, name or "")
 
     def build(self, outputs: Mapping[str, Tensor]) -> Model:
         """A model of all the inputs, and of what these outputs need. The builder can go on, and build others."""
@@ -75,28 +75,28 @@ class Core:
         raise_any(
             Problem(cause=f"the output {name!r} is {x!r}", remedy="map each name to one tensor of this builder")
             for name, x in outputs.items()
-            if not (isinstance(name, str) and name and isinstance(x, Tensor) and ledger_of(x) is self._ledger)
+            if not (isinstance(name, str) and name and isinstance(x, Tensor) and draft_of(x) is self._draft)
         )
         graph = Graph(
-            self._ledger.inputs, {name: declared_as(value_of(x), x.quantization) for name, x in outputs.items()}
+            self._draft.inputs, {name: declared_as(value_of(x), x.quantization) for name, x in outputs.items()}
         )
         used = {node.op.name for node in graph.nodes if isinstance(node.op, Constant)}
         calls = dict.fromkeys(origin for node in graph.nodes for origin in node.origins)
-        weights = {name: data for name, data in self._ledger.weights.items() if name in used}
-        return Model(Imported(graph, weights, dict(Counter(origin.operator for origin in calls))))
+        weights = {name: data for name, data in self._draft.weights.items() if name in used}
+        return Model(Module(graph, weights, dict(Counter(origin.operator for origin in calls))))
 
     def _source(self, operator: str, name: object, *, is_optional: bool = False) -> Call:
         """Inputs and weights share their names, as in a file."""
-        call = Call(self._ledger, operator, {})
+        call = Call(self._draft, operator, {})
         call.origin = Origin("" if name is None else str(name), operator)
         if not (isinstance(name, str) and name) and not (is_optional and name is None):
             call.refuse(f"a name must be text, and not empty, but is {name!r}")
-        elif name in self._ledger.inputs or name in self._ledger.weights:
+        elif name in self._draft.inputs or name in self._draft.weights:
             call.refuse(f"an input or a constant is already called {name!r}", "give each its own name")
         return call
 
     def _call(self, operator: str, result: Result) -> Call:
-        return Call(self._ledger, operator, result)
+        return Call(self._draft, operator, result)
 
     def _each(
         self, operator: str, function: Callable[..., Value], kinds: str, result: Result, **operands: Operand

@@ -13,7 +13,7 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.rules import NUMERIC
 from dunnock.ir.types import INT32, Quantization, kind_of
 from dunnock.ir.values import Value, cast, constant
-from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.composites.quantization import Dequantize, of_sums
 from dunnock.ops.functions.transposed_convolution import transposed_conv
 from dunnock.ops.primitives.convolution import Conv
@@ -106,7 +106,7 @@ class Products(Core):
                     call.refuse(f"the scales of {role} cannot run along axis {x.quantization.axis}", spoils_shapes=True)
             factors = [x.quantization or Quantization(scale=1.0) for x in (left, right)]
             zero_points = (constant(factor.zero_point, INT32) for factor in factors)
-            sums = IntegerProduct(MatMul())(left.value, right.value, *zero_points)
+            sums = IntegerGemm(MatMul())(left.value, right.value, *zero_points)
             if left.quantization is None and right.quantization is None:
                 return call.give(Stored(sums))[0]
             meaning = Quantization(scale=of_sums(*factors).scale, axis=-1)

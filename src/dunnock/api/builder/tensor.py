@@ -13,11 +13,11 @@ from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.info import shown
 from dunnock.ir.types import Array, DType, Quantization
 from dunnock.ir.values import Value
-from dunnock.ops.constant_folding import KnownValues
+from dunnock.ops.constant_folding import ConstantFolder
 
 
 @dataclass
-class Ledger:
+class Draft:
     """What one builder has made so far."""
 
     inputs: dict[str, Value] = field(default_factory=dict)
@@ -31,11 +31,11 @@ class Ledger:
 class Tensor:
     """A tensor in a graph that is being built. It has no values. `name` is that of the call that made it."""
 
-    __slots__ = ("_ledger", "_name", "_quantization", "_value")
+    __slots__ = ("_draft", "_name", "_quantization", "_value")
 
-    def __init__(self, ledger: Ledger, value: Value, quantization: Quantization | None, name: str) -> None:
-        self._ledger, self._value, self._quantization, self._name = ledger, value, quantization, name
-        ledger.extents.update({str(extent): extent for extent in value.shape if not isinstance(extent, int)})
+    def __init__(self, draft: Draft, value: Value, quantization: Quantization | None, name: str) -> None:
+        self._draft, self._value, self._quantization, self._name = draft, value, quantization, name
+        draft.extents.update({str(extent): extent for extent in value.shape if not isinstance(extent, int)})
 
     @property
     def name(self) -> str:
@@ -68,8 +68,8 @@ def value_of(tensor: Tensor) -> Value:
     return tensor._value
 
 
-def ledger_of(tensor: Tensor) -> Ledger:
-    return tensor._ledger
+def draft_of(tensor: Tensor) -> Draft:
+    return tensor._draft
 
 
 Operand: TypeAlias = Tensor | Array | np.generic | float
@@ -93,8 +93,8 @@ class Result(TypedDict, total=False):
 
 def known_elements(tensor: Tensor) -> list[int | float | str] | None:
     """Its stored values, if no run is needed to tell. One that is a dynamic extent is a str, as in a shape."""
-    if (data := KnownValues()(tensor._value)) is None:
+    if (data := ConstantFolder()(tensor._value)) is None:
         return None
     elements = data.ravel().tolist()
-    tensor._ledger.extents.update({str(each): each for each in elements if isinstance(each, Expr)})
+    tensor._draft.extents.update({str(each): each for each in elements if isinstance(each, Expr)})
     return [str(each) if isinstance(each, Expr) else each for each in elements]

@@ -17,8 +17,8 @@ from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.indexing import IndexingKernel
 from dunnock.backends.cpu.lowering.graph import Lowered
 from dunnock.backends.cpu.native.executor import Record
-from dunnock.backends.cpu.native.pool import walker_for
-from dunnock.backends.cpu.native.runs import Walks
+from dunnock.backends.cpu.native.pool import executor_for
+from dunnock.backends.cpu.native.runs import Runs
 from dunnock.backends.cpu.target import Target
 from dunnock.backends.lowering.views import Activation, Measured, Storage, Weight
 from dunnock.backends.protocol import Buffer, Executable, Stop, Watch, aligned
@@ -107,8 +107,8 @@ class CpuProgram:
             if isinstance(storage, Activation) and storage.buffer
         }
         self._scratch_sizes = {call.kernel.scratch_bytes for call in self._calls if call.elements != 0}
-        self._sightings = [
-            (each, places[each.view.storage]) for each in lowered.sightings if each.view.storage in places
+        self._debug_taps = [
+            (each, places[each.view.storage]) for each in lowered.debug_taps if each.view.storage in places
         ]
         self._updates_inputs = lowered.updates_inputs
         self.steps = lowered.infos
@@ -116,7 +116,7 @@ class CpuProgram:
         self.weight_bytes = sum(weight.size for weight in self._unplaced)
 
     def finish(self) -> None:
-        self._walker = walker_for(self._target)
+        self._executor = executor_for(self._target)
         self._library = Library(cached_objects(self._writers, self._target), self._target)
         placed = _place_weights(list(self._unplaced))
         self._weights = {place: placed[weight] for weight, place in self._unplaced.items()}
@@ -135,8 +135,8 @@ class CpuProgram:
         }
         stored = (arrays[place].ctypes.data if place in arrays else 0 for place in range(self._storage_count))
         table = self._table(sizes)
-        walks = Walks(
-            self._walker,
+        runs = Runs(
+            self._executor,
             table,
             len(self._calls),
             np.array([*stored, *self._library.addresses.values()], np.int64),
@@ -147,34 +147,37 @@ class CpuProgram:
             alive=arrays,
         )
         if watch is None:
-            return walks.whole([] if self._updates_inputs else self._pauses(sizes))
+            return runs.whole([] if self._updates_inputs else self._pauses(sizes))
         if watch.on_times is not None:
-            return walks.timed(watch.on_times)
+            return runs.timed(watch.on_times)
 
         def show(steps: int, ends: Sequence[Array]) -> None:
-            for each, place in self._sightings:
+            for each, place in self._debug_taps:
                 if watch.on_tensor and each.steps == steps:
                     watch.on_tensor(
                         each.labels, each.view.within(arrays[place] if place in arrays else ends[place], sizes)
                     )
 
-        return walks.stepwise(show)
+        return runs.stepwise(show)
 
     def image(self, sizes: Sizes, offsets: Mapping[Buffer, int]) -> Image:
         """In place of `finish` and `bind`. `offsets` are in the arena."""
         placed = _place_weights(list(self._unplaced))
         blocks = {place: placed[weight] for weight, place in self._unplaced.items()}
         blocks |= {place: sizes.bind(op).evaluate() for place, op in self._measured.items()}
-        weights, homes = bytearray(), {place: (Base.ARENA, offsets[buffer]) for place, buffer in self._buffers.items()}
+        weights, aliases = (
+            bytearray(),
+            {place: (Base.ARENA, offsets[buffer]) for place, buffer in self._buffers.items()},
+        )
         for place, block in blocks.items():
-            homes[place] = (Base.WEIGHTS, len(weights))
+            aliases[place] = (Base.WEIGHTS, len(weights))
             weights += block.tobytes().ljust(aligned(block.nbytes), b"\0")
         table = self._table(sizes)
         for step, call in enumerate(self._calls):
             record = table[step * len(Record) :]
             record[Record.KERNEL] += len(Base) + self._end_count - self._storage_count if call.operand_count else 0
             for words in record[record[Record.ARGUMENTS] :][: 2 * call.operand_count].reshape(-1, 2):
-                base, offset = homes.get(words[0], (len(Base) + words[0], 0))
+                base, offset = aliases.get(words[0], (len(Base) + words[0], 0))
                 words[:] = base, words[1] + offset
         can_fault = [isinstance(call.kernel, IndexingKernel) for call in self._calls]
         return Image(self._writers, table, can_fault, bytes(weights), self._end_count)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dunnock.backends.lowering.program_builder import Ledger
+from dunnock.backends.lowering.program_builder import ProgramBuilder
 from dunnock.backends.lowering.views import View
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph
@@ -26,19 +26,19 @@ def _is_dense_in_rows(view: View) -> bool:
     return view.axes().strides[-1:] in ((), (1,))
 
 
-def find_homes(steps: Ledger, graph: Graph, outputs: dict[Value, View]) -> dict[Value, View]:
-    homes = dict(outputs)
+def alias_outputs(steps: ProgramBuilder, graph: Graph, outputs: dict[Value, View]) -> dict[Value, View]:
+    aliases = dict(outputs)
     for node in reversed(graph.nodes):
         wishes: list[tuple[Value, View | None]] = []
         match node.op:
             case Concat():
-                wishes.extend(concat_parts(node, homes.setdefault(node, steps.allocate(node.type))))
-            case Reshape() if node in homes or isinstance(node.inputs[0].op, Transpose):
-                home = homes.get(node) or steps.allocate(node.type)
-                wishes.append((node.inputs[0], home.reshape(node.inputs[0].shape)))
-            case Transpose() if node in homes:
-                wishes.append((node.inputs[0], homes[node].transpose(node.op.inverse)))
+                wishes.extend(concat_parts(node, aliases.setdefault(node, steps.allocate(node.type))))
+            case Reshape() if node in aliases or isinstance(node.inputs[0].op, Transpose):
+                alias = aliases.get(node) or steps.allocate(node.type)
+                wishes.append((node.inputs[0], alias.reshape(node.inputs[0].shape)))
+            case Transpose() if node in aliases:
+                wishes.append((node.inputs[0], aliases[node].transpose(node.op.inverse)))
         for source, view in wishes:
             if view is not None and _is_dense_in_rows(view):
-                homes.setdefault(source, view)
-    return homes
+                aliases.setdefault(source, view)
+    return aliases

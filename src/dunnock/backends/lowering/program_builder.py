@@ -19,7 +19,7 @@ _LEAST_SHARED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Sink:
+class Epilogue:
     """Where a kernel's results go, and the formula on the way. `operands` have the shape of `result`."""
 
     result: View
@@ -45,7 +45,7 @@ class Slots:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class DebugTap:
     """A labelled tensor, which is whole once `steps` steps have run."""
 
     steps: int
@@ -53,18 +53,18 @@ class Sighting:
     view: View
 
 
-class Ledger:
+class ProgramBuilder:
     """A back end adds its own list of steps, and `map`."""
 
     def __init__(self) -> None:
         self.origins: tuple[Origin, ...] = ()
         """Of the node that is being lowered."""
         self.infos: list[StepInfo] = []
-        self.sightings: list[Sighting] = []
+        self.debug_taps: list[DebugTap] = []
         self._data: dict[View, Array] = {}
         self._packed: dict[object, View] = {}
 
-    def map(self, sink: Sink) -> None:
+    def map(self, epilogue: Epilogue) -> None:
         """Compute a formula that has no anchor."""
         raise NotImplementedError
 
@@ -101,7 +101,7 @@ class Ledger:
         if len(self.infos) > first_step:
             self.infos[-1] = replace(self.infos[-1], flops=flop_counter(node))
         if node.labels and not isinstance(view.storage, Weight | Measured):
-            self.sightings.append(Sighting(len(self.infos), node.labels, view))
+            self.debug_taps.append(DebugTap(len(self.infos), node.labels, view))
 
     def touch(self, kernel: str, operands: Slots) -> View:
         """Note that a new step uses these. Gives its result."""
@@ -118,7 +118,7 @@ class Ledger:
 
     def copy(self, source: View, destination: View) -> None:
         if not source.coincides(destination):
-            self.map(Sink(as_bits(destination), COPY, (as_bits(source.broadcast(destination.shape)),)))
+            self.map(Epilogue(as_bits(destination), COPY, (as_bits(source.broadcast(destination.shape)),)))
 
     def dense(self, view: View) -> View:
         return view if view.is_dense else self.duplicate(view)

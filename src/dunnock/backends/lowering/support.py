@@ -5,9 +5,9 @@ from __future__ import annotations
 from dunnock.ir.types import FLOAT32, INT8, UINT8, DType, kind_of
 from dunnock.ir.values import Elementwise, Pointwise, Value
 from dunnock.ops.composites.cumulative import Accumulate
-from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.composites.normalization import Softmax, Standardize
-from dunnock.ops.primitives.backward import Again, ConvWeightGradient, PoolChoice, Unpool
+from dunnock.ops.primitives.backward import ConvWeightGradient, OptimizationBarrier, PoolChoice, Unpool
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import MatMul
@@ -31,7 +31,17 @@ def _are_last_axes(axes: tuple[int, ...], rank: int) -> bool:
 
 def refusal_of(node: Value) -> str | None:
     match node.op:
-        case Again() | Reshape() | Transpose() | BroadcastTo() | Slice() | Concat() | Pad() | Take() | Scatter(None):
+        case (
+            OptimizationBarrier()
+            | Reshape()
+            | Transpose()
+            | BroadcastTo()
+            | Slice()
+            | Concat()
+            | Pad()
+            | Take()
+            | Scatter(None)
+        ):
             return None if node.dtype.itemsize in (1, 2, 4, 8) else f"it cannot move {node.dtype}"
         case Elementwise("power") if node.dtype.kind != "f":
             return "it has no power of integers"
@@ -42,12 +52,12 @@ def refusal_of(node: Value) -> str | None:
             return None
         case Conv() if node.inputs[0].dtype == UINT8 and node.op.is_depthwise(node.inputs[1].shape):
             return None
-        case Conv() | MatMul() | NibbleMatMul() | Recurrence() | Softmax() | Standardize() if node.dtype != FLOAT32:
+        case Conv() | MatMul() | Int4MatMul() | Recurrence() | Softmax() | Standardize() if node.dtype != FLOAT32:
             return f"its {type(node.op).__name__} is for float32, not {node.dtype}"
         case ConvWeightGradient() | PoolChoice() | Unpool():
             dtype = node.inputs[0].dtype
             return None if dtype == FLOAT32 else f"its gradients are for float32, not {dtype}"
-        case NibbleMatMul() if _has_arithmetic(node.inputs[3].dtype):
+        case Int4MatMul() if _has_arithmetic(node.inputs[3].dtype):
             return None
         case Conv() | MatMul() | Recurrence():
             return None
@@ -60,5 +70,5 @@ def refusal_of(node: Value) -> str | None:
 
 def takes_epilogue(node: Value) -> bool:
     return isinstance(
-        node.op, Conv | ConvWeightGradient | MatMul | NibbleMatMul | Pool | Reduce | Softmax | Standardize | Iota
+        node.op, Conv | ConvWeightGradient | MatMul | Int4MatMul | Pool | Reduce | Softmax | Standardize | Iota
     )

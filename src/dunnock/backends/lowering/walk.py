@@ -4,33 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dunnock.backends.lowering.output_aliasing import concat_parts, find_homes
-from dunnock.backends.lowering.program_builder import Ledger, Sink
+from dunnock.backends.lowering.output_aliasing import alias_outputs, concat_parts
+from dunnock.backends.lowering.program_builder import Epilogue, ProgramBuilder
 from dunnock.backends.lowering.views import Measured, Storage, View
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Constant, Extents, Op, Value
 from dunnock.ops.composites.fused import Fused
-from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
 
-Lowering = Callable[[Op, list[View], Sink, Value], None]
+Lowering = Callable[[Op, list[View], Epilogue, Value], None]
 """Adds the steps of an operator that computes. It is given the node too, which may be a `Fused` one."""
 
 
-def walk(graph: Graph, steps: Ledger, lower: Lowering) -> list[Storage]:
+def walk(graph: Graph, steps: ProgramBuilder, lower: Lowering) -> list[Storage]:
     """Gives the storage of the inputs, and then of the outputs."""
     views = {value: View.whole(Storage(), value.type) for value in graph.inputs.values()}
     results = [View.whole(Storage(), value.type) for value in graph.outputs.values()]
     outputs = dict(zip(graph.outputs.values(), results))
     ends = [view.storage for view in (*views.values(), *results)]
     updated = {graph.outputs[output]: views[graph.inputs[name]] for output, name in graph.updates.items()}
-    homes = find_homes(steps, graph, {value: view for value, view in outputs.items() if value not in updated})
+    aliases = alias_outputs(steps, graph, {value: view for value, view in outputs.items() if value not in updated})
     for node in graph.nodes:
         if node not in views:
             steps.origins, first_step = node.origins, len(steps.infos)
             inputs = [views[source] for source in node.inputs]
             if (view := _as_view(steps, node, inputs)) is None:
-                view = homes.get(node) or steps.allocate(node.type)
+                view = aliases.get(node) or steps.allocate(node.type)
                 if node in updated and _can_overwrite(node, inputs, updated[node]):
                     view = outputs[node]
                 _compute(steps, node, inputs, view, lower)
@@ -52,7 +52,7 @@ def _can_overwrite(node: Value, inputs: list[View], old: View) -> bool:
     return all(place >= first_operand and view.broadcast(node.shape).coincides(old) for place, view in uses)
 
 
-def _as_view(steps: Ledger, node: Value, inputs: list[View]) -> View | None:
+def _as_view(steps: ProgramBuilder, node: Value, inputs: list[View]) -> View | None:
     match node.op:
         case Constant():
             return steps.constant(node.op.data)
@@ -60,7 +60,7 @@ def _as_view(steps: Ledger, node: Value, inputs: list[View]) -> View | None:
             return View.whole(Measured(node.op), node.type)
         case Reshape(shape):
             return inputs[0].reshape(shape)
-        case Again():
+        case OptimizationBarrier():
             return inputs[0]
         case Transpose(order):
             return inputs[0].transpose(order)
@@ -71,7 +71,7 @@ def _as_view(steps: Ledger, node: Value, inputs: list[View]) -> View | None:
     return None
 
 
-def _compute(steps: Ledger, node: Value, inputs: list[View], result: View, lower: Lowering) -> None:
+def _compute(steps: ProgramBuilder, node: Value, inputs: list[View], result: View, lower: Lowering) -> None:
     match node.op:
         case Reshape():
             if (unshaped := result.reshape(inputs[0].shape)) is not None:
@@ -84,10 +84,10 @@ def _compute(steps: Ledger, node: Value, inputs: list[View], result: View, lower
         case Pad(before):
             steps.pad(inputs[0], inputs[1], before, result)
         case Fused(formula, _, anchor, arity):
-            sink = Sink(result, formula, tuple(view.broadcast(result.shape) for view in inputs[arity:]))
+            epilogue = Epilogue(result, formula, tuple(view.broadcast(result.shape) for view in inputs[arity:]))
             if anchor is None:
-                steps.map(sink)
+                steps.map(epilogue)
             else:
-                lower(anchor, inputs[:arity], sink, node)
+                lower(anchor, inputs[:arity], epilogue, node)
         case op:
-            lower(op, inputs, Sink(result), node)
+            lower(op, inputs, Epilogue(result), node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from dunnock.backends.lowering.program_builder import Sink
+from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.support import refusal_of, takes_epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.backends.lowering.walk import walk
@@ -21,7 +21,7 @@ from dunnock.ir.types import FLOAT64
 from dunnock.ir.values import Op, Value
 from dunnock.ops.composites.cumulative import Accumulate
 from dunnock.ops.composites.fused import COPY, ReduceOf
-from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.composites.normalization import Softmax, Standardize
 from dunnock.ops.primitives.backward import ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.primitives.convolution import Conv
@@ -75,39 +75,39 @@ class OpenclBackend:
         ]
 
 
-def _lower(steps: Steps, op: Op, inputs: list[View], sink: Sink, _: Value) -> None:
+def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, _: Value) -> None:
     match op:
         case Conv():
-            gemm.add_conv(steps, op, inputs[0], inputs[1], sink)
+            gemm.add_conv(steps, op, inputs[0], inputs[1], epilogue)
         case MatMul():
-            gemm.add_matmul(steps, op, inputs[0], inputs[1], sink)
-        case NibbleMatMul():
-            gemm.add_nibble_matmul(steps, op, inputs, sink)
+            gemm.add_matmul(steps, op, inputs[0], inputs[1], epilogue)
+        case Int4MatMul():
+            gemm.add_nibble_matmul(steps, op, inputs, epilogue)
         case ConvWeightGradient():
-            gemm.add_weight_gradient(steps, op, inputs[0], inputs[1], sink)
+            gemm.add_weight_gradient(steps, op, inputs[0], inputs[1], epilogue)
         case Pool(function, window):
-            windows.add_window(steps, function, windows.Image(inputs[0], window, sink.result.shape[:-1]), sink)
+            windows.add_window(steps, function, windows.Image(inputs[0], window, epilogue.result.shape[:-1]), epilogue)
         case PoolChoice(window):
-            windows.add_pool_choice(steps, window, inputs[0], sink)
+            windows.add_pool_choice(steps, window, inputs[0], epilogue)
         case Unpool():
-            windows.add_unpool(steps, op, inputs, sink)
+            windows.add_unpool(steps, op, inputs, epilogue)
         case Reduce():
-            reductions.add_reduce(steps, op, COPY, inputs, inputs[0].shape, sink)
+            reductions.add_reduce(steps, op, COPY, inputs, inputs[0].shape, epilogue)
         case ReduceOf(reduction, elements):
-            reductions.add_reduce(steps, reduction, elements.formula, inputs, elements.result.shape, sink)
+            reductions.add_reduce(steps, reduction, elements.formula, inputs, elements.result.shape, epilogue)
         case Softmax() | Standardize():
-            reductions.add_rows(steps, op, inputs[0], sink)
+            reductions.add_rows(steps, op, inputs[0], epilogue)
         case Accumulate():
-            reductions.add_accumulate(steps, op, inputs[0], sink)
+            reductions.add_accumulate(steps, op, inputs[0], epilogue)
         case Iota():
-            indexing.add_iota(steps, sink)
+            indexing.add_iota(steps, epilogue)
         case Take(axis):
-            indexing.add_take(steps, axis, inputs[0], inputs[1], sink.result)
+            indexing.add_take(steps, axis, inputs[0], inputs[1], epilogue.result)
         case Scatter():
-            indexing.add_scatter(steps, op, inputs[0], inputs[1], inputs[2], sink.result)
+            indexing.add_scatter(steps, op, inputs[0], inputs[1], inputs[2], epilogue.result)
         case ArgSort():
-            indexing.add_sort(steps, op, inputs[0], sink.result)
+            indexing.add_sort(steps, op, inputs[0], epilogue.result)
         case Recurrence():
-            add_recurrence(steps, op, inputs, sink.result)
+            add_recurrence(steps, op, inputs, epilogue.result)
         case _:
             raise AssertionError(f"{op} was accepted, but has no lowering")

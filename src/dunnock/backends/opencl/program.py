@@ -47,7 +47,7 @@ class OpenclProgram:
     def __init__(self, steps: Steps, inputs: list[Port], outputs: list[Port], memory: Memory, stop: Stop) -> None:
         self._numbers = [number for number, step in enumerate(steps.steps) if step.elements != 0]
         self._steps = [steps.steps[number] for number in self._numbers]
-        self.steps, self._sightings = steps.infos, steps.sightings
+        self.steps, self._debug_taps = steps.infos, steps.debug_taps
         self._inputs, self._outputs, self._memory, self._stop = inputs, outputs, memory, stop
         views = (view for step in self._steps for view in step.sources(step.choices[0]).slots.views)
         self._storage = list(dict.fromkeys(view.storage for view in views))
@@ -184,12 +184,12 @@ class _Bound:
         # Its event must be kept: pyopencl waits for the copy when that is dropped.
         events = [cl.enqueue_copy(queue, arena, self._staging[: fault + FAULT_BYTES], is_blocking=False)]
         for port in program._inputs:
-            self._use_shelf(port, is_filled=port.end.is_copied)
+            self._use_device_buffer(port, is_filled=port.end.is_copied)
         for launch in self._launches.values() if self._watch is None else self._watched(self._watch):
             program._stop.check()
             events.append(cl.enqueue_nd_range_kernel(queue, launch.kernel, launch.items, launch.group))
         for port in program._outputs:
-            self._use_shelf(port, is_filled=True)
+            self._use_device_buffer(port, is_filled=True)
         cl.enqueue_copy(queue, self._staging[fault:], arena, src_offset=fault)
         cl.wait_for_events(events)  # It fails if any of them did.
 
@@ -203,7 +203,7 @@ class _Bound:
                 yield self._launches[number]
                 queue.finish()
             seconds.append(time.perf_counter() - start)
-            for each in self._program._sightings:
+            for each in self._program._debug_taps:
                 if watch.on_tensor and each.steps == number + 1 and each.view.storage in self._offsets.of:
                     watch.on_tensor(each.labels, self._read(each.view))
         if watch.on_times:
@@ -216,14 +216,14 @@ class _Bound:
             cl.enqueue_copy(self._program._memory.queue, block, self._arena, src_offset=self._offsets.of[view.storage])
         return view.within(block, self._sizes)
 
-    def _use_shelf(self, port: Port, *, is_filled: bool) -> None:
-        memory, shelf = self._program._memory, port.end.shelf
-        if shelf is None or not (size := self._sizes(port.type.nbytes)):
+    def _use_device_buffer(self, port: Port, *, is_filled: bool) -> None:
+        memory, device_buffer = self._program._memory, port.end.device_buffer
+        if device_buffer is None or not (size := self._sizes(port.type.nbytes)):
             return
         offset = self._offsets.of[port.storage]
         if not is_filled:
-            cl.enqueue_copy(memory.queue, memory.arena, shelf.held, byte_count=size, dst_offset=offset)
+            cl.enqueue_copy(memory.queue, memory.arena, device_buffer.held, byte_count=size, dst_offset=offset)
             return
-        if shelf.held is None or shelf.held.size < size:
-            shelf.held = memory.tensor(size)
-        cl.enqueue_copy(memory.queue, shelf.held, memory.arena, byte_count=size, src_offset=offset)
+        if device_buffer.held is None or device_buffer.held.size < size:
+            device_buffer.held = memory.tensor(size)
+        cl.enqueue_copy(memory.queue, device_buffer.held, memory.arena, byte_count=size, src_offset=offset)

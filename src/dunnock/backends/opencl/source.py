@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from dunnock.backends.lowering.axes import Axes
-from dunnock.backends.lowering.program_builder import Sink, Slots
+from dunnock.backends.lowering.program_builder import Epilogue, Slots
 from dunnock.backends.lowering.views import View, Weight
 from dunnock.backends.opencl import expressions
 from dunnock.backends.opencl.expressions import Term, c_type
@@ -126,14 +126,14 @@ class Source:
         self.slots.in_lockstep = [self.slots.views.index(view) for view in (result, *read_in_lockstep)]
 
     def write(
-        self, sink: Sink, computed: Sequence[Term], row: str, column: str = "0", split: int | None = None
+        self, epilogue: Epilogue, computed: Sequence[Term], row: str, column: str = "0", split: int | None = None
     ) -> None:
         """Store through the sink's formula. An operand that the kernel also reads elsewhere is never overwritten."""
         if not self.slots.in_lockstep:
-            self.writes(sink.result, *(view for view in sink.operands if view not in self.slots.views))
-        operands = [*computed, *(self.at(view, row, column, split) for view in sink.operands)]
-        value = self.formula(sink.formula, operands)
-        self.do(f"{self.at(sink.result, row, column, split)} = {value};")
+            self.writes(epilogue.result, *(view for view in epilogue.operands if view not in self.slots.views))
+        operands = [*computed, *(self.at(view, row, column, split) for view in epilogue.operands)]
+        value = self.formula(epilogue.formula, operands)
+        self.do(f"{self.at(epilogue.result, row, column, split)} = {value};")
 
     def formula(self, formula: Formula, operands: Sequence[Term]) -> Term:
         return compute_formula(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dunnock.backends.lowering.program_builder import Ledger, Sink
+from dunnock.backends.lowering.program_builder import Epilogue, ProgramBuilder
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.device import Limits
 from dunnock.backends.opencl.source import Source
@@ -41,7 +41,7 @@ class Step:
     """Set where it follows indices, which makes it unfit to be timed on stale data."""
 
 
-class Steps(Ledger):
+class Steps(ProgramBuilder):
     def __init__(self, limits: Limits, stores_halves: bool) -> None:
         super().__init__()
         self.limits, self._stores_halves = limits, stores_halves
@@ -86,5 +86,5 @@ class Steps(Ledger):
             self._halves[weights] = self.constant(data.astype(FLOAT16))
         return self._halves[weights]
 
-    def map(self, sink: Sink) -> None:
-        self.add("map", lambda k, _: k.write(sink, [], k.each(sink.result.type.size)))
+    def map(self, epilogue: Epilogue) -> None:
+        self.add("map", lambda k, _: k.write(epilogue, [], k.each(epilogue.result.type.size)))

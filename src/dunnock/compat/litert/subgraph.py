@@ -17,7 +17,7 @@ from dunnock.formats.tflite.tensors import RESOURCE
 from dunnock.formats.tflite.variables import Variables
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import DunnockError
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import Array
 from dunnock.runtime.binding import sizes_from_shapes
 from dunnock.runtime.session import Session
@@ -35,7 +35,7 @@ class Runnable:
         self._states, self._names = states, Variables(file)
         self._shapes = {place: tensor.shape for place, tensor in enumerate(subgraph.tensors)}
         self._arrays: dict[int, Array] = {}
-        self._compiled: tuple[Imported, Session] | None = None
+        self._compiled: tuple[Module, Session] | None = None
         self._is_allocated = False
 
     def details(self, index: int) -> dict[str, Any]:
@@ -60,25 +60,25 @@ class Runnable:
         if self._is_allocated:
             return
         with raised_as(StateError):
-            imported, sizes = self._compile({name: self._shapes[index] for name, index in self._entry.inputs.items()})
+            module, sizes = self._compile({name: self._shapes[index] for name, index in self._entry.inputs.items()})
         for name, index in self._entry.outputs.items():
-            self._shapes[index] = sizes.shape(imported.graph.outputs[name].shape)
+            self._shapes[index] = sizes.shape(module.graph.outputs[name].shape)
         for index in (*self._entry.inputs.values(), *self._entry.outputs.values()):
             if index not in self._arrays or self._arrays[index].shape != self._shapes[index]:
                 self._arrays[index] = np.zeros(self._shapes[index], self.subgraph.tensors[index].dtype)
-        self._states.update({name: first.copy() for name, first in imported.states.items() if name not in self._states})
+        self._states.update({name: first.copy() for name, first in module.states.items() if name not in self._states})
         self._is_allocated = True
         self.reset_variable_tensors()
 
-    def _compile(self, shapes: dict[str, tuple[int, ...]]) -> tuple[Imported, Sizes]:
+    def _compile(self, shapes: dict[str, tuple[int, ...]]) -> tuple[Module, Sizes]:
         """One session serves all the sizes that the file leaves free. Any other needs the model imported for it."""
         if self._compiled is not None and (sizes := _sizes(self._compiled[0], shapes)) is not None:
             return self._compiled[0], sizes
-        imported = import_model(self._file, self._entry)
-        if (sizes := _sizes(imported, shapes)) is None:
-            imported, sizes = import_model(self._file, self._entry, shapes), Sizes({})
-        self._compiled = imported, Model(replace(imported, states={})).compile(threads=self._threads)
-        return imported, sizes
+        module = import_model(self._file, self._entry)
+        if (sizes := _sizes(module, shapes)) is None:
+            module, sizes = import_model(self._file, self._entry, shapes), Sizes({})
+        self._compiled = module, Model(replace(module, states={})).compile(threads=self._threads)
+        return module, sizes
 
     def reset_variable_tensors(self) -> None:
         if self._compiled is not None:
@@ -90,15 +90,15 @@ class Runnable:
     def invoke(self) -> None:
         if self._compiled is None or not self._is_allocated:
             raise bad_state("the model is not ready to run", "call allocate_tensors() first, and after every resize")
-        imported, session = self._compiled
+        module, session = self._compiled
         inputs = {name: self._arrays[index] for name, index in self._entry.inputs.items()}
         try:
-            results = session.run(inputs | {name: self._states[name] for name in imported.states})
+            results = session.run(inputs | {name: self._states[name] for name in module.states})
         except DunnockError as failure:
             raise StateError(*failure.problems) from None
         for name, index in self._entry.outputs.items():
             self._arrays[index] = results[name]
-        for name in imported.states:
+        for name in module.states:
             self._states[name] = results[name]
 
     def array(self, index: int) -> Array:
@@ -138,8 +138,8 @@ class Runnable:
         return self.subgraph.tensors[index]
 
 
-def _sizes(imported: Imported, shapes: dict[str, tuple[int, ...]]) -> Sizes | None:
+def _sizes(module: Module, shapes: dict[str, tuple[int, ...]]) -> Sizes | None:
     try:
-        return sizes_from_shapes(imported, shapes)
+        return sizes_from_shapes(module, shapes)
     except DunnockError:
         return None

@@ -35,7 +35,7 @@ class Compilation(Handle):
         self._source, self._device, self._uses_float16, self._has_tried = source, 0, False, False
         self._mode, self._priority = PerformanceMode.NONE, Priority.NONE
         self._cache: tuple[Path, int] | None = None
-        self._imported: bytes | None = None
+        self._module: bytes | None = None
         self._extensions: dict[str, bytes] = {}
         self._program: Program | None = None
         return self
@@ -100,7 +100,7 @@ class Compilation(Handle):
     @c_function
     def import_cache_from_buffer(self, buffer: bytes) -> None:
         self._check_configuring()
-        self._imported = _bytes("the buffer", buffer)
+        self._module = _bytes("the buffer", buffer)
 
     @c_function
     def export_cache_to_buffer(self) -> bytes:
@@ -124,14 +124,14 @@ class Compilation(Handle):
         program = Program(self._chosen_source(file), {"backends": backends, "threads": threads, "precision": precision})
         if file is not None and isinstance(program.source, Network):
             file.store(program.source)
-        self._program, self._source, self._imported = program, None, None
+        self._program, self._source, self._module = program, None, None
 
     def _chosen_source(self, file: cache.CacheFile | None) -> Network | LoadedModel:
         source = self._source
-        if self._imported is not None:
+        if self._module is not None:
             if source is not None:
                 raise error("it has both a model and an imported cache", "give it only one")
-            return cache.from_bytes(self._imported).network
+            return cache.from_bytes(self._module).network
         if isinstance(source, Model):
             if not source._is_alive or source._finished is None:
                 raise error("the model is not finished, or has been destroyed", "call finish, and then build")

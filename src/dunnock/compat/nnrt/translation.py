@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dunnock.api.builder import GraphBuilder
 from dunnock.api.builder.tensor import Tensor, value_of
-from dunnock.api.model import Model, checked_options, imported_of
+from dunnock.api.model import Model, checked_options, module_of
 from dunnock.backends.registry import create_backends
 from dunnock.compat.nnrt import mappers  # noqa: F401
 from dunnock.compat.nnrt.enums import FuseType
@@ -146,7 +146,7 @@ def is_available(network: Network, number: int, names: Sequence[str]) -> bool:
     backends = create_backends(names, checked_options(1, "float32"))
     try:
         alone = translate(replace(network, operations=[operation], inputs=inputs, outputs=operation.outputs))
-        check_supported(imported_of(alone).graph, backends)
+        check_supported(module_of(alone).graph, backends)
     except NeedsValues:
         return True
     except DunnockError:

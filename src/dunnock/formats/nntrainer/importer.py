@@ -10,14 +10,14 @@ from dunnock.formats.nntrainer.reader import read_description
 from dunnock.formats.nntrainer.weight_file import read_weights
 from dunnock.formats.nntrainer.weights import Weight, initial_values
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.values import Constant, Value
 from dunnock.ops.primitives.movement import reshape, transpose
 
 _BATCH = "batch"
 
 
-def read(path: Path, weight_file: Path | None) -> Imported:
+def read(path: Path, weight_file: Path | None) -> Module:
     description = read_description(path)
     weights = list(build_network(description, _BATCH).weights)
     if weight_file is not None:
@@ -30,7 +30,7 @@ def read(path: Path, weight_file: Path | None) -> Imported:
         return reshape(transpose(Constant(stored[weight.name], weight.name)(), weight.order), weight.used_shape)
 
     network = build_network(description, _BATCH, as_constant)
-    return Imported(
+    return Module(
         Graph(network.inputs, network.outputs),
         stored,
         dict(Counter(layer.type for layer in description.layers)),

@@ -14,7 +14,7 @@ from onnx import NodeProto
 
 from dunnock.formats.onnx.converters import convert
 from dunnock.formats.onnx.node import Context, Node
-from dunnock.formats.onnx.partial_evaluation import Knowledge, Unavailable
+from dunnock.formats.onnx.partial_evaluation import PartialEvaluator, Unavailable
 from dunnock.formats.onnx.scopes import Source
 from dunnock.formats.onnx.signature import Declarations
 from dunnock.formats.onnx.tensors import dtype_of
@@ -62,7 +62,9 @@ class _Search:
         run_number = self.names[RUN_NUMBER]
         assert isinstance(run_number, Value)
         inputs = [guesses.get(name, self.names.get(name)) if name else None for name in node.input]
-        return convert(Node(node, inputs, opset, Context(Knowledge(), self._source.tensors, run_number=run_number)))
+        return convert(
+            Node(node, inputs, opset, Context(PartialEvaluator(), self._source.tensors, run_number=run_number))
+        )
 
     def _candidates(self, guessed: Sequence[str]) -> Iterator[dict[str, Item]]:
         if all(name in self.names for name in guessed):
@@ -95,7 +97,7 @@ class _Search:
         return failures[0] if len(guessed) <= _MOST_GUESSED_INPUTS else ()
 
 
-def hidden_problems(source: Source, names: Mapping[str, Item], blamed: Collection[str | None]) -> list[Problem]:
+def recovered_problems(source: Source, names: Mapping[str, Item], blamed: Collection[str | None]) -> list[Problem]:
     """`names` holds what could be converted, and `blamed` the nodes that have a problem already."""
     search, problems = _Search(source, names), list[Problem]()
     for node, opset in source.top.nodes:

@@ -12,10 +12,10 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from dunnock.formats.names import distinct_names
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
-from dunnock.formats.onnx.error_recovery import hidden_problems
+from dunnock.formats.onnx.error_recovery import recovered_problems
 from dunnock.formats.onnx.extent import check_extent
 from dunnock.formats.onnx.inlining import inline_functions
-from dunnock.formats.onnx.partial_evaluation import Knowledge
+from dunnock.formats.onnx.partial_evaluation import PartialEvaluator
 from dunnock.formats.onnx.protobuf_stream import Parsed
 from dunnock.formats.onnx.quantized_ends import mark_quantized_ends
 from dunnock.formats.onnx.scopes import Conversion, Source
@@ -25,7 +25,7 @@ from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wiring import subgraphs_of
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Description, Imported, Original
+from dunnock.ir.module import Description, Module, Passthrough
 from dunnock.ir.problems import gathering
 from dunnock.ir.types import Array, TensorType
 from dunnock.ir.values import Value, data_of
@@ -46,7 +46,7 @@ class StagedOnnx:
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.source = Source(model, parsed.raw_weights, tensors, _opset_of(model), secrets.randbits(63))
         original = self.source.hollower.finish(model)
-        self.original: Original | None = original
+        self.original: Passthrough | None = original
         self.description = Description(original.skeleton)
         declarations, stored = Declarations(model.graph), {tensor.name for tensor in model.graph.initializer}
         self.problems: list[Problem] = list(self.source.problems)
@@ -86,21 +86,21 @@ class StagedOnnx:
         return other
 
     def start(self, inputs: Mapping[str, Item]) -> Stage:
-        return self.stage(inputs, Conversion(self.source, Knowledge(), {}))
+        return self.stage(inputs, Conversion(self.source, PartialEvaluator(), {}))
 
     def stage(self, inputs: Mapping[str, Item], conversion: Conversion) -> Stage:
-        results, knowledge = conversion.run(inputs), conversion.knowledge
+        results, evaluator = conversion.run(inputs), conversion.evaluator
         ends = zip(self._output_names, self.source.top.output_names)
         outputs = {name: results[in_file] for name, in_file in ends if in_file in results}
         if problems := [*self.problems, *conversion.problems]:
-            problems += hidden_problems(self.source, conversion.names, {problem.node for problem in problems})
+            problems += recovered_problems(self.source, conversion.names, {problem.node for problem in problems})
         raise_any([*problems, *self._wrong_types(outputs)])
         outputs |= {name: self._as_state(name, item) for name, item in outputs.items() if name in self.states}
-        if knowledge.has_answers:
-            outputs = {name: map_item(item, knowledge.canonical) for name, item in outputs.items()}
+        if evaluator.has_answers:
+            outputs = {name: map_item(item, evaluator.canonical) for name, item in outputs.items()}
         return Stage(
-            questions=tuple(knowledge.questions.values()),
-            waiting=frozenset(map(knowledge.canonical, knowledge.waiting) if knowledge.questions else ()),
+            questions=tuple(evaluator.questions.values()),
+            waiting=frozenset(map(evaluator.canonical, evaluator.waiting) if evaluator.questions else ()),
             outputs=outputs,
             resume=lambda answers: self.stage(inputs, conversion.answered(answers)),
         )
@@ -124,7 +124,7 @@ class StagedOnnx:
                 yield Problem(cause=cause, remedy=remedy).at(value.origin)
 
 
-def import_model(parsed: Parsed, tensors: TensorReader) -> Imported | StagedOnnx:
+def import_model(parsed: Parsed, tensors: TensorReader) -> Module | StagedOnnx:
     staged = StagedOnnx(parsed, tensors)
     inputs = {
         name: Input(name, TensorType(declared.dtype, declared.shape))()
@@ -134,7 +134,7 @@ def import_model(parsed: Parsed, tensors: TensorReader) -> Imported | StagedOnnx
     }
     kept = {name: Input(name, TensorType(first.dtype, first.shape))() for name, first in staged.states.items()}
     run_number = Input(RUN_NUMBER, TensorType(_FIRST_RUN.dtype, ()))()
-    conversion = Conversion(staged.source, Knowledge(), {})
+    conversion = Conversion(staged.source, PartialEvaluator(), {})
     stage = staged.stage(inputs | kept | {RUN_NUMBER: run_number}, conversion)
     outputs = {name: item for name, item in stage.outputs.items() if isinstance(item, Value)}
     if stage.questions or inputs.keys() != staged.inputs.keys() or outputs.keys() != {*staged.outputs, *kept}:
@@ -145,10 +145,10 @@ def import_model(parsed: Parsed, tensors: TensorReader) -> Imported | StagedOnnx
         graph = Graph(graph.inputs | {RUN_NUMBER: run_number}, outputs | {RUN_NUMBER: run_number + 1})
         states[RUN_NUMBER] = _FIRST_RUN
     graph, named = mark_quantized_ends(graph, conversion.tensors())
-    imported = Imported(
+    module = Module(
         graph, staged.weights, staged.operator_counts, states, metadata=staged.metadata, description=staged.description
     )
-    return imported.as_read(named, staged.original)
+    return module.as_read(named, staged.original)
 
 
 def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
-from dunnock.formats.onnx.partial_evaluation import Knowledge
+from dunnock.formats.onnx.partial_evaluation import PartialEvaluator
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import error, quoted
@@ -51,7 +51,7 @@ class Progress:
 class Context:
     """What a node's conversion may use of the import around it."""
 
-    knowledge: Knowledge
+    evaluator: PartialEvaluator
     tensors: TensorReader
     call: Callable[[str, Sequence[Item], int], list[Item]] = _no_graphs
     claim: Callable[[Sequence[Item]], None] = lambda _: None
@@ -75,7 +75,7 @@ class Node:
         self.opset = opset
         self._inputs = inputs
         self._context = context
-        self._known = context.knowledge
+        self._known = context.evaluator
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}
         self._unread_attributes = set(self._attributes)
         self._unread_inputs = {index for index, value in enumerate(inputs) if value is not None}

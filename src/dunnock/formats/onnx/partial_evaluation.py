@@ -9,7 +9,7 @@ from typing import NoReturn
 from dunnock.ir.graph import ancestry
 from dunnock.ir.types import Array, fingerprint
 from dunnock.ir.values import Constant, Pointwise, Value
-from dunnock.ops.constant_folding import MOST_SYMBOLIC_ELEMENTS, KnownValues
+from dunnock.ops.constant_folding import MOST_SYMBOLIC_ELEMENTS, ConstantFolder
 from dunnock.ops.primitives.movement import Movement
 from dunnock.passes.staging import Question
 
@@ -29,7 +29,7 @@ def _is_small_integer(value: Value) -> bool:
     return value.dtype.kind in "iub" and isinstance(size, int) and size <= MOST_SYMBOLIC_ELEMENTS
 
 
-class Knowledge:
+class PartialEvaluator:
     """A resumed import converts the node that asked again, and so makes new values. `canonical` finds the old ones."""
 
     def __init__(self) -> None:
@@ -38,14 +38,14 @@ class Knowledge:
         self._answers: dict[Value, Value] = {}
         self._canonical: dict[Value, Value] = {}
         self._distinct: dict[object, Value] = {}
-        self._known = KnownValues()
+        self._known = ConstantFolder()
 
     @property
     def has_answers(self) -> bool:
         return bool(self._answers)
 
-    def answered(self, answers: Mapping[Value, Value]) -> Knowledge:
-        later = Knowledge()
+    def answered(self, answers: Mapping[Value, Value]) -> PartialEvaluator:
+        later = PartialEvaluator()
         later._answers = {**self._answers, **answers}
         later._canonical, later._distinct = self._canonical, self._distinct  # These hold whatever the answers are.
         later._known = self._known.told(answers)

@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 from dunnock.formats.onnx.descriptions import set_metadata
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.ir.errors import DunnockError, error
-from dunnock.ir.module import Original
+from dunnock.ir.module import Passthrough
 from dunnock.ir.types import TEXT, Array
 
 LARGEST_FILE = 2**31 - 2**24
@@ -45,7 +45,7 @@ class Hollower:
             if attribute.HasField("t"):
                 self.take(attribute.t, data)
 
-    def finish(self, model: ModelProto) -> Original:
+    def finish(self, model: ModelProto) -> Passthrough:
         """What still lies in another file is read now, since that file may be gone when the model is saved."""
         for tensor in _tensors_of(model.graph):
             if tensor.data_location == TensorProto.EXTERNAL:
@@ -54,7 +54,7 @@ class Hollower:
                 except DunnockError:  # If a node needs it, that node reports it.
                     continue
                 tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
-        return Original(model.SerializeToString(), tuple(self._arrays))
+        return Passthrough(model.SerializeToString(), tuple(self._arrays))
 
 
 def _tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
@@ -94,7 +94,7 @@ class Draft:
         return bytes(self.model.SerializeToString())
 
 
-def restored(original: Original, metadata: Mapping[str, str]) -> Draft:
+def restored(original: Passthrough, metadata: Mapping[str, str]) -> Draft:
     model = ModelProto.FromString(original.skeleton)
     set_metadata(model, metadata)
     return Draft(model, original.arrays)

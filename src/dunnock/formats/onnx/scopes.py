@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
 from dunnock.formats.onnx.node import Context, Node, Progress
 from dunnock.formats.onnx.opsets import check_ml_opset, effective_opset
-from dunnock.formats.onnx.partial_evaluation import Knowledge, Unavailable
+from dunnock.formats.onnx.partial_evaluation import PartialEvaluator, Unavailable
 from dunnock.formats.onnx.passthrough import Hollower
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wiring import Wiring, names_read_inside, origin_of, subgraphs_of
@@ -106,7 +106,7 @@ class Scope:
         check_ml_opset(node, source.model)
         opset = effective_opset(node, source.opset)
         if node.op_type == "Constant" and not node.input:
-            (value,) = convert(Node(node, [], opset, Context(Knowledge(), source.tensors)))
+            (value,) = convert(Node(node, [], opset, Context(PartialEvaluator(), source.tensors)))
             assert isinstance(value, Value) and isinstance(value.op, Constant)
             source.hollower.take_constant(node, value.op.data)
             self.stored[node.output[0]] = weight = source.weight(value.op.data, node.output[0], outer)
@@ -124,8 +124,8 @@ class Conversion:
     `done` holds the results of nodes that earlier passes converted, by their path through the branches and loops.
     """
 
-    def __init__(self, source: Source, knowledge: Knowledge, done: dict[_Path, Sequence[Item]]) -> None:
-        self.knowledge = knowledge
+    def __init__(self, source: Source, evaluator: PartialEvaluator, done: dict[_Path, Sequence[Item]]) -> None:
+        self.evaluator = evaluator
         self.problems: list[Problem] = []
         self._source, self._done = source, done
         self._progress: dict[_Path, Progress] = {}
@@ -133,7 +133,7 @@ class Conversion:
         self._count = 0
 
     def answered(self, answers: Mapping[Value, Value]) -> Conversion:
-        later = Conversion(self._source, self.knowledge.answered(answers), dict(self._done))
+        later = Conversion(self._source, self.evaluator.answered(answers), dict(self._done))
         later._progress, later._made = dict(self._progress), self._made
         return later
 
@@ -170,7 +170,7 @@ class Conversion:
         return outputs
 
     def _keep(self, items: Iterable[Item]) -> None:
-        self.knowledge.waiting.update(value for item in items for value in tensors_in(item))
+        self.evaluator.waiting.update(value for item in items for value in tensors_in(item))
 
     def _convert(
         self, scope: Scope, place: int, names: ChainMap[str, Item], path: _Path, made: list[Item]
@@ -210,7 +210,7 @@ class Conversion:
         run_number = names[RUN_NUMBER]
         assert isinstance(run_number, Value)
         salted = (self._source.salt, *here)
-        context = Context(self.knowledge, self._source.tensors, call, claim, run_number, salted, progress, advance)
+        context = Context(self.evaluator, self._source.tensors, call, claim, run_number, salted, progress, advance)
         results = convert(Node(node, [names[name] if name else None for name in node.input], opset, context))
         for name in node.output[len(results) :]:
             if name in scope.needed:

@@ -11,7 +11,7 @@ SCOPES = "pkg.torch.onnx.name_scopes"
 """Holds the paths of the modules round a node, and then its own name: `['', 'mlp', 'mlp.0', 'linear']`."""
 
 
-def module_of(node: NodeProto) -> str:
+def torch_module_of(node: NodeProto) -> str:
     for entry in node.metadata_props:
         if entry.key == SCOPES and isinstance(entry.value, str):
             scopes = re.findall("'([^']*)'", entry.value)

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from onnx import AttributeProto, GraphProto, NodeProto
 
-from dunnock.formats.onnx.torch_scopes import module_of
+from dunnock.formats.onnx.torch_scopes import torch_module_of
 from dunnock.ir.errors import Origin, Problem
 
 _EXPORT_AGAIN = "correct the model, or export it again"
 
 
 def origin_of(node: NodeProto) -> Origin:
-    return Origin(node.name or next(filter(None, node.output), node.op_type), node.op_type, module_of(node))
+    return Origin(node.name or next(filter(None, node.output), node.op_type), node.op_type, torch_module_of(node))
 
 
 def subgraphs_of(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:

@@ -8,12 +8,12 @@ from pathlib import Path
 from dunnock.formats.tflite.importer import import_model
 from dunnock.formats.tflite.metadata import metadata_of
 from dunnock.formats.tflite.reader import parse
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 
 
-def read(source: Path | bytes, signature: str | None = None) -> Imported:
+def read(source: Path | bytes, signature: str | None = None) -> Module:
     """Raises one `DunnockError` that holds every problem of the file."""
     file = parse(source)
     entry = file.entry(signature)
-    imported = import_model(file, entry)
-    return replace(imported, metadata=metadata_of(file, entry)).as_read(imported.tensors)
+    module = import_model(file, entry)
+    return replace(module, metadata=metadata_of(file, entry)).as_read(module.tensors)

@@ -13,7 +13,7 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
 from dunnock.ir.graph import Graph, ancestry
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.problems import unsupported
 from dunnock.ir.types import TensorType
 from dunnock.ir.values import Value
@@ -23,7 +23,7 @@ from dunnock.ops.primitives.sources import Input
 _MOST_NAMED_TENSORS = 3
 
 
-def import_model(file: File, entry: Entry, shapes: Mapping[str, tuple[int, ...]] | None = None) -> Imported:
+def import_model(file: File, entry: Entry, shapes: Mapping[str, tuple[int, ...]] | None = None) -> Module:
     """`shapes` fixes the shape of every input, in the place of the file's."""
     tensors = file.subgraphs[entry.subgraph].tensors
     inputs = {name: tensors[index] for name, index in entry.inputs.items()}
@@ -78,7 +78,7 @@ def _refusal(operator: Operator) -> DunnockError:
     return unsupported("this custom operator", "convert the model with builtin operators only")
 
 
-def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: list[Problem]) -> Imported:
+def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: list[Problem]) -> Module:
     subgraph = file.subgraphs[entry.subgraph]
     tensors = subgraph.tensors
     for tensor in (tensors[index] for index in (*entry.inputs.values(), *entry.outputs.values())):
@@ -109,7 +109,7 @@ def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: lis
         outputs | {name: variables.current[name] for name in states},
     )
     reachable = file.reachable(entry.subgraph)
-    return Imported(
+    return Module(
         graph,
         weights={tensor.name: tensor.data for tensor in walk.constants if tensor.data is not None},
         operator_counts=dict(Counter(operator.name for inner in reachable for operator in inner.operators)),

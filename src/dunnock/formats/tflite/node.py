@@ -17,13 +17,13 @@ from dunnock.ir.rules import NUMERIC, check_kind, invalid, normalize_axis
 from dunnock.ir.types import FLOAT32, INT8, UINT8, Quantization
 from dunnock.ir.values import Value, cast
 from dunnock.ops.composites.quantization import Dequantize, Quantize
-from dunnock.ops.constant_folding import KnownValues
+from dunnock.ops.constant_folding import ConstantFolder
 
 Held: TypeAlias = Value | Handle
 
 
 class Context(Protocol):
-    known: KnownValues
+    known: ConstantFolder
     variables: Variables
 
     def call(self, index: int, arguments: Sequence[Held]) -> list[Held]: ...

@@ -16,7 +16,7 @@ from dunnock.ir.rules import invalid
 from dunnock.ir.types import TensorType
 from dunnock.ir.values import Constant, Value
 from dunnock.ops.composites.quantization import declared_as
-from dunnock.ops.constant_folding import KnownValues
+from dunnock.ops.constant_folding import ConstantFolder
 from dunnock.ops.primitives.sources import Input
 
 
@@ -35,7 +35,7 @@ class Walk:
 
     def __init__(self, file: File, entry: Entry) -> None:
         self.problems: list[Problem] = []
-        self.known = KnownValues()
+        self.known = ConstantFolder()
         self.variables = Variables(file)
         self.constants: dict[Tensor, Value] = {}
         self.tensors: dict[str, Value] = {}

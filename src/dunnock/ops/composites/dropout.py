@@ -29,7 +29,7 @@ class Dropout(Composite):
 
 
 @dataclass(frozen=True)
-class Chance(Composite):
+class UniformNoise(Composite):
     """In training, fresh uniform numbers from 0 up to 1. Outside it, ones. Only the type of `like` is read."""
 
     shape: Shape

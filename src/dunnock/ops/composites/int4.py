@@ -13,7 +13,7 @@ from dunnock.ops.primitives.movement import Concat, narrow, reshape, unsqueeze
 
 
 @dataclass(frozen=True)
-class NibbleMatMul(Composite):
+class Int4MatMul(Composite):
     """`a` by (nibble - zero_point) * scale. A back end that claims it never holds the weights whole as floats.
 
     `packed` is uint8 [blocks * block / 2, columns], with the earlier of two depths in the low bits; the last block may

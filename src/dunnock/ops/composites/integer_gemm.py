@@ -9,7 +9,7 @@ import numpy as np
 from dunnock.ir.rules import Checker, invalid, with_extent
 from dunnock.ir.types import INT8, INT16, INT32, UINT8, TensorType
 from dunnock.ir.values import Cast, Composite, Value, apply, cast, constant, is_call, scalar_of
-from dunnock.ops.constant_folding import KnownValues
+from dunnock.ops.constant_folding import ConstantFolder
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import broadcast_to, reshape, unsqueeze
@@ -35,7 +35,7 @@ def unflipped(x: Value) -> Value | None:
 
 
 @dataclass(frozen=True)
-class IntegerProduct(Composite):
+class IntegerGemm(Composite):
     """product(x - x_zero, w - w_zero) in int32, where padding counts as zero. The inputs are x, w, x_zero and w_zero.
 
     `x` and `w` are int8 or uint8, and the zero points are int32 that broadcast against the result: `w_zero` may vary
@@ -52,7 +52,7 @@ class IntegerProduct(Composite):
     def decompose(self, x: Value, w: Value, x_zero: Value, w_zero: Value) -> Value:
         if x.dtype == INT8:
             x, x_zero = flip_sign(x), x_zero + SIGN_SHIFT
-        known = KnownValues()(x_zero)
+        known = ConstantFolder()(x_zero)
         if known is not None and known.size == 1 and 0 <= known.item() <= 255:
             return _with_weight_zero(replace(self.product, zero_point=int(known.item())), x, w, w_zero)
         total = _with_weight_zero(self.product, x, w, w_zero)
@@ -68,7 +68,7 @@ def _with_weight_zero(product: Conv | MatMul, x: Value, w: Value, w_zero: Value)
     if w.dtype == UINT8:
         w, w_zero = flip_sign(w), w_zero - SIGN_SHIFT
     total = product(x, w)
-    if (known := KnownValues()(w_zero)) is not None and not np.any(known):
+    if (known := ConstantFolder()(w_zero)) is not None and not np.any(known):
         return total
     # The sum of each patch is its product with a column of ones.
     groups = product.groups if isinstance(product, Conv) else 1

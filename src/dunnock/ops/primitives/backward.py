@@ -18,7 +18,7 @@ from dunnock.ops.window import Window, border, slide, tap_count, tap_ranges, tap
 
 
 @dataclass(frozen=True)
-class Again(Movement):
+class OptimizationBarrier(Movement):
     """`x` itself. What is computed from it is not merged with the same work under another `tag`, and so is redone."""
 
     tag: Hashable

@@ -9,7 +9,7 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, Quantization
 from dunnock.ir.values import Value, cast, constant, data_of, is_call, scalar_of
-from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, IntegerProduct, flip_sign
+from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, IntegerGemm, flip_sign
 from dunnock.ops.composites.quantization import Dequantize, parameters, with_axis_moved
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.indexing import Take
@@ -113,7 +113,7 @@ def multiply_integers(node: Value) -> Value | None:
     depth = dims.product(w.integers.shape[:-1] if isinstance(node.op, Conv) else w.integers.shape[-2:-1])
     if w.integers.dtype.itemsize != 1 or dims.at_least(_MOST_DEPTH, depth) == 0:
         return None
-    product = IntegerProduct(node.op)
+    product = IntegerGemm(node.op)
 
     def multiply(part: Value, zero_point: Array | int) -> Value:
         return product.decompose(part, w.integers, constant(zero_point, INT32), constant(w.zero_point, INT32))

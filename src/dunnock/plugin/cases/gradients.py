@@ -11,7 +11,7 @@ import numpy as np
 from dunnock.ir.functions import FUNCTIONS
 from dunnock.ir.values import Cast, Value, apply, cast, clip, constant, where
 from dunnock.ops.composites.normalization import Softmax, Standardize
-from dunnock.ops.primitives.backward import Again
+from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import matmul
 from dunnock.ops.primitives.movement import Concat, broadcast_to, narrow, pad, reshape, transpose
@@ -37,7 +37,7 @@ def functions() -> Cases:
     yield "bounds", case(lambda x: relu(x) + clip(x, -0.5, 0.5), given(40))
     yield "a-tie-shares-its-gradient", case(lambda x: apply("maximum", x, x), given(9))
     yield "cast", case(lambda x: Cast(x.dtype)(x) * x, given(5))
-    yield "again", case(lambda x: Again(0)(x) * x, given(5))
+    yield "again", case(lambda x: OptimizationBarrier(0)(x) * x, given(5))
     yield "moves", case(lambda x: transpose(reshape(broadcast_to(x, (2, 3, 4)), (3, 4, 2)), (2, 0, 1)), given(3, 1))
     for start, count, step in [(1, 3, 1), (1, 3, 3), (7, 4, -2), (8, 9, -1), (2, 0, 1)]:
         yield f"slice-{start}-{count}-{step}", case(lambda x, s=(start, count, step): narrow(x, 1, *s), given(2, 9, 3))

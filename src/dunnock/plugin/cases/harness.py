@@ -14,12 +14,12 @@ from dunnock.backends.protocol import Backend, Options
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir import dims
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Imported
+from dunnock.ir.module import Module
 from dunnock.ir.types import Array, TensorType
 from dunnock.ir.values import constant
 from dunnock.ops.primitives.sources import Input
 from dunnock.runtime.binding import signature_of
-from dunnock.runtime.compiled_graph import Schedule
+from dunnock.runtime.compiled_graph import CompiledGraph
 from dunnock.runtime.placement import Placement
 
 POISON = 0xFF
@@ -90,13 +90,13 @@ def _symbolic(shape: Sequence[int | str]) -> dims.Shape:
     return tuple(dims.symbol(extent) if isinstance(extent, str) else extent for extent in shape)
 
 
-def _run(graph: Graph, schedule: Schedule, inputs: list[Array]) -> list[Array]:
-    plan = schedule.plan(
-        signature_of(Imported(graph, {}, {})).sizes({name: array.shape for name, array in zip(graph.inputs, inputs)})
+def _run(graph: Graph, compiled: CompiledGraph, inputs: list[Array]) -> list[Array]:
+    plan = compiled.plan(
+        signature_of(Module(graph, {}, {})).sizes({name: array.shape for name, array in zip(graph.inputs, inputs)})
     )
     arena = pages.allocate(plan.memory.activations + plan.memory.scratch)
     arena[:] = POISON
-    return schedule.bind(plan, arena)(inputs)
+    return compiled.bind(plan, arena)(inputs)
 
 
 def assert_agrees(actual: Array, expected: Array, tolerance: float, least_scale: float) -> None:
@@ -112,7 +112,7 @@ def assert_agrees(actual: Array, expected: Array, tolerance: float, least_scale:
 def check(name: str, case: Case, backends: Sequence[Backend]) -> Placement:
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     graph = case.graph(rng)
-    tested, reference = Schedule(graph, backends), Schedule(graph, [ReferenceBackend(Options(threads=1))])
+    tested, reference = CompiledGraph(graph, backends), CompiledGraph(graph, [ReferenceBackend(Options(threads=1))])
     for symbols in case.sizes:
         inputs = [operand.sample(rng, symbols) for operand in case.operands if not operand.is_constant]
         for actual, expected in zip(_run(graph, tested, inputs), _run(graph, reference, inputs), strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value, apply
-from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.primitives.matmul import matmul
 from dunnock.ops.primitives.movement import reshape, transpose
@@ -87,7 +87,7 @@ def nibble_cases() -> Cases:
         for zeros in (fixed(1, 1, dtype=np.uint8, values=[8]), fixed(blocks, columns, values=range(16))):
             weights = fixed(blocks * block // 2, columns, dtype=np.uint8), fixed(blocks, columns), zeros
             name = f"4-bit-{depth}x{columns}-with-{zeros.shape}-zero-points"
-            yield name, case(NibbleMatMul(block), given(2, "m", depth), *weights, sizes=over(m=[0, 1, 9]))
+            yield name, case(Int4MatMul(block), given(2, "m", depth), *weights, sizes=over(m=[0, 1, 9]))
 
 
 def recurrence_cases() -> Cases:

@@ -11,7 +11,7 @@ import numpy as np
 from dunnock.ir.dims import Sizes
 from dunnock.ir.types import INT8, INT16, UINT8, DType, Quantization
 from dunnock.ir.values import Value, apply, clip
-from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.composites.quantization import Dequantize, Quantize, Saturate
 from dunnock.ops.primitives.convolution import Conv
@@ -70,8 +70,8 @@ def product_cases() -> Cases:
     zero_points = given(values=range(100), **s32), given(6, values=range(100), **s32)
     for left, right in itertools.product((u8, s8), repeat=2):
         name = f"{left['dtype'].__name__}-by-{right['dtype'].__name__}-with-run-time-zero-points"
-        yield name, exact(IntegerProduct(MatMul()), given(2, 5, 9, **left), given(2, 9, 6, **right), *zero_points)
-        product = IntegerProduct(Conv(window(3, 3, pads=(1, 1)), 2))
+        yield name, exact(IntegerGemm(MatMul()), given(2, 5, 9, **left), given(2, 9, 6, **right), *zero_points)
+        product = IntegerGemm(Conv(window(3, 3, pads=(1, 1)), 2))
         yield f"conv-{name}", exact(product, given(2, 4, 5, 6, **left), given(3, 3, 3, 6, **right), *zero_points)
     yield (
         "two-activations",

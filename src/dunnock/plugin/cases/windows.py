@@ -95,8 +95,8 @@ def window_cases() -> Cases:
 
 
 def winograd_cases() -> Cases:
-    def residual(x: Value, weights: Value, bias: Value, shortcut: Value) -> Value:
-        return mean(relu(same(x, weights) + bias + relu(shortcut)), [0])
+    def residual(x: Value, weights: Value, bias: Value, custom_vjp: Value) -> Value:
+        return mean(relu(same(x, weights) + bias + relu(custom_vjp)), [0])
 
     for side, channels, filters in [(8, 64, 64), (13, 63, 65), (14, 65, 47), (30, 48, 49), (7, 96, 80), (6, 48, 64)]:
         operands = given("b", side, side, channels), fixed(3, 3, channels, filters), fixed(filters)

@@ -13,7 +13,7 @@ from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.primitives.movement import broadcast_to
 from dunnock.ops.primitives.reduction import reduce_all
 from dunnock.ops.primitives.sources import Input
-from dunnock.train.autodiff import Shortcut
+from dunnock.train.autodiff import CustomVjp
 from dunnock.train.losses import Loss
 from dunnock.train.step import Gradients, Objective, clip_by_norm
 from dunnock.train.variables import Variable
@@ -26,17 +26,17 @@ def label_name(head: str) -> str:
     return f"(label) {head}"
 
 
-def _cost(type: str, scores: Value, label: Value) -> tuple[Value, Mapping[Value, Shortcut]]:
+def _cost(type: str, scores: Value, label: Value) -> tuple[Value, Mapping[Value, CustomVjp]]:
     if type in ("mse", "cross_sigmoid"):
         return Loss("mse" if type == "mse" else "binary_cross_entropy", -1)(scores, label)
     if type == "cross_softmax":
         probabilities, batch = Softmax(3)(scores), scores.shape[0]
         cost = -reduce_all("add", label * apply("log", probabilities + 1e-20)) / batch
-        return cost, {cost: Shortcut((scores,), lambda g, _: (probabilities - label) * (g / batch))}
+        return cost, {cost: CustomVjp((scores,), lambda g, _: (probabilities - label) * (g / batch))}
     # The others report no loss, unless their input is not finite.
     cost = reduce_all("add", scores * 0)
     sources = (scores,) if type == "constant_derivative" else ()
-    return cost, {cost: Shortcut(sources, lambda g, _: broadcast_to(g, scores.shape))}
+    return cost, {cost: CustomVjp(sources, lambda g, _: broadcast_to(g, scores.shape))}
 
 
 def _adjusted(gradients: Gradients, weights: Mapping[str, Weight], decays_apart: bool) -> Gradients:
@@ -58,17 +58,17 @@ def objective_of(network: Network, *, decays_apart: bool) -> Objective:
     changing = {weight: value for weight, value in network.weights.items() if isinstance(value.op, Input)}
     variables = tuple(Variable(weight.name, (), value, weight.is_statistic) for weight, value in changing.items())
 
-    def loss(outputs: Mapping[str, Value]) -> tuple[Value, Mapping[Value, Shortcut]]:
-        total, shortcuts = constant(0, FLOAT32), dict[Value, Shortcut]()
+    def loss(outputs: Mapping[str, Value]) -> tuple[Value, Mapping[Value, CustomVjp]]:
+        total, custom_vjps = constant(0, FLOAT32), dict[Value, CustomVjp]()
         for name, head in network.heads.items():
             cost, own = _cost(head.node.layer.type, outputs[name], labels[name])
-            total, shortcuts = total + cost, {**shortcuts, **own}
+            total, custom_vjps = total + cost, {**custom_vjps, **own}
         for weight, value in network.weights.items():
             if weight.regularizer:
                 # What is reported is the norm, though the gradient, which `_adjusted` adds, is that of its square.
                 penalty = apply("sqrt", reduce_all("add", value * value)) * (0.5 * weight.regularizer)
-                total, shortcuts[penalty] = total + penalty, Shortcut((), lambda g, _: g)
-        return total, shortcuts
+                total, custom_vjps[penalty] = total + penalty, CustomVjp((), lambda g, _: g)
+        return total, custom_vjps
 
     outputs = {name: head.scores for name, head in network.heads.items()}
     outputs[PREDICTION] = next(iter(network.heads.values())).prediction

@@ -35,7 +35,7 @@ class Score:
         return f"Evaluation with test data: [ Accuracy: {self.accuracy:g}% - Loss : {self.loss:g} ]"
 
 
-def _part_size(network: Network) -> int | None:
+def _micro_batch_size(network: Network) -> int | None:
     """A batch taken in parts needs a sum for each weight, which repays itself where results dwarf the weights."""
     if network.mixes_samples or any(h.node.layer.type == "constant_derivative" for h in network.heads.values()):
         return None
@@ -61,7 +61,7 @@ class Run:
     ) -> None:
         self._network, self._arrays, self._progress = network, arrays, progress
         objective, sizes = objective_of(network, decays_apart=decays_apart), network.sizes
-        self._engine = Engine(objective, optimizer, backends, sizes, most_bytes, part=_part_size(network))
+        self._engine = Engine(objective, optimizer, backends, sizes, most_bytes, micro_batch=_micro_batch_size(network))
         types = {name: objective.graph.inputs[name].type for name in objective.data}
         check_fits("a step", self._engine.memory(sizes).total + sum(sizes(type.nbytes) for type in types.values()))
         self._engine.steps, state = progress.steps, self._engine.state

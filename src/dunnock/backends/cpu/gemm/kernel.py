@@ -13,14 +13,14 @@ from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stac
 from dunnock.backends.cpu.gemm.micro_kernel import (
     BYTES_PER_WORD,
     UNROLL,
-    BfloatSums,
-    ByteWeightSums,
-    IntegerSums,
-    Lookahead,
-    Sums,
+    Accumulators,
+    BfloatAccumulators,
+    Int8WeightAccumulators,
+    IntegerAccumulators,
+    Prefetch,
     Tile,
 )
-from dunnock.backends.cpu.gemm.packing import Nibbles, Unpacked, pack_bytes, pack_floats, pack_nibbles
+from dunnock.backends.cpu.gemm.packing import Int4Weights, Unpacked, pack_bytes, pack_floats, pack_int4
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.cpu.target import Dot
@@ -53,7 +53,7 @@ class Border:
 
 
 @dataclass(frozen=True)
-class Patches:
+class Im2col:
     """The left operand. Each row is read as `depth` elements, `stride` apart, at each of its taps."""
 
     slot: int
@@ -83,7 +83,7 @@ class Patches:
 
 
 @dataclass(frozen=True)
-class ProductKernel(Kernel):
+class GemmKernel(Kernel):
     """A task is one panel of columns by `block_tiles` tiles of rows. Packed weights are panels, group by group.
 
     The groups follow one another along the result's rows, as a batch does, or along its columns.
@@ -95,12 +95,12 @@ class ProductKernel(Kernel):
     rows: Dim
     columns: Dim
     block_tiles: int
-    left: Patches
+    left: Im2col
     right_slot: int
     unpacked: Unpacked | None
     looks_ahead: bool
     output: Output
-    nibbles: Nibbles | None = None
+    int4: Int4Weights | None = None
     shares_weights: bool = False
     """Whether the groups are only lines of one image, which saves finding each row's place by division."""
     passes: int = 1
@@ -149,7 +149,7 @@ class ProductKernel(Kernel):
     def scratch_bytes(self) -> Dim:
         if self.unpacked is None:
             return (self.passes > 1) * self.block_tiles * self.tile.rows * self.tile.columns * FLOAT32.itemsize
-        depth = self._depth if self.nibbles is None else 2 * self.unpacked.depths.size
+        depth = self._depth if self.int4 is None else 2 * self.unpacked.depths.size
         return depth * self.tile.columns * FLOAT32.itemsize
 
     def emit(self, k: Builder) -> None:
@@ -171,7 +171,7 @@ def _last_heights(rows: Dim, height: int) -> list[int]:
 
 
 class _Task:
-    def __init__(self, k: Builder, kernel: ProductKernel, group: Dim, panel: Dim) -> None:
+    def __init__(self, k: Builder, kernel: GemmKernel, group: Dim, panel: Dim) -> None:
         self._k, self._kernel, self._tile = k, kernel, kernel.tile
         column = panel * self._tile.columns
         self._width = k.hold(block_length(kernel.columns, self._tile.columns, column), (0, self._tile.columns))
@@ -182,9 +182,9 @@ class _Task:
         self._pass: Dim = 0
         self._block_row: Dim = 0
         self._stack = on_stack(k, self._tile.rows * self._tile.columns, word)
-        self._lookahead: Lookahead | None = None
+        self._lookahead: Prefetch | None = None
         right = operand(
-            k, kernel.right_slot, word if kernel.unpacked is None else UINT8 if kernel.nibbles else kernel.left.dtype
+            k, kernel.right_slot, word if kernel.unpacked is None else UINT8 if kernel.int4 else kernel.left.dtype
         )
         if kernel.unpacked is None:
             self._panel = (
@@ -199,8 +199,8 @@ class _Task:
         k, left = self._k, self._kernel.left
         for _ in k.when(k.integer(memo(k).scalar()) - number):
             memo(k).set_scalar(k.index(number))
-            if (nibbles := self._kernel.nibbles) is not None:
-                pack_nibbles(k, self._tile, source, layout, self._width, self._panel, nibbles, self._first_column)
+            if (int4 := self._kernel.int4) is not None:
+                pack_int4(k, self._tile, source, layout, self._width, self._panel, int4, self._first_column)
             elif left.zero_point is None:
                 pack_floats(k, self._tile, source, layout, self._width, self._panel)
             else:
@@ -217,7 +217,7 @@ class _Task:
         for self._pass in k.loop(kernel.passes):
             if kernel.looks_ahead:
                 steps = tiles * (kernel.left.taps.size // kernel.passes) * dims.maximum(kernel.left.steps // UNROLL, 1)
-                self._lookahead = Lookahead(self._panel + (self._pass + 1) * size, size, steps)
+                self._lookahead = Prefetch(self._panel + (self._pass + 1) * size, size, steps)
             for tile in k.loop(dims.minimum(first + tiles, whole) if whole != all_tiles else first + tiles, first):
                 self._whole_tile(tile * height)
             if whole != all_tiles:
@@ -266,18 +266,20 @@ class _Task:
                     value = (self._spill(row) + (offset * self._tile.columns + column)).load()
                     writer.write(self._first_column + column, size, value)
 
-    def _first_sums(self, rows: Sequence[Dim]) -> Sums:
+    def _first_sums(self, rows: Sequence[Dim]) -> Accumulators:
         k, kernel, shape = self._k, self._kernel, (len(rows), self._tile.vectors)
         if kernel.dot is not None:
-            return IntegerSums(k, *shape, self._panel, kernel.dot)
+            return IntegerAccumulators(k, *shape, self._panel, kernel.dot)
         if kernel.left.is_bfloat:
-            return BfloatSums(k, *shape)
+            return BfloatAccumulators(k, *shape)
         if kernel.has_byte_weights:
-            return ByteWeightSums(k, *shape, self._panel)
+            return Int8WeightAccumulators(k, *shape, self._panel)
         if kernel.passes == 1:
-            return Sums(k, *shape)
+            return Accumulators(k, *shape)
         zeros, is_first = embedded(k, np.zeros(self._tile.columns, FLOAT32)), dims.equal(self._pass, 0)
-        return Sums(k, *shape, self._spill(rows[0]).unless(is_first, zeros), (1 - is_first) * self._tile.columns)
+        return Accumulators(
+            k, *shape, self._spill(rows[0]).unless(is_first, zeros), (1 - is_first) * self._tile.columns
+        )
 
     def _taps(self) -> Iterator[Sequence[Dim]]:
         k, taps, passes = self._k, self._kernel.left.taps, self._kernel.passes
@@ -286,7 +288,7 @@ class _Task:
         share = taps.size // passes
         return (list(map(k.hold, unflatten(self._pass * share + tap, taps.extents))) for tap in k.loop(share))
 
-    def _sums(self, rows: Sequence[Dim], unroll: int) -> Sums:
+    def _sums(self, rows: Sequence[Dim], unroll: int) -> Accumulators:
         k, left, sums = self._k, self._kernel.left, self._first_sums(rows)
         starts = [self._left + left.rows.offset(row) for row in rows]
         for tap in self._taps():

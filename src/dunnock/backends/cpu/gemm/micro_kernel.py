@@ -31,7 +31,7 @@ class Tile:
         return self.vectors * self.lanes
 
 
-class Lookahead:
+class Prefetch:
     """Fetches weights that a later task needs, spread evenly over this one so that it never waits for memory."""
 
     def __init__(self, start: Pointer, size: Dim, steps: Dim) -> None:
@@ -50,7 +50,7 @@ class Lookahead:
         self._k.do(f"store ptr {(position + 2 * self._half_step).name}, ptr {self._slot}")
 
 
-class Sums:
+class Accumulators:
     """A block of float32 results, held in registers."""
 
     _is_unrolled = True
@@ -67,7 +67,7 @@ class Sums:
             self._sums.append([Variable(value) for value in first])
 
     def accumulate(
-        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, lookahead: Lookahead | None, unroll: int
+        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, prefetch: Prefetch | None, unroll: int
     ) -> None:
         """Add the products of `depth` elements of each row, `stride` apart, and as many rows of the packed `panel`."""
         k = self._k
@@ -75,8 +75,8 @@ class Sums:
             for step in range(count) if isinstance(count, int) and self._is_unrolled else k.loop(count):
                 elements = ((row + (start + step) * stride).load(stride=0) for row in rows)
                 self._step(elements, panel + (start + step) * self._vectors * k.lanes)
-            if lookahead is not None and count == unroll:
-                lookahead.step()
+            if prefetch is not None and count == unroll:
+                prefetch.step()
 
     def accumulate_lanes(self, source: Pointer, stride: Dim, width: Dim, panel: Pointer, depth: Dim) -> None:
         """For one row, in which each column has a left operand of its own: `width` adjacent elements at each step."""
@@ -107,7 +107,7 @@ class Sums:
                 (destination + (row * row_stride + vector * self._k.lanes)).store(value)
 
 
-class ByteWeightSums(Sums):
+class Int8WeightAccumulators(Accumulators):
     """Float32 results, from a panel that holds a row of scales and then int8 weights."""
 
     def __init__(self, k: Builder, rows: int, vectors: int, scales: Pointer) -> None:
@@ -115,9 +115,9 @@ class ByteWeightSums(Sums):
         self._scales = scales
 
     def accumulate(
-        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, lookahead: Lookahead | None, unroll: int
+        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, prefetch: Prefetch | None, unroll: int
     ) -> None:
-        super().accumulate(rows, stride, replace(panel, dtype=INT8), depth, lookahead, unroll)
+        super().accumulate(rows, stride, replace(panel, dtype=INT8), depth, prefetch, unroll)
 
     def _load_row(self, start: Pointer) -> list[Vec]:
         return [levels.convert("sitofp", FLOAT32) for levels in super()._load_row(start)]
@@ -127,14 +127,14 @@ class ByteWeightSums(Sums):
         return ([total * scale for total, scale in zip(row, scales)] for row in super().rows())
 
 
-class BfloatSums(Sums):
+class BfloatAccumulators(Accumulators):
     """Float32 results. The rows are adjacent bfloat16, and a word of the panel holds one column's weights for two."""
 
     def accumulate(
-        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, lookahead: Lookahead | None, unroll: int
+        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, prefetch: Prefetch | None, unroll: int
     ) -> None:
         words = [replace(row, dtype=INT32, alignment=2) for row in rows]
-        super().accumulate(words, 1, replace(panel, dtype=INT32), depth // 2, lookahead, unroll)
+        super().accumulate(words, 1, replace(panel, dtype=INT32), depth // 2, prefetch, unroll)
 
     def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
         weights = self._load_row(panel)
@@ -143,7 +143,7 @@ class BfloatSums(Sums):
                 total.value = dot.bfloat_product(total.value, element, weight)
 
 
-class IntegerSums(Sums):
+class IntegerAccumulators(Accumulators):
     """Int32 results. The rows are adjacent bytes, and a word of the panel holds one column's weights for four."""
 
     def __init__(self, k: Builder, rows: int, vectors: int, initial: Pointer, method: Dot) -> None:
@@ -153,10 +153,10 @@ class IntegerSums(Sums):
         self._is_unrolled = rows <= 2 or method not in (Dot.MAGNITUDES, Dot.SMALL_WEIGHTS)
 
     def accumulate(
-        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, lookahead: Lookahead | None, unroll: int
+        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, prefetch: Prefetch | None, unroll: int
     ) -> None:
         k, words = self._k, depth // BYTES_PER_WORD
-        super().accumulate([replace(row, dtype=INT32, alignment=1) for row in rows], 1, panel, words, lookahead, unroll)
+        super().accumulate([replace(row, dtype=INT32, alignment=1) for row in rows], 1, panel, words, prefetch, unroll)
         rest = k.hold(depth - words * BYTES_PER_WORD, (0, BYTES_PER_WORD - 1))
         for _ in k.when(rest):
             elements = (_partial_word(row + words * BYTES_PER_WORD, rest) for row in rows)

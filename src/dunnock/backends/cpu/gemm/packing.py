@@ -56,7 +56,7 @@ def pack_floats(k: Builder, tile: Tile, source: Pointer, layout: Unpacked, width
 
 
 @dataclass(frozen=True)
-class Nibbles:
+class Int4Weights:
     """A right operand of 4 bits. The rows of `scales` and `zero_points` are blocks of depth."""
 
     block: int
@@ -64,16 +64,16 @@ class Nibbles:
     zero_points: Access
 
 
-def pack_nibbles(
-    k: Builder, tile: Tile, source: Pointer, layout: Unpacked, width: Dim, panel: Pointer, nibbles: Nibbles, first: Dim
+def pack_int4(
+    k: Builder, tile: Tile, source: Pointer, layout: Unpacked, width: Dim, panel: Pointer, int4: Int4Weights, first: Dim
 ) -> None:
     """Expands one panel, which starts at the column `first`. The rows of `layout` are pairs of depths."""
-    pairs = nibbles.block // 2
+    pairs = int4.block // 2
     for block in k.loop(layout.depths.size // pairs):
         for column, count in k.vectors(width):
             scale, zero = (
                 functions.cast((part.row(k, block) + (first + column) * part.stride).load(count, part.stride), FLOAT32)
-                for part in (nibbles.scales, nibbles.zero_points)
+                for part in (int4.scales, int4.zero_points)
             )
             for pair in k.loop((block + 1) * pairs, block * pairs):
                 start = source + (layout.depths.offset(pair) + column * layout.stride)

@@ -10,7 +10,7 @@ from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import Pointer, operand, scratch
 from dunnock.backends.cpu.codegen.vectors import Variable, literal, splat
-from dunnock.backends.cpu.gemm.micro_kernel import Sums, Tile
+from dunnock.backends.cpu.gemm.micro_kernel import Accumulators, Tile
 from dunnock.backends.cpu.kernels.base import Access, Kernel
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.cpu.kernels.window import taps_inside
@@ -152,7 +152,7 @@ class WeightGradientKernel(Kernel):
         is_whole = self.channels % tile.rows == 0
         channels = [rows * tile.rows + row for row in range(tile.rows)]
         channels = channels if is_whole else [k.hold(dims.minimum(each, self.channels - 1)) for each in channels]
-        totals = Sums(k, tile.rows, tile.vectors, own, row_stride=tile.columns)
+        totals = Accumulators(k, tile.rows, tile.vectors, own, row_stride=tile.columns)
         for line in k.loop(lines):
             sample, *place = unflatten(start + line, image.positions[:-1])
             outer = [at * each.stride + shift for at, each, shift in zip(place, image.window, shifts)]

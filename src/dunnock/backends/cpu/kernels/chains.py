@@ -54,7 +54,7 @@ def _spare_bytes(*parts: Part | None) -> Dim:
 
 
 @dataclass(frozen=True)
-class BandKernel(Kernel):
+class LineBufferKernel(Kernel):
     """A convolution, a window over its result, and a pointwise convolution of that. A task is one line of the result.
 
     The first, which may be absent like the last, fills a ring with as many lines as the window covers. Each place

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer, operand, scratch
-from dunnock.backends.cpu.gemm.micro_kernel import UNROLL, Sums, Tile
+from dunnock.backends.cpu.gemm.micro_kernel import UNROLL, Accumulators, Tile
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.output import render_formula
 from dunnock.ir import dims
@@ -68,7 +68,7 @@ class RecurrenceKernel(Kernel):
     def _multiply(self, k: Builder, phase: Phase, state: Pointer, weights: Pointer) -> list[Pointer]:
         units, columns = self.shape[3], self.tile.columns
         for panel in k.loop(self._panels(phase)):
-            sums = Sums(k, 1, self.tile.vectors)
+            sums = Accumulators(k, 1, self.tile.vectors)
             sums.accumulate([state], 1, weights + panel * units * columns, units, None, UNROLL)
             sums.store(scratch(k) + panel * columns, 0)
         return [scratch(k) + gate * units for gate in range(phase.gates)]

@@ -92,7 +92,7 @@ class SortKernel(Kernel):
         def follows(a: Dim, b: Dim) -> Dim:
             return k.hold(dims.maximum(_precedes(keys, b, a), (1 - _precedes(keys, a, b)) * dims.at_least(a, b + 1)))
 
-        def sink(position: Dim, start: Dim, size: Dim) -> None:
+        def epilogue(position: Dim, start: Dim, size: Dim) -> None:
             def later_child() -> Dim:
                 left, right = (k.hold(dims.minimum(2 * _get(gap) + side, size - 1)) for side in (1, 2))
                 return k.hold(dims.select(follows(_get(heap + right), _get(heap + left)), right, left))
@@ -110,15 +110,15 @@ class SortKernel(Kernel):
         for position in k.loop(wanted):
             _put(heap + position, position)
         for step in k.loop(wanted):
-            sink(wanted - 1 - step, wanted - 1 - step, wanted)
+            epilogue(wanted - 1 - step, wanted - 1 - step, wanted)
         for position in k.loop(self.length, wanted):
             for _ in k.when(_precedes(keys, position, _get(heap))):
-                sink(position, 0, wanted)
+                epilogue(position, 0, wanted)
         for step in k.loop(wanted, 1):
             size = k.hold(wanted - step)
             moved = _get(heap + size)
             _put(heap + size, _get(heap))
-            sink(moved, 0, size)
+            epilogue(moved, 0, size)
         return heap
 
     def _merge(self, k: Builder, keys: Pointer) -> Pointer:

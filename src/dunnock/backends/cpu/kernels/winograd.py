@@ -13,7 +13,7 @@ import numpy as np
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stack, operand, scratch
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal
-from dunnock.backends.cpu.gemm.micro_kernel import UNROLL, Lookahead, Sums, Tile
+from dunnock.backends.cpu.gemm.micro_kernel import UNROLL, Accumulators, Prefetch, Tile
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.outliers import TAPS, OutlierGuard
 from dunnock.backends.cpu.kernels.output import Output
@@ -230,12 +230,12 @@ class WinogradKernel(Kernel):
         tiles = k.hold(dims.ceil_div(count, height))
         for point in k.loop(points):
             steps = tiles * max(self.channels // UNROLL, 1)
-            lookahead = Lookahead(weights + (point + 1) * size, size, steps) if self.looks_ahead else None
+            prefetch = Prefetch(weights + (point + 1) * size, size, steps) if self.looks_ahead else None
 
-            def multiply(first: Dim, rows: int, point: Dim = point, lookahead: Lookahead | None = lookahead) -> None:
+            def multiply(first: Dim, rows: int, point: Dim = point, prefetch: Prefetch | None = prefetch) -> None:
                 starts = [inputs + (point * self._plane_size + (first + row) * self._row_size) for row in range(rows)]
-                sums = Sums(k, rows, self.tile.vectors)
-                sums.accumulate(starts, 1, weights + point * size, self.channels, lookahead, UNROLL)
+                sums = Accumulators(k, rows, self.tile.vectors)
+                sums.accumulate(starts, 1, weights + point * size, self.channels, prefetch, UNROLL)
                 sums.store(products + (first * self._products_size + point * self.tile.columns), self._products_size)
 
             for tile in k.loop(dims.minimum(tiles, whole)):
@@ -251,7 +251,7 @@ class WinogradKernel(Kernel):
         for y, x in k.nest([(0, 3), (0, 3)]):
             weights = self._tap(k, panel, 3 * y + x, spare)
             for row in k.loop(place.rows):
-                sums = Sums(k, self.side, self.tile.vectors, results + row * line, self.tile.columns)
+                sums = Accumulators(k, self.side, self.tile.vectors, results + row * line, self.tile.columns)
                 sums.accumulate([pixel(row + y, at + x) for at in range(self.side)], 1, weights, self.channels, None, 1)
                 sums.store(results + row * line, self.tile.columns)
 

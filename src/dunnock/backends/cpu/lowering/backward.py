@@ -8,7 +8,7 @@ from dunnock.backends.cpu.gemm.micro_kernel import Tile
 from dunnock.backends.cpu.kernels.backward import Image, PoolChoiceKernel, UnpoolKernel, WeightGradientKernel
 from dunnock.backends.cpu.lowering import tuning
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
-from dunnock.backends.lowering.program_builder import Sink
+from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.ops.primitives.backward import ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.window import Window, tap_count
@@ -20,8 +20,8 @@ def _image(operands: Operands, view: View, window: Window) -> Image:
     return Image(operands.slot(view), view.shape[:-1], view.strides, window)
 
 
-def lower_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient: View, sink: Sink) -> None:
-    *_, channels, all_filters = sink.result.shape
+def lower_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient: View, epilogue: Epilogue) -> None:
+    *_, channels, all_filters = epilogue.result.shape
     assert isinstance(channels, int) and isinstance(all_filters, int)
     is_depthwise, unit = channels == 1 and all_filters == op.groups > 1, steps.unit
     groups, filters = (1, all_filters) if is_depthwise else (op.groups, all_filters // op.groups)
@@ -45,7 +45,7 @@ def lower_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradien
         channels=channels,
         filters=filters,
         is_depthwise=is_depthwise,
-        output=operands.output(sink, last),
+        output=operands.output(epilogue, last),
     )
     steps.add(kernel, operands)
 
@@ -53,7 +53,7 @@ def lower_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradien
 def lower_pool_choice(steps: Steps, op: PoolChoice, x: View, result: View) -> None:
     operands = Operands()
     image = _image(operands, steps.with_adjacent_columns(x), op.window)
-    steps.add(PoolChoiceKernel(image, x.shape[-1], operands.output(Sink(result), len(x.shape) - 1)), operands)
+    steps.add(PoolChoiceKernel(image, x.shape[-1], operands.output(Epilogue(result), len(x.shape) - 1)), operands)
 
 
 def lower_unpool(steps: Steps, op: Unpool, inputs: list[View], result: View) -> None:

@@ -21,7 +21,7 @@ _SPEED = 2
 
 
 @dataclass(frozen=True)
-class BfloatProduct(Composite):
+class BfloatGemm(Composite):
     """Of a bfloat16 input, by float32 weights that are rounded to bfloat16. The sums are float32."""
 
     product: Conv | MatMul
@@ -33,7 +33,7 @@ class BfloatProduct(Composite):
         return self.product(Cast(FLOAT32)(x), Cast(FLOAT32)(Cast(x.dtype)(weights)))
 
 
-def narrow_products(graph: Graph, unit: VectorUnit) -> Graph:
+def narrow_gemms(graph: Graph, unit: VectorUnit) -> Graph:
     def narrow(node: Value) -> Value | None:
         if not isinstance(op := node.op, Conv | MatMul) or node.dtype != FLOAT32:
             return None
@@ -44,6 +44,6 @@ def narrow_products(graph: Graph, unit: VectorUnit) -> Graph:
             is_suited = data.ndim == 2
         else:  # Winograd's method keeps every digit, and on all but small images it is faster still.
             is_suited = op.groups == 1 and winograd_plan(unit, op, node.shape, depth, True, _SPEED) is None
-        return BfloatProduct(op)(Cast(dtype_named("bfloat16"))(x), weights) if is_suited else None
+        return BfloatGemm(op)(Cast(dtype_named("bfloat16"))(x), weights) if is_suited else None
 
     return Rewriter(graph).apply([narrow])

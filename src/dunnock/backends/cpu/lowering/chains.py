@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from dunnock.backends.cpu.kernels.chains import AttentionKernel, BandKernel, Moving, Part
+from dunnock.backends.cpu.kernels.chains import AttentionKernel, LineBufferKernel, Moving, Part
 from dunnock.backends.cpu.lowering.gemm import lower_matmul
 from dunnock.backends.cpu.lowering.reductions import lower_rows
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.windows import checks_border, lower_direct, lower_window, prepare_direct
 from dunnock.backends.cpu.target import VectorUnit
-from dunnock.backends.lowering.program_builder import Sink
+from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import Storage, View
 from dunnock.backends.protocol import ALIGNMENT
 from dunnock.ir import dims
@@ -105,11 +105,11 @@ class _Pieces:
             view = view.narrow(axis, dims.symbol(name), count)
         return view
 
-    def sink(self, link: Link, own: Sequence[View], is_first: bool, result: View) -> Sink:
+    def epilogue(self, link: Link, own: Sequence[View], is_first: bool, result: View) -> Epilogue:
         if not isinstance(link.op, Fused):
-            return Sink(result, COPY)
+            return Epilogue(result, COPY)
         operands = own[link.op.anchor_arity - (not is_first) :]
-        return Sink(result, link.op.formula, tuple(self.of(view.broadcast(link.result.shape)) for view in operands))
+        return Epilogue(result, link.op.formula, tuple(self.of(view.broadcast(link.result.shape)) for view in operands))
 
     def part(self, lower: Callable[[], None]) -> Part:
         kernel, own = self._steps.capture(lower)
@@ -138,7 +138,7 @@ def _lower_attention(steps: Steps, links: Sequence[Link], inputs: Sequence[list[
     scores, softmax = View.whole(_Held(0), TensorType(FLOAT32, (*ones, block, columns))), links[1].anchor
     assert isinstance(softmax, Softmax)
     first, second, third = (
-        pieces.sink(links[place], inputs[place], not place, view)
+        pieces.epilogue(links[place], inputs[place], not place, view)
         for place, view in enumerate((scores, scores, pieces.of(result)))
     )
     parts = (
@@ -167,7 +167,7 @@ def _lower_band(steps: Steps, links: Sequence[Link], inputs: Sequence[list[View]
         down, (ring, ring_bytes) = conv.window[0], _line(0, links[0].result, steps.unit.lanes)
         lines = replace(x, offset=pieces.of(x.narrow(1, 0, 1, down.stride)).offset, shape=(1, down.span, *x.shape[2:]))
         before = pieces.part(
-            lambda: lower_direct(steps, conv, lines, inputs[0][1], pieces.sink(links[0], inputs[0], True, ring))
+            lambda: lower_direct(steps, conv, lines, inputs[0][1], pieces.epilogue(links[0], inputs[0], True, ring))
         )
         source = replace(ring, shape=links[0].result.shape)
     else:
@@ -175,14 +175,14 @@ def _lower_band(steps: Steps, links: Sequence[Link], inputs: Sequence[list[View]
     has_after, op = at + 1 < len(links), links[at].anchor
     assert isinstance(op, Conv | Pool)
     middle, middle_bytes = _line(1, links[at].result, steps.unit.lanes) if has_after else (pieces.of(result), 0)
-    sink = pieces.sink(links[at], inputs[at], not at, middle)
+    epilogue = pieces.epilogue(links[at], inputs[at], not at, middle)
     if isinstance(op, Pool):
-        window = pieces.part(lambda: lower_window(steps, op.function, op.window, source, sink))
+        window = pieces.part(lambda: lower_window(steps, op.function, op.window, source, epilogue))
     else:
         weights, zero_point = inputs[at][not at], op.zero_point if source.dtype == UINT8 else None
-        window = pieces.part(lambda: lower_window(steps, "add", op.window, source, sink, weights, zero_point))
+        window = pieces.part(lambda: lower_window(steps, "add", op.window, source, epilogue, weights, zero_point))
     if has_after:
-        last, final = links[-1].anchor, pieces.sink(links[-1], inputs[-1], False, pieces.of(result))
+        last, final = links[-1].anchor, pieces.epilogue(links[-1], inputs[-1], False, pieces.of(result))
         assert isinstance(last, Conv)
         after = pieces.part(lambda: lower_direct(steps, last, middle, inputs[-1][0], final))
-    steps.add(BandKernel(before, window, after, ring_bytes, middle_bytes), pieces.operands)
+    steps.add(LineBufferKernel(before, window, after, ring_bytes, middle_bytes), pieces.operands)

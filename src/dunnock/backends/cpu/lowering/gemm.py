@@ -5,20 +5,20 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dunnock.backends.cpu.codegen.dot import best_for
-from dunnock.backends.cpu.gemm.kernel import Patches, ProductKernel
+from dunnock.backends.cpu.gemm.kernel import GemmKernel, Im2col
 from dunnock.backends.cpu.gemm.micro_kernel import Tile
-from dunnock.backends.cpu.gemm.packing import Nibbles, Unpacked
+from dunnock.backends.cpu.gemm.packing import Int4Weights, Unpacked
 from dunnock.backends.cpu.lowering import tuning
 from dunnock.backends.cpu.lowering.packing import bfloat_packer, byte_packer, byte_weight_packer, plain_packer
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.target import VectorUnit
 from dunnock.backends.lowering.axes import Axes
-from dunnock.backends.lowering.program_builder import Sink
+from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, UINT8, is_half
-from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.primitives.matmul import MatMul
 
 _MOST_BYTE_WEIGHT_ROWS = 2
@@ -33,13 +33,13 @@ def as_panels(steps: Steps, weights: View, columns: int) -> View:
     return steps.dense(replace(split, shape=shape, strides=strides))
 
 
-def _repays_laying_out(left: Patches, right: View, tile: Tile, rows: int, columns: int) -> bool:
+def _repays_laying_out(left: Im2col, right: View, tile: Tile, rows: int, columns: int) -> bool:
     """Weights that arrive at run time are otherwise packed again for each block of rows."""
     is_whole = left.zero_point is None and dims.is_static(right.shape) and columns % tile.columns == 0
     return is_whole and right.shape[-1] == columns and bool(left.taps.extents or left.rows.extents[1:] or rows > 1024)
 
 
-def _repays_lines(unit: VectorUnit, left: Patches, columns: int, depth: int) -> bool:
+def _repays_lines(unit: VectorUnit, left: Im2col, columns: int, depth: int) -> bool:
     lines, width, _ = left.rows.split_last()
     if left.border is not None or not lines.extents:
         return False
@@ -50,20 +50,20 @@ def _repays_lines(unit: VectorUnit, left: Patches, columns: int, depth: int) -> 
 def add_product(
     steps: Steps,
     operands: Operands,
-    left: Patches,
+    left: Im2col,
     right: View,
     layout: Unpacked,
-    sink: Sink,
+    epilogue: Epilogue,
     *,
     groups: Dim,
     groups_are_columns: bool,
     rows: Dim,
     columns: Dim,
-    nibbles: Nibbles | None = None,
+    int4: Int4Weights | None = None,
 ) -> None:
     """`layout` describes `right` as it lies. It is used unless `right` is a constant that can be packed ahead."""
     unit, is_integer = steps.unit, left.zero_point is not None
-    data = steps.data_of(right) if (groups_are_columns or groups == 1) and nibbles is None else None
+    data = steps.data_of(right) if (groups_are_columns or groups == 1) and int4 is None else None
     if is_integer and data is not None:
         unit = replace(unit, dot=best_for(unit.dot, data, has_few_rows=tuning.is_often_few(rows)))
     row_count, column_count, depth = map(tuning.typical, (rows, columns, left.taps.size * left.steps))
@@ -81,10 +81,7 @@ def add_product(
             left = replace(left, taps=Axes((passes,), (depth // passes * left.stride,)), depth=depth // passes)
     tile = tuning.choose_tile(unit, row_count, column_count, depth // passes, is_integer)
     is_laid_out = (
-        data is None
-        and nibbles is None
-        and groups == 1
-        and _repays_laying_out(left, right, tile, row_count, column_count)
+        data is None and int4 is None and groups == 1 and _repays_laying_out(left, right, tile, row_count, column_count)
     )
     blocking = tuning.choose_blocking(
         unit,
@@ -112,7 +109,7 @@ def add_product(
             right = steps.packed(right, ("bfloat16", tile.columns), *bfloat_packer(data, tile))
         else:
             right = steps.packed(right, (groups, tile.columns), *plain_packer(data, groups, tile))
-    kernel = ProductKernel(
+    kernel = GemmKernel(
         tile=tile,
         groups=left.groups.size if by_lines else groups,
         groups_are_columns=groups_are_columns and not by_lines,
@@ -123,8 +120,8 @@ def add_product(
         right_slot=operands.slot(right),
         unpacked=layout if data is None and not is_laid_out else None,
         looks_ahead=blocking.looks_ahead,
-        output=operands.output(sink, len(sink.result.shape) - 1),
-        nibbles=nibbles,
+        output=operands.output(epilogue, len(epilogue.result.shape) - 1),
+        int4=int4,
         shares_weights=by_lines,
         passes=passes,
         has_byte_weights=narrow is not None,
@@ -133,11 +130,11 @@ def add_product(
     steps.add(kernel, operands)
 
 
-def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, sink: Sink) -> None:
+def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, epilogue: Epilogue) -> None:
     zero_point = op.zero_point if a.dtype == UINT8 else None
     if zero_point is not None or is_half(a.dtype):
         a = steps.with_adjacent_columns(a)
-    *batch, rows, columns = sink.result.shape
+    *batch, rows, columns = epilogue.result.shape
     depth = b.shape[-2] if isinstance(b.shape[-2], int) else a.shape[-1]
     a = replace(a, shape=(*a.shape[:-1], depth))
     # Batch axes over which `b` stays the same are only more rows.
@@ -148,7 +145,7 @@ def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, sink: Sink) -> None
     add_product(
         steps,
         operands,
-        Patches(
+        Im2col(
             operands.slot(a),
             a.axes(0, split),
             a.axes(split, -1),
@@ -161,7 +158,7 @@ def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, sink: Sink) -> None
         ),
         b,
         Unpacked(batched.axes(0, split), b.axes(-2, -1), b.axes(-1).split_last()[2]),
-        sink,
+        epilogue,
         groups=dims.product(batch[:split]),
         groups_are_columns=False,
         rows=dims.product([*batch[split:], rows]),
@@ -169,18 +166,18 @@ def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, sink: Sink) -> None
     )
 
 
-def lower_nibble_matmul(steps: Steps, op: NibbleMatMul, inputs: list[View], sink: Sink) -> None:
+def lower_int4_matmul(steps: Steps, op: Int4MatMul, inputs: list[View], epilogue: Epilogue) -> None:
     (a, packed, scales, zero_points), operands = inputs, Operands()
     add_product(
         steps,
         operands,
-        Patches(operands.slot(a), Axes(), a.axes(0, -1), Axes(), a.shape[-1], a.strides[-1]),
+        Im2col(operands.slot(a), Axes(), a.axes(0, -1), Axes(), a.shape[-1], a.strides[-1]),
         packed,
         Unpacked(Axes(), packed.axes(0, 1), packed.strides[1]),
-        sink,
+        epilogue,
         groups=1,
         groups_are_columns=False,
         rows=dims.product(a.shape[:-1]),
         columns=packed.shape[1],
-        nibbles=Nibbles(op.block, operands.access(scales, 1), operands.access(zero_points.broadcast(scales.shape), 1)),
+        int4=Int4Weights(op.block, operands.access(scales, 1), operands.access(zero_points.broadcast(scales.shape), 1)),
     )

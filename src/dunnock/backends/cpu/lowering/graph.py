@@ -7,9 +7,9 @@ from functools import partial
 
 from dunnock.backends.cpu.kernels.elementwise import MapKernel
 from dunnock.backends.cpu.lowering.backward import lower_pool_choice, lower_unpool, lower_weight_gradient
-from dunnock.backends.cpu.lowering.bfloats import BfloatProduct, narrow_products
+from dunnock.backends.cpu.lowering.bfloats import BfloatGemm, narrow_gemms
 from dunnock.backends.cpu.lowering.chains import lower_chain, repays_chaining
-from dunnock.backends.cpu.lowering.gemm import lower_matmul, lower_nibble_matmul
+from dunnock.backends.cpu.lowering.gemm import lower_int4_matmul, lower_matmul
 from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lower_take, wanted_prefixes
 from dunnock.backends.cpu.lowering.recurrences import lower_recurrence
 from dunnock.backends.cpu.lowering.reductions import lower_reduce, lower_rows
@@ -18,7 +18,7 @@ from dunnock.backends.cpu.lowering.steps import Operands, Step, Steps
 from dunnock.backends.cpu.lowering.windows import lower_conv, lower_window
 from dunnock.backends.cpu.lowering.winograd import keep_exact_convolutions
 from dunnock.backends.cpu.target import VectorUnit
-from dunnock.backends.lowering.program_builder import Sighting, Sink, as_bits
+from dunnock.backends.lowering.program_builder import DebugTap, Epilogue, as_bits
 from dunnock.backends.lowering.support import takes_epilogue
 from dunnock.backends.lowering.views import Storage, View
 from dunnock.backends.lowering.walk import walk
@@ -28,7 +28,7 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.values import Op
 from dunnock.ops.composites.cumulative import Accumulate
 from dunnock.ops.composites.fused import COPY, Chain, OfTakes, ReduceOf
-from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.composites.normalization import Softmax, Standardize
 from dunnock.ops.primitives.backward import ConvWeightGradient, PoolChoice, Unpool
 from dunnock.ops.primitives.convolution import Conv
@@ -50,34 +50,36 @@ class Lowered:
     ends: list[Storage]
     """Of the inputs, and then the outputs."""
     infos: list[StepInfo]
-    sightings: list[Sighting]
+    debug_taps: list[DebugTap]
     updates_inputs: bool
 
 
 def lower(graph: Graph, unit: VectorUnit, threads: int, precision: str = "float32") -> Lowered:
     graph = keep_exact_convolutions(graph)
     if precision == "bfloat16" and unit.has_bfloat_dot and not graph.updates:
-        graph = narrow_products(graph, unit)
+        graph = narrow_gemms(graph, unit)
     graph = fuse_takes(
-        fuse_into_reductions(fuse(graph, lambda node: takes_epilogue(node) or isinstance(node.op, BfloatProduct)))
+        fuse_into_reductions(fuse(graph, lambda node: takes_epilogue(node) or isinstance(node.op, BfloatGemm)))
     )
     graph, steps = order_updates(fuse_chains(graph, partial(repays_chaining, unit))), Steps(unit, threads)
     prefixes = wanted_prefixes(graph)
-    ends = walk(graph, steps, lambda op, inputs, sink, node: _lower(steps, op, inputs, sink, prefixes.get(node)))
-    return Lowered(steps.steps, ends, steps.infos, steps.sightings, bool(graph.updates))
+    ends = walk(
+        graph, steps, lambda op, inputs, epilogue, node: _lower(steps, op, inputs, epilogue, prefixes.get(node))
+    )
+    return Lowered(steps.steps, ends, steps.infos, steps.debug_taps, bool(graph.updates))
 
 
-def _lower(steps: Steps, op: Op, inputs: list[View], sink: Sink, wanted: Dim | None) -> None:
-    result = sink.result
+def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, wanted: Dim | None) -> None:
+    result = epilogue.result
     match op:
         case Take(axis):
-            lower_take(steps, axis, [(as_bits(inputs[0]), inputs[1])], Sink(as_bits(result)))
+            lower_take(steps, axis, [(as_bits(inputs[0]), inputs[1])], Epilogue(as_bits(result)))
         case OfTakes(axis, count, elements):
             others = tuple(view.broadcast(result.shape) for view in inputs[2 * count :])
             pairs = list(zip(inputs[: 2 * count : 2], inputs[1::2]))
-            lower_take(steps, axis, pairs, Sink(result, elements.formula, others))
-        case BfloatProduct(product):
-            _lower(steps, product, inputs, sink, wanted)
+            lower_take(steps, axis, pairs, Epilogue(result, elements.formula, others))
+        case BfloatGemm(product):
+            _lower(steps, product, inputs, epilogue, wanted)
         case Chain():
             lower_chain(steps, op, inputs, result)
         case Scatter():
@@ -91,25 +93,25 @@ def _lower(steps: Steps, op: Op, inputs: list[View], sink: Sink, wanted: Dim | N
         case Recurrence():
             lower_recurrence(steps, op, inputs, result)
         case Conv():
-            lower_conv(steps, op, inputs[0], inputs[1], sink)
+            lower_conv(steps, op, inputs[0], inputs[1], epilogue)
         case MatMul():
-            lower_matmul(steps, op, inputs[0], inputs[1], sink)
-        case NibbleMatMul():
-            lower_nibble_matmul(steps, op, inputs, sink)
+            lower_matmul(steps, op, inputs[0], inputs[1], epilogue)
+        case Int4MatMul():
+            lower_int4_matmul(steps, op, inputs, epilogue)
         case Pool(function, window):
-            lower_window(steps, function, window, inputs[0], sink)
+            lower_window(steps, function, window, inputs[0], epilogue)
         case Reduce():
-            lower_reduce(steps, op, COPY, inputs, inputs[0].shape, sink)
+            lower_reduce(steps, op, COPY, inputs, inputs[0].shape, epilogue)
         case ReduceOf(reduction, elements):
-            lower_reduce(steps, reduction, elements.formula, inputs, elements.result.shape, sink)
+            lower_reduce(steps, reduction, elements.formula, inputs, elements.result.shape, epilogue)
         case ConvWeightGradient():
-            lower_weight_gradient(steps, op, inputs[0], inputs[1], sink)
+            lower_weight_gradient(steps, op, inputs[0], inputs[1], epilogue)
         case Accumulate():
-            lower_accumulate(steps, op, inputs[0], sink)
+            lower_accumulate(steps, op, inputs[0], epilogue)
         case Softmax() | Standardize():
-            lower_rows(steps, op, inputs[0], sink)
+            lower_rows(steps, op, inputs[0], epilogue)
         case Iota(count):
             operands = Operands()
-            steps.add(MapKernel(1, count, operands.output(sink, 0), counts=True), operands)
+            steps.add(MapKernel(1, count, operands.output(epilogue, 0), counts=True), operands)
         case _:
             raise AssertionError(f"{op} was accepted, but has no lowering")

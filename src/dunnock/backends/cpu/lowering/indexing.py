@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dunnock.backends.cpu.kernels.indexing import Gathered, Indices, ScatterKernel, TakeKernel
 from dunnock.backends.cpu.kernels.sort import SortKernel
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
-from dunnock.backends.lowering.program_builder import Sink, as_bits
+from dunnock.backends.lowering.program_builder import Epilogue, as_bits
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
@@ -22,14 +22,14 @@ def _indices(operands: Operands, view: View) -> Indices:
     return Indices(operands.slot(view), view.dtype, view.axes())
 
 
-def lower_take(steps: Steps, axis: int, pairs: Sequence[tuple[View, View]], sink: Sink) -> None:
+def lower_take(steps: Steps, axis: int, pairs: Sequence[tuple[View, View]], epilogue: Epilogue) -> None:
     """Each pair is a tensor and its indices, all of the same shapes."""
     (first, chosen), operands = pairs[0], Operands()
     start, rest = axis + len(chosen.shape), first.shape[axis + 1 :]
     inner = next(
         count
         for count in range(len(rest) + 1)
-        if all(view.is_matrix(start + count) for view in sink.views)
+        if all(view.is_matrix(start + count) for view in epilogue.views)
         and all(x.is_matrix(axis + 1 + count) for x, _ in pairs)
     )
     kernel = TakeKernel(
@@ -44,7 +44,7 @@ def lower_take(steps: Steps, axis: int, pairs: Sequence[tuple[View, View]], sink
         outer=dims.product(first.shape[:axis]),
         positions=chosen.type.size,
         inner=dims.product(rest[:inner]),
-        output=operands.output(sink, start + inner),
+        output=operands.output(epilogue, start + inner),
     )
     steps.add(kernel, operands)
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from dunnock.backends.cpu.codegen.dot import excess
-from dunnock.backends.cpu.gemm.kernel import Patches
+from dunnock.backends.cpu.gemm.kernel import Im2col
 from dunnock.backends.cpu.gemm.micro_kernel import BYTES_PER_WORD, Tile
 from dunnock.backends.cpu.target import Dot
 from dunnock.ir.types import FLOAT32, INT8, INT32, Array, dtype_named
@@ -44,7 +44,7 @@ def plain_packer(weights: Array, groups: int, tile: Tile) -> Packer:
     return (groups, panels, *weights.shape[:-1], tile.columns), fill
 
 
-def byte_packer(weights: Array, groups: int, tile: Tile, left: Patches, dot: Dot) -> Packer:
+def byte_packer(weights: Array, groups: int, tile: Tile, left: Im2col, dot: Dot) -> Packer:
     taps, run, words, zero_point = left.taps.size, left.depth, left.steps, left.zero_point
     assert isinstance(taps, int) and isinstance(run, int) and isinstance(words, int) and zero_point is not None
     plain_shape, fill_plain = plain_packer(weights, groups, tile)

@@ -10,7 +10,7 @@ from dunnock.backends.cpu.kernels.base import Access, Kernel
 from dunnock.backends.cpu.kernels.elementwise import MapKernel
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.cpu.target import VectorUnit
-from dunnock.backends.lowering.program_builder import Ledger, Sink, Slots
+from dunnock.backends.lowering.program_builder import Epilogue, ProgramBuilder, Slots
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
@@ -24,10 +24,10 @@ class Operands(Slots):
         assert view.is_matrix(split)
         return Access(self.slot(view), view.dtype, view.axes(0, split), view.axes(split).split_last()[2])
 
-    def output(self, sink: Sink, split: int) -> Output:
-        result, *operands = (self.access(view, split) for view in sink.views)
+    def output(self, epilogue: Epilogue, split: int) -> Output:
+        result, *operands = (self.access(view, split) for view in epilogue.views)
         self.in_lockstep = [access.slot for access in (result, *operands)]
-        return Output(sink.formula, result, tuple(operands))
+        return Output(epilogue.formula, result, tuple(operands))
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Step:
     origins: tuple[Origin, ...]
 
 
-class Steps(Ledger):
+class Steps(ProgramBuilder):
     def __init__(self, unit: VectorUnit, threads: int) -> None:
         super().__init__()
         self.unit, self.threads = unit, threads
@@ -62,21 +62,21 @@ class Steps(Ledger):
             Step(kernel, operands.views, result.type.size if elements is None else elements, self.origins)
         )
 
-    def map(self, sink: Sink) -> None:
+    def map(self, epilogue: Epilogue) -> None:
         """Compute a formula that has no anchor. Its columns are as many of the last axes as can be walked as one."""
-        shape, operands = sink.result.shape, Operands()
-        split = next(split for split in range(len(shape) + 1) if all(view.is_matrix(split) for view in sink.views))
-        self.add(MapKernel(*matrix_shape(shape, split), operands.output(sink, split)), operands)
+        shape, operands = epilogue.result.shape, Operands()
+        split = next(split for split in range(len(shape) + 1) if all(view.is_matrix(split) for view in epilogue.views))
+        self.add(MapKernel(*matrix_shape(shape, split), operands.output(epilogue, split)), operands)
 
     @contextlib.contextmanager
-    def as_matrix(self, sink: Sink, split: int, computed: DType) -> Iterator[Sink]:
-        """`sink`, if its axes from `split` on can be walked as one. Otherwise the formula becomes a step of its own."""
-        if all(view.is_matrix(split) for view in sink.views):
-            yield sink
+    def as_matrix(self, epilogue: Epilogue, split: int, computed: DType) -> Iterator[Epilogue]:
+        """`epilogue`, if its axes from `split` on can be walked as one. Otherwise it becomes a step of its own."""
+        if all(view.is_matrix(split) for view in epilogue.views):
+            yield epilogue
         else:
-            between = self.allocate(TensorType(computed, sink.result.shape))
-            yield Sink(between)
-            self.map(replace(sink, operands=(between, *sink.operands)))
+            between = self.allocate(TensorType(computed, epilogue.result.shape))
+            yield Epilogue(between)
+            self.map(replace(epilogue, operands=(between, *epilogue.operands)))
 
 
 def matrix_shape(shape: Shape, split: int) -> tuple[Dim, Dim]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from dunnock.backends.cpu.gemm.kernel import Border, Patches
+from dunnock.backends.cpu.gemm.kernel import Border, Im2col
 from dunnock.backends.cpu.gemm.packing import Unpacked
 from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.lowering import tuning
@@ -16,7 +16,7 @@ from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.winograd import DirectConv, lower_winograd, prepare_weights
 from dunnock.backends.cpu.target import VectorUnit
 from dunnock.backends.lowering.axes import Axes
-from dunnock.backends.lowering.program_builder import Sink
+from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
@@ -35,7 +35,7 @@ def lower_window(
     function: Literal["add", "maximum"],
     window: Window,
     x: View,
-    sink: Sink,
+    epilogue: Epilogue,
     weights: View | None = None,
     zero_point: int | None = None,
 ) -> None:
@@ -51,7 +51,7 @@ def lower_window(
         weights_slot=None if weights is None else operands.slot(steps.dense(weights)),
         zero_point=zero_point,
         run=_RUN,
-        output=operands.output(sink, len(x.shape) - 1),
+        output=operands.output(epilogue, len(x.shape) - 1),
     )
     steps.add(kernel, operands)
 
@@ -69,22 +69,22 @@ def winograd_plan(
     )
 
 
-def lower_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> None:
+def lower_conv(steps: Steps, op: Conv, x: View, weights: View, epilogue: Epilogue) -> None:
     depth, filters = weights.shape[-2:]
     assert isinstance(depth, int) and isinstance(filters, int)
     x = replace(x, shape=(*x.shape[:-1], depth * op.groups))
     zero_point = op.zero_point if x.dtype == UINT8 else None
     if op.is_depthwise(weights.shape) and weights.dtype != INT8:
-        lower_window(steps, "add", op.window, x, sink, weights, zero_point)
+        lower_window(steps, "add", op.window, x, epilogue, weights, zero_point)
         return
     if (
         x.dtype == FLOAT32
-        and (plan := winograd_plan(steps.unit, op, sink.result.shape, depth, steps.data_of(weights) is not None))
+        and (plan := winograd_plan(steps.unit, op, epilogue.result.shape, depth, steps.data_of(weights) is not None))
         and (prepared := prepare_weights(steps, plan, weights))
     ):
-        lower_winograd(steps, plan, op.window, x, prepared, sink)
+        lower_winograd(steps, plan, op.window, x, prepared, epilogue)
         return
-    lower_direct(steps, *prepare_direct(steps, op, x, weights), weights, sink)
+    lower_direct(steps, *prepare_direct(steps, op, x, weights), weights, epilogue)
 
 
 def _padded_copy(steps: Steps, window: Window, x: View, zero_point: int | None) -> View:
@@ -115,9 +115,9 @@ def prepare_direct(steps: Steps, op: Conv, x: View, weights: View) -> tuple[Conv
     return op, steps.with_adjacent_columns(x) if depth >= _LEAST_UNPADDED_DEPTH or zero_point is not None else x
 
 
-def lower_direct(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> None:
+def lower_direct(steps: Steps, op: Conv, x: View, weights: View, epilogue: Epilogue) -> None:
     """After `prepare_direct`."""
-    window, positions, zero_point = op.window, sink.result.shape[1:-1], op.zero_point if x.dtype == UINT8 else None
+    window, positions, zero_point = op.window, epilogue.result.shape[1:-1], op.zero_point if x.dtype == UINT8 else None
     is_padded, depth, columns = (
         any(axis.is_padded for axis in window),
         weights.shape[-2],
@@ -132,7 +132,7 @@ def lower_direct(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> 
         if zero_point is None or merged[2] == 1:
             taps, run, stride = merged
     origin, operands = replace(x, offset=x.offset - sum(axis.before * by for axis, by in spatial)), Operands()
-    patches = Patches(
+    im2col = Im2col(
         slot=operands.slot(origin),
         groups=Axes.of([op.groups], [depth * x.strides[-1]]),
         rows=Axes.of((x.shape[0], *positions), (x.strides[0], *(axis.stride * by for axis, by in spatial))),
@@ -144,14 +144,14 @@ def lower_direct(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> 
         is_bfloat=is_half(x.dtype),
     )
     layout = Unpacked(Axes.of([op.groups], [columns * weights.strides[-1]]), weights.axes(0, -1), weights.strides[-1])
-    rows = dims.product(sink.result.shape[:-1])
+    rows = dims.product(epilogue.result.shape[:-1])
     add_product(
         steps,
         operands,
-        patches,
+        im2col,
         weights,
         layout,
-        sink,
+        epilogue,
         groups=op.groups,
         groups_are_columns=True,
         rows=rows,

@@ -14,7 +14,7 @@ from dunnock.backends.cpu.lowering.packing import drop_subnormals, plain_packer
 from dunnock.backends.cpu.lowering.reductions import lower_reduce
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.tuning import WinogradPlan
-from dunnock.backends.lowering.program_builder import Sink
+from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, Array, TensorType
@@ -73,9 +73,9 @@ def _transformed_in_each_run(steps: Steps, plan: WinogradPlan, weights: View) ->
     rows = taps.reshape((panels, TAPS, channels * columns))
     assert rows is not None
     points = steps.allocate(TensorType(FLOAT32, (panels, len(transform), channels * columns)))
-    lower_matmul(steps, MatMul(), steps.constant(transform), rows, Sink(points))
+    lower_matmul(steps, MatMul(), steps.constant(transform), rows, Epilogue(points))
     peaks = steps.allocate(TensorType(FLOAT32, (1, 3, 3, channels, 1)))
-    lower_reduce(steps, Reduce("maximum", (0, 4)), _MAGNITUDE, [taps], taps.shape, Sink(peaks))
+    lower_reduce(steps, Reduce("maximum", (0, 4)), _MAGNITUDE, [taps], taps.shape, Epilogue(peaks))
     return WinogradWeights(points, peaks, taps)
 
 
@@ -107,10 +107,10 @@ def _transformed(steps: Steps, plan: WinogradPlan, weights: View, data: Array) -
 
 
 def lower_winograd(
-    steps: Steps, plan: WinogradPlan, window: Window, x: View, weights: WinogradWeights, sink: Sink
+    steps: Steps, plan: WinogradPlan, window: Window, x: View, weights: WinogradWeights, epilogue: Epilogue
 ) -> None:
     x, operands = steps.with_adjacent_columns(x), Operands()
-    channels, filters = x.shape[-1], sink.result.shape[-1]
+    channels, filters = x.shape[-1], epilogue.result.shape[-1]
     assert isinstance(channels, int) and isinstance(filters, int)
     kernel = WinogradKernel(
         side=plan.side,
@@ -120,13 +120,13 @@ def lower_winograd(
         source_strides=x.strides[:-1],
         extents=x.shape[:-1],
         before=tuple(axis.before for axis in window),
-        positions=sink.result.shape[1:3],
+        positions=epilogue.result.shape[1:3],
         channels=channels,
         filters=filters,
         weights_slot=operands.slot(weights.points),
         peaks_slot=operands.slot(weights.peaks),
         taps_slot=None if weights.taps is None else operands.slot(weights.taps),
         looks_ahead=plan.looks_ahead,
-        output=operands.output(sink, 3),
+        output=operands.output(epilogue, 3),
     )
     steps.add(kernel, operands)

@@ -19,7 +19,7 @@ from dunnock.backends.cpu.target import Target
 from dunnock.ir.types import Array
 
 _POINTER = ctypes.c_void_p
-_IDLE_POOLS: defaultdict[tuple[Walker, int], list[int]] = defaultdict(list)
+_IDLE_POOLS: defaultdict[tuple[Executor, int], list[int]] = defaultdict(list)
 
 
 def _keep_forever(subject: object) -> None:
@@ -27,7 +27,7 @@ def _keep_forever(subject: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(subject))
 
 
-class Walker:
+class Executor:
     def __init__(self, target: Target) -> None:
         def source(name: str) -> str:
             return executor.source(name, target) + entry.source(name)
@@ -76,7 +76,7 @@ class Walker:
         return words.ctypes.data
 
 
-walker_for = functools.cache(Walker)
+executor_for = functools.cache(Executor)
 
 
 def _forget_pools() -> None:

@@ -10,16 +10,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dunnock.backends.cpu.native.executor import Frame, Record
-from dunnock.backends.cpu.native.pool import Walker
+from dunnock.backends.cpu.native.pool import Executor
 from dunnock.backends.protocol import Executable, Stop
 from dunnock.ir.types import Array
 
 
 @dataclass
-class Walks:
+class Runs:
     """`explain` gives the error for a step and the value at fault. `alive` is the memory that `addresses` points to."""
 
-    walker: Walker
+    executor: Executor
     table: Array
     count: int
     addresses: Array
@@ -36,7 +36,7 @@ class Walks:
         frame[Frame.SCRATCH], frame[Frame.SCRATCH_STRIDE] = self.scratch.ctypes.data, self.scratch.size // self.threads
         frame[Frame.CLOCKS] = 0 if clocks is None else clocks.ctypes.data
         is_shared = (self.table[Record.CHUNKS : self.count * len(Record) : len(Record)] > 1).any()
-        walk = self.walker.bound(frame, self.threads if is_shared else 1)
+        walk = self.executor.bound(frame, self.threads if is_shared else 1)
 
         def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
             if (step := walk((*inputs, *outputs))) >= 0:

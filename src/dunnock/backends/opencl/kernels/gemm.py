@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dunnock.backends.lowering.program_builder import Sink
+from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.expressions import Term, cast
 from dunnock.backends.opencl.kernels.reductions import add_reduction
@@ -12,16 +12,16 @@ from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT32, INT32, UINT8
-from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.primitives.backward import ConvWeightGradient
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.window import tap_count
 
 
-def _add_matrices(steps: Steps, a: View, zero_point: int, right: Factor, split: int, sink: Sink) -> None:
+def _add_matrices(steps: Steps, a: View, zero_point: int, right: Factor, split: int, epilogue: Epilogue) -> None:
     """The result's axes before `split` are groups, and the others but the last are rows."""
-    *leading, columns = sink.result.shape
+    *leading, columns = epilogue.result.shape
     a, rows, dtype = (
         a.broadcast((*leading, a.shape[-1])),
         dims.product(leading[split:]),
@@ -33,14 +33,14 @@ def _add_matrices(steps: Steps, a: View, zero_point: int, right: Factor, split: 
         return centered(k.element(a, f"{place} + {k.dot([depth], a.strides[-1:])}"), zero_point)
 
     def write(k: Source, total: Term, group: str, row: str, column: str) -> None:
-        k.write(sink, [total], k.index(f"{group} * {k.n(rows)} + {row}"), column, len(leading))
+        k.write(epilogue, [total], k.index(f"{group} * {k.n(rows)} + {row}"), column, len(leading))
 
     factors = Factor(left, a.strides[-1] == 1), right
     add_product(steps, Product(dtype, dims.product(leading[:split]), rows, columns, 1, a.shape[-1], *factors, write))
 
 
-def add_matmul(steps: Steps, op: MatMul, a: View, b: View, sink: Sink) -> None:
-    batch = sink.result.shape[:-2]
+def add_matmul(steps: Steps, op: MatMul, a: View, b: View, epilogue: Epilogue) -> None:
+    batch = epilogue.result.shape[:-2]
     # Batch axes over which `b` stays the same are only more rows.
     split = 0 if b.axes(0, -2).size == 1 else len(batch)
     b = steps.narrowed(b).broadcast((*batch, *b.shape[-2:]))
@@ -49,10 +49,10 @@ def add_matmul(steps: Steps, op: MatMul, a: View, b: View, sink: Sink) -> None:
         element = k.element(b, f"{k.offset(b.axes(0, split), group)} + {k.dot([depth, column], b.strides[-2:])}")
         return centered(element, 0)
 
-    _add_matrices(steps, a, op.zero_point, Factor(right, b.strides[-1] != 1), split, sink)
+    _add_matrices(steps, a, op.zero_point, Factor(right, b.strides[-1] != 1), split, epilogue)
 
 
-def add_nibble_matmul(steps: Steps, op: NibbleMatMul, inputs: list[View], sink: Sink) -> None:
+def add_nibble_matmul(steps: Steps, op: Int4MatMul, inputs: list[View], epilogue: Epilogue) -> None:
     a, packed, scales, zero_points = inputs
 
     def right(k: Source, _: str, column: str, __: str, depth: str) -> Term:
@@ -63,15 +63,15 @@ def add_nibble_matmul(steps: Steps, op: NibbleMatMul, inputs: list[View], sink: 
         pair = k.at(packed, k.index(f"{depth} / 2"), column, 1)
         return Term(f"((float)({pair} >> {depth} % 2 * 4 & 15) - {zero}) * {scale}", FLOAT32)
 
-    _add_matrices(steps, a, 0, Factor(right, False), 0, sink)
+    _add_matrices(steps, a, 0, Factor(right, False), 0, epilogue)
 
 
-def add_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> None:
-    *positions, filters = sink.result.shape
+def add_conv(steps: Steps, op: Conv, x: View, weights: View, epilogue: Epilogue) -> None:
+    *positions, filters = epilogue.result.shape
     image, depth, columns = Image(x, op.window, tuple(positions)), weights.shape[-2], filters // op.groups
     weights = steps.narrowed(weights)
     if depth == 1 and op.groups > 1:
-        add_window(steps, "add", image, sink, weights, op.zero_point)
+        add_window(steps, "add", image, epilogue, weights, op.zero_point)
         return
 
     def left(k: Source, group: str, row: str, tap: str, channel: str) -> Term:
@@ -82,15 +82,15 @@ def add_conv(steps: Steps, op: Conv, x: View, weights: View, sink: Sink) -> None
         return centered(k.element(weights, f"{k.offset(weights.axes(0, -2), tap)} + {place}"), 0)
 
     def write(k: Source, total: Term, group: str, row: str, column: str) -> None:
-        k.write(sink, [total], row, k.index(f"{group} * {k.n(columns)} + {column}"), len(positions))
+        k.write(epilogue, [total], row, k.index(f"{group} * {k.n(columns)} + {column}"), len(positions))
 
     sizes = op.groups, dims.product(positions), columns, image.taps, depth
     factors = Factor(left, x.strides[-1] == 1), Factor(right, weights.strides[-1] != 1)
     add_product(steps, Product(INT32 if x.dtype == UINT8 else FLOAT32, *sizes, *factors, write))
 
 
-def add_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient: View, sink: Sink) -> None:
-    *_, depth, filters = sink.result.shape
+def add_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient: View, epilogue: Epilogue) -> None:
+    *_, depth, filters = epilogue.result.shape
     image, columns, last = Image(x, op.window, gradient.shape[:-1]), filters // op.groups, len(x.shape) - 1
     taps, pixels = tap_count(op.window), dims.product(image.positions)
     if depth == 1 and op.groups > 1:
@@ -100,7 +100,7 @@ def add_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient:
             seen = image.read(k, pixel, tap, f"{channel} / {k.n(columns)}")
             return Term(f"{seen} * {k.at(gradient, pixel, channel, last)}", FLOAT32)
 
-        add_reduction(steps, "add", FLOAT32, pixels, term, sink, is_adjacent=False)
+        add_reduction(steps, "add", FLOAT32, pixels, term, epilogue, is_adjacent=False)
         return
 
     def left(k: Source, group: str, row: str, _: str, pixel: str) -> Term:
@@ -111,7 +111,7 @@ def add_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient:
         return k.at(gradient, pixel, k.index(f"{group} * {k.n(columns)} + {column}"), last)
 
     def write(k: Source, total: Term, group: str, row: str, column: str) -> None:
-        k.write(sink, [total], row, k.index(f"{group} * {k.n(columns)} + {column}"), last)
+        k.write(epilogue, [total], row, k.index(f"{group} * {k.n(columns)} + {column}"), last)
 
     factors = Factor(left, False), Factor(right, False)
     add_product(steps, Product(FLOAT32, op.groups, taps * depth, columns, 1, pixels, *factors, write))

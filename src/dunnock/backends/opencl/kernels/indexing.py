@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dunnock.backends.lowering.program_builder import Sink, as_bits
+from dunnock.backends.lowering.program_builder import Epilogue, as_bits
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.expressions import Term, call
 from dunnock.backends.opencl.source import Source
@@ -13,10 +13,10 @@ from dunnock.ops.primitives.scattering import Scatter
 from dunnock.ops.primitives.sorting import ArgSort
 
 
-def add_iota(steps: Steps, sink: Sink) -> None:
+def add_iota(steps: Steps, epilogue: Epilogue) -> None:
     def write(k: Source, _: object) -> None:
-        number = k.each(sink.result.type.size)
-        k.write(sink, [Term(number, INT64)], number)
+        number = k.each(epilogue.result.type.size)
+        k.write(epilogue, [Term(number, INT64)], number)
 
     steps.add("map", write)
 
@@ -33,7 +33,7 @@ def add_take(steps: Steps, axis: int, x: View, indices: View, result: View) -> N
             k.fail(index)
         place = k.index(f"{index} < 0 ? {index} + {k.n(extent)} : {index}")
         offsets = k.offset(x.axes(0, axis), outer), k.dot([place], [x.strides[axis]]), k.offset(x.axes(axis + 1), inner)
-        k.write(Sink(as_bits(result)), [k.element(x, " + ".join(offsets))], number)
+        k.write(Epilogue(as_bits(result)), [k.element(x, " + ".join(offsets))], number)
 
     steps.add("take", write, index_extent=extent)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dunnock.backends.lowering.program_builder import Sink
+from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.expressions import Term, c_type, call, literal
 from dunnock.backends.opencl.source import BARRIER, Source
@@ -77,17 +77,17 @@ def add_reduction(
     dtype: DType,
     length: Dim,
     element: Callable[[Source, str, str], Term],
-    sink: Sink,
+    epilogue: Epilogue,
     *,
     is_adjacent: bool,
 ) -> None:
     """`element(k, result, place)` gives one of the `length` that make up a result."""
 
     def write(k: Source, _: object) -> None:
-        team = _Team(k, sink.result.type.size, length, is_adjacent)
+        team = _Team(k, epilogue.result.type.size, length, is_adjacent)
         total = team.reduce(function, dtype, lambda place: element(k, team.number, place))
         with k.block(f"if ({team.is_real} && {team.member} == 0)"):
-            k.write(sink, [total], team.number)
+            k.write(epilogue, [total], team.number)
 
     steps.add("reduction", write)
 
@@ -96,7 +96,9 @@ def _with_axes_last(view: View, axes: tuple[int, ...]) -> View:
     return view.transpose([*(axis for axis in range(len(view.shape)) if axis not in axes), *axes])
 
 
-def add_reduce(steps: Steps, op: Reduce, formula: Formula, inputs: list[View], shape: Shape, sink: Sink) -> None:
+def add_reduce(
+    steps: Steps, op: Reduce, formula: Formula, inputs: list[View], shape: Shape, epilogue: Epilogue
+) -> None:
     views, split = [_with_axes_last(view.broadcast(shape), op.axes) for view in inputs], len(shape) - len(op.axes)
     add_reduction(
         steps,
@@ -104,19 +106,19 @@ def add_reduce(steps: Steps, op: Reduce, formula: Formula, inputs: list[View], s
         result_type(formula, [view.dtype for view in views]),
         dims.product(shape[axis] for axis in op.axes),
         lambda k, result, place: k.formula(formula, [k.at(view, result, place, split) for view in views]),
-        sink,
+        epilogue,
         is_adjacent=any(view.axes(split).strides[-1:] == (1,) for view in views),
     )
 
 
-def _along(sink: Sink, axes: tuple[int, ...]) -> Sink:
-    result, *operands = (_with_axes_last(view, axes) for view in sink.views)
-    return Sink(result, sink.formula, tuple(operands))
+def _along(epilogue: Epilogue, axes: tuple[int, ...]) -> Epilogue:
+    result, *operands = (_with_axes_last(view, axes) for view in epilogue.views)
+    return Epilogue(result, epilogue.formula, tuple(operands))
 
 
-def add_rows(steps: Steps, op: Softmax | Standardize, x: View, sink: Sink) -> None:
+def add_rows(steps: Steps, op: Softmax | Standardize, x: View, epilogue: Epilogue) -> None:
     axes = (op.axis,) if isinstance(op, Softmax) else op.axes
-    x, sink, split = _with_axes_last(x, axes), _along(sink, axes), len(x.shape) - len(axes)
+    x, epilogue, split = _with_axes_last(x, axes), _along(epilogue, axes), len(x.shape) - len(axes)
 
     def write(k: Source, _: object) -> None:
         team = _Team(
@@ -141,18 +143,18 @@ def add_rows(steps: Steps, op: Softmax | Standardize, x: View, sink: Sink) -> No
             squares = team.reduce("add", FLOAT32, lambda place: call("multiply", *[raised(place)] * 2))
             divisor = k.hold(Term(f"sqrt({squares} / {count} + {literal(op.epsilon, FLOAT32)})", FLOAT32))
         with k.block(f"if ({team.is_real})"), k.loop(team.length, team.member, team.size) as place:
-            k.write(sink, [Term(f"{raised(place)} / {divisor}", FLOAT32)], team.number, place, split)
+            k.write(epilogue, [Term(f"{raised(place)} / {divisor}", FLOAT32)], team.number, place, split)
 
     steps.add("softmax" if isinstance(op, Softmax) else "standardize", write)
 
 
-def add_accumulate(steps: Steps, op: Accumulate, x: View, sink: Sink) -> None:
-    x, sink, split = _with_axes_last(x, (op.axis,)), _along(sink, (op.axis,)), len(x.shape) - 1
+def add_accumulate(steps: Steps, op: Accumulate, x: View, epilogue: Epilogue) -> None:
+    x, epilogue, split = _with_axes_last(x, (op.axis,)), _along(epilogue, (op.axis,)), len(x.shape) - 1
 
     def write(k: Source, _: object) -> None:
         row, (total, include) = k.each(dims.product(x.shape[:-1])), _running_total(k, op.function, x.dtype)
         with k.loop(x.shape[-1]) as place:
             include(k.at(x, row, place, split))
-            k.write(sink, [total], row, place, split)
+            k.write(epilogue, [total], row, place, split)
 
     steps.add("accumulate", write)

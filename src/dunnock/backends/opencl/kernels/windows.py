@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from dunnock.backends.lowering.program_builder import Sink
+from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.expressions import Term, call, cast, literal, multiply_add
 from dunnock.backends.opencl.source import Source
@@ -57,13 +57,13 @@ def _own(k: Source, result: View) -> list[str]:
 
 
 def add_window(
-    steps: Steps, function: Combiner, image: Image, sink: Sink, weights: View | None = None, zero_point: int = 0
+    steps: Steps, function: Combiner, image: Image, epilogue: Epilogue, weights: View | None = None, zero_point: int = 0
 ) -> None:
     x, last = image.view, len(image.positions)
     dtype = x.dtype if weights is None or x.dtype == FLOAT32 else INT32
 
     def write(k: Source, _: object) -> None:
-        pixel, channel = _own(k, sink.result)
+        pixel, channel = _own(k, epilogue.result)
         total = k.hold(literal(identity_of(function, dtype), dtype))
         with k.loop(image.taps) as tap:
             if weights is None:
@@ -73,33 +73,33 @@ def add_window(
                 seen = image.read(k, pixel, tap, f"{channel} / {k.n(weights.shape[-1] // x.shape[-1])}", zero_point)
                 weight = centered(k.at(weights, tap, channel, last), 0)
                 k.do(f"{total} = {multiply_add(seen, weight, total)};")
-        k.write(sink, [total], pixel, channel, last)
+        k.write(epilogue, [total], pixel, channel, last)
 
     steps.add("window", write)
 
 
-def add_pool_choice(steps: Steps, window: Window, x: View, sink: Sink) -> None:
-    image = Image(x, window, sink.result.shape[:-1])
+def add_pool_choice(steps: Steps, window: Window, x: View, epilogue: Epilogue) -> None:
+    image = Image(x, window, epilogue.result.shape[:-1])
 
     def write(k: Source, _: object) -> None:
-        pixel, channel = _own(k, sink.result)
-        best, choice = k.hold(literal(-math.inf, x.dtype)), k.hold(literal(0, sink.result.dtype))
+        pixel, channel = _own(k, epilogue.result)
+        best, choice = k.hold(literal(-math.inf, x.dtype)), k.hold(literal(0, epilogue.result.dtype))
         with k.loop(image.taps) as tap:
             element, is_inside = image.locate(k, pixel, tap, channel)
             with k.block(f"if ({is_inside} && !isnan({best}) && !({element} <= {best}))"):
                 k.do(f"{best} = {element};", f"{choice} = {tap};")
-        k.write(sink, [choice], pixel, channel, len(image.positions))
+        k.write(epilogue, [choice], pixel, channel, len(image.positions))
 
     steps.add("pool choice", write)
 
 
-def add_unpool(steps: Steps, op: Unpool, inputs: list[View], sink: Sink) -> None:
+def add_unpool(steps: Steps, op: Unpool, inputs: list[View], epilogue: Epilogue) -> None:
     """Each element gathers from the windows that cover it, so no two work-items write one place."""
     gradient, sizes = inputs[0], [axis.size for axis in op.window]
 
     def write(k: Source, _: object) -> None:
-        number = k.each(sink.result.type.size)
-        image, *places, channel = k.unflatten(number, sink.result.shape)
+        number = k.each(epilogue.result.type.size)
+        image, *places, channel = k.unflatten(number, epilogue.result.shape)
         total = k.hold(literal(0, gradient.dtype))
         with k.loop(math.prod(sizes)) as tap:
             coordinates, conditions = [image], []
@@ -111,6 +111,6 @@ def add_unpool(steps: Steps, op: Unpool, inputs: list[View], sink: Sink) -> None
             k.do(
                 f"if ({' && '.join([*conditions, *(f'{choice} == {tap}' for choice in choices)])}) {total} += {share};"
             )
-        k.write(sink, [total], number)
+        k.write(epilogue, [total], number)
 
     steps.add("unpool", write)

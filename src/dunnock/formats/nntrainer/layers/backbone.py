@@ -10,23 +10,23 @@ from dunnock.ir.problems import unsupported
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Constant, Value, constant
 from dunnock.ops.primitives.movement import reshape
-from dunnock.passes.vmap import widen_to_batch
+from dunnock.passes.vmap import vmap
 
 
 @builds("backbone_tflite", {"model_path": (p.path, REQUIRED)}, inputs=(1, MANY))
 def _backbone_tflite(layer: Layer) -> list[Value]:
     from dunnock.formats import tflite  # It costs 80 ms, so only its users import it.
 
-    imported = tflite.read(layer["model_path"])
-    graph = with_sizes(imported.graph, imported.default_sizes)
+    module = tflite.read(layer["model_path"])
+    graph = with_sizes(module.graph, module.default_sizes)
     ends = [*graph.inputs.values(), *graph.outputs.values()]
-    if imported.states or any(end.dtype != FLOAT32 or end.shape[:1] != (1,) or end.rank > 4 for end in ends):
+    if module.states or any(end.dtype != FLOAT32 or end.shape[:1] != (1,) or end.rank > 4 for end in ends):
         remedy = "give one whose inputs and outputs are float32, with a batch of 1 and at most four axes"
         raise unsupported("a backbone with variable tensors, or with such inputs and outputs,", remedy)
     wanted = [(1, 1, 1, *value.shape[1:])[-3:] for value in graph.inputs.values()]
     if wanted != [value.shape[1:] for value in layer.inputs]:
         raise layer.misfit(" and ".join(":".join(map(str, shape)) for shape in wanted))
-    graph = widen_to_batch(graph, list(graph.inputs), layer.batch)
+    graph = vmap(graph, list(graph.inputs), layer.batch)
     copies = {own: reshape(given, own.shape) for own, given in zip(graph.inputs.values(), layer.inputs)}
     for node in (node for node in graph.nodes if node not in copies):
         # Its weights lose their names, since they are none of the model's.

@@ -13,7 +13,7 @@ from dunnock.formats.nntrainer.weights import INITIALIZERS, Weight
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.values import Value, where
-from dunnock.ops.composites.dropout import Chance, Dropout
+from dunnock.ops.composites.dropout import Dropout, UniformNoise
 
 activation, initializer = p.one_of(*ACTIVATIONS), p.one_of(*INITIALIZERS)
 FLOAT_TYPE = p.one_of("fp32", because="other precisions are not supported"), None
@@ -85,7 +85,7 @@ class Layer:
         return self.parameter(name, used_shape, is_trained=False, is_statistic=True, **fields)
 
     def chance(self, shape: Shape, purpose: str) -> Value:
-        return Chance(shape, f"{self.name} {purpose}")(self.x)
+        return UniformNoise(shape, f"{self.name} {purpose}")(self.x)
 
     def dropout(self, x: Value, purpose: str = "") -> Value:
         if (rate := self["dropout_rate"]) == 1:

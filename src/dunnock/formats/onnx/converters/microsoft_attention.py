@@ -16,7 +16,7 @@ from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32, INT64
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.functions.numerics import widened
 from dunnock.ops.functions.rearranging import pick, split
@@ -96,7 +96,7 @@ def _quantized_attention(node: Node) -> list[Value]:
     def zero_point(index: int) -> Value:
         return cast(node.optional(index) or constant(0), INT32)
 
-    sums = IntegerProduct(MatMul())(node.input(0, min_rank=3), node.input(1, min_rank=2), zero_point(6), zero_point(7))
+    sums = IntegerGemm(MatMul())(node.input(0, min_rank=3), node.input(1, min_rank=2), zero_point(6), zero_point(7))
     gain = cast(node.floating(3), FLOAT32) * cast(node.floating(4), FLOAT32)
     projected = plus(cast(sums, FLOAT32) * gain, node.floating(2))
     results = _self_attention(node, projected, node.optional(5), node.optional(8), None)

@@ -11,7 +11,7 @@ from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import check_kind, invalid, normalize_axis, with_extent
 from dunnock.ir.types import FLOAT32, INT64, UINT8, kind_of
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.composites.int4 import NibbleMatMul
+from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.functions.numerics import widened
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import matmul
@@ -67,7 +67,7 @@ def _matmul_nbits(node: Node) -> Value:
     scales = reshape(cast(node.floating(2), rows.dtype), (columns, blocks))
     zero_points = _column_zero_points(node.optional(3), bits, columns, blocks)
     if bits == 4:
-        product = NibbleMatMul(block)(rows, *(transpose(x, (1, 0)) for x in (packed, scales, zero_points)))
+        product = Int4MatMul(block)(rows, *(transpose(x, (1, 0)) for x in (packed, scales, zero_points)))
     else:
         zero_points = cast(broadcast_to(zero_points, scales.shape), rows.dtype)
         levels = cast(_unpack(packed, bits, depth), rows.dtype) - _for_each_element(zero_points, 1, block, depth)

@@ -17,7 +17,7 @@ from dunnock.ir import dims
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32, SMALL_FLOAT, UINT8, DType, kind_of
 from dunnock.ir.values import Value, cast, constant, where
-from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.composites.quantization import dynamic_scale, dynamic_zero_point, saturate
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.matmul import MatMul, matmul
@@ -92,7 +92,7 @@ def _without_added_axes(result: Value, a: Value, b: Value) -> Value:
 
 
 def _integer_matmul(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
-    return IntegerProduct(MatMul())(a, b, _offset(a_zero, a, _ROWS), _offset(b_zero, b, _COLUMNS))
+    return IntegerGemm(MatMul())(a, b, _offset(a_zero, a, _ROWS), _offset(b_zero, b, _COLUMNS))
 
 
 @converts("MatMulInteger")
@@ -130,7 +130,7 @@ def _integer_conv(node: Node, x: Value, weights: Value, x_zero: Value | None, we
         raise invalid(f"its weights {weights.type} do not fit its kernel_shape, or its input {x.type}")
     conv = Conv(sliding_window(node, sizes, x.shape[2:]), node.positive("group", 1))
     per_filter = _offset(weights_zero, weights, 0)
-    return IntegerProduct(conv)(
+    return IntegerGemm(conv)(
         move_axis(x, 1, -1),
         transpose(weights, [*range(2, x.rank), 1, 0]),
         _offset(x_zero, x, None),

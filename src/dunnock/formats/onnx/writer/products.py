@@ -9,7 +9,7 @@ from dunnock.formats.onnx.writer.windows import convolution
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT64, UINT8, DType
 from dunnock.ir.values import Cast, Value, cast, constant, is_call
-from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, IntegerProduct, flip_sign
+from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, IntegerGemm, flip_sign
 from dunnock.ops.composites.quantization import Dequantize
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.matmul import MatMul
@@ -40,7 +40,7 @@ def _narrowed(zero_point: Value, dtype: DType) -> Value | None:
 
 def write_integer_product(node: Value) -> Value | None:
     """Whole where ONNX Runtime takes such zero points. The decomposition serves the rest."""
-    if not isinstance(node.op, IntegerProduct):
+    if not isinstance(node.op, IntegerGemm):
         return None
     product, (x, weights, *zero_points) = node.op.product, node.inputs
     x_zero, weights_zero = map(_narrowed, zero_points, (x.dtype, weights.dtype))

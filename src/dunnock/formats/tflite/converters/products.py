@@ -10,7 +10,7 @@ from dunnock.ir import dims
 from dunnock.ir.rules import invalid, mismatch
 from dunnock.ir.types import INT32, Quantization
 from dunnock.ir.values import Value, cast, constant
-from dunnock.ops.composites.integer_gemm import IntegerProduct
+from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.composites.quantization import Dequantize, of_sums
 from dunnock.ops.composites.shape_assertions import expect
 from dunnock.ops.functions.rearranging import reshape_open
@@ -117,4 +117,4 @@ def _batch_matmul(node: Node) -> Value:
     gives_sums = node.output.dtype == INT32  # Those of the stored values: LiteRT takes off no zero points.
     operands = ((node.stored if gives_sums else node.floating)(index, min_rank=2) for index in (0, 1))
     a, b = (move_axis(x, -1, -2) if node.option(name) else x for x, name in zip(operands, ("adj_x", "adj_y")))
-    return IntegerProduct(MatMul())(a, b, *[constant(0, INT32)] * 2) if gives_sums else MatMul()(a, b)
+    return IntegerGemm(MatMul())(a, b, *[constant(0, INT32)] * 2) if gives_sums else MatMul()(a, b)
