@@ -70,7 +70,7 @@ def test_an_output_may_be_repeated():
 
 
 def test_float32_never_drops():
-    assert kernels(CASES["rows"], "float32") == ["product"]
+    assert kernels(CASES["rows"], "float32") == ["gemm"]
 
 
 def test_winograd_stays_only_where_it_saves_more_than_bfloat16():

@@ -11,6 +11,7 @@ from onnx import numpy_helper
 
 import dunnock
 from dunnock.backends.cpu.backend import CpuBackend
+from dunnock.runtime import graph_cache, staged_execution
 from dunnock.runtime.stages import CompiledStage
 from tests.onnx_import.models import floats, from_text, ints, load, run_oracle, weights
 

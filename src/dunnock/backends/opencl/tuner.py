@@ -14,7 +14,7 @@ from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Group, Step
 from dunnock.ir.errors import DunnockError
 
-_MOST_TRIED = {"product": 7}
+_MOST_TRIED = {"gemm": 7}
 _USUALLY_TRIED, _ROUNDS = 3, 3
 _MARGIN = 0.95
 """Another choice must beat the default by this much, since times are noisy."""

@@ -114,7 +114,7 @@ class GemmKernel(Kernel):
         return (
             "bfloat16 product"
             if self.left.is_bfloat
-            else "product"
+            else "gemm"
             if self.left.zero_point is None
             else "8-bit product"
         )

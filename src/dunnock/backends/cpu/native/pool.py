@@ -32,7 +32,7 @@ class Executor:
         def source(name: str) -> str:
             return executor.source(name, target) + entry.source(name)
 
-        objects = cached_objects({source("walker"): source}, target)
+        objects = cached_objects({source("executor"): source}, target)
         (name,) = objects
         library = Library(objects, target, tuple(f"{name}.{part}" for part in ("worker", "entry", "api")))
         _, self._worker, *addresses = library.addresses.values()

@@ -81,7 +81,7 @@ def add_product(steps: Steps, product: Product) -> None:
     def write(k: Source, tile: Tile) -> None:
         (_staged if tile.side else _direct)(k, tile, product)
 
-    steps.add("product", write, _ranked(product, steps.limits))
+    steps.add("gemm", write, _ranked(product, steps.limits))
 
 
 class _Sums:
