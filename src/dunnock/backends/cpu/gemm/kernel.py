@@ -112,11 +112,7 @@ class GemmKernel(Kernel):
     @property
     def title(self) -> str:
         return (
-            "bfloat16 product"
-            if self.left.is_bfloat
-            else "gemm"
-            if self.left.zero_point is None
-            else "8-bit product"
+            "bfloat16 product" if self.left.is_bfloat else "gemm" if self.left.zero_point is None else "8-bit product"
         )
 
     @property

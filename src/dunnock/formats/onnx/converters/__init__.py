@@ -18,6 +18,7 @@ from dunnock.formats.onnx.converters import (  # noqa: F401
     microsoft_layers,
     microsoft_rotary,
     movement,
+    nms,
     normalization,
     optimizers,
     packed,
