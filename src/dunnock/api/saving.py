@@ -13,6 +13,7 @@ from dunnock.formats.onnx.writer.control import ControlWriter
 from dunnock.formats.onnx.writer.naming import Names
 from dunnock.formats.onnx.writer.narrow import is_bfloat16, with_narrow_types_widened
 from dunnock.formats.onnx.writer.proto import drafted
+from dunnock.formats.onnx.writer.recurrent import RecurrenceWriter
 from dunnock.formats.onnx.writer.sizes import SizeWriter
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
 from dunnock.ir.graph import Graph
@@ -47,6 +48,7 @@ def _lower(graph: Graph) -> Graph:
     if any(is_bfloat16(node.dtype) for node in graph.nodes):
         graph = promote_float16(graph)
     graph = with_narrow_types_widened(graph)
+    graph = _substituted(graph, RecurrenceWriter(_lower))
     graph = _substituted(_substituted(graph, ControlWriter(_lower)), _as_weight)
     graph = _rewrite(graph, [*_TIDYING, idioms.find_dynamic_quantization, _decompose_unwritten, algebra.absorb_padding])
     graph = _rewrite_with_sharing(graph, products.join_bias)

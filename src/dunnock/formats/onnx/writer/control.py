@@ -1,4 +1,4 @@
-"""Branches, loops and recurrent layers, as If, Loop and Scan with subgraphs."""
+"""Branches and loops, as If and Loop with subgraphs."""
 
 from __future__ import annotations
 
@@ -8,17 +8,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph
-from dunnock.ir import dims
-from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph, copied
 from dunnock.ir.types import BOOL, INT64, TensorType
 from dunnock.ir.values import Value, constant
-from dunnock.ops.composites.fused import compute_formula
 from dunnock.ops.primitives.bits import Bitcast
 from dunnock.ops.primitives.control import Body, Branch, Loop
-from dunnock.ops.primitives.matmul import matmul
-from dunnock.ops.primitives.movement import Concat, Reshape, Slice, narrow, pad, reshape
-from dunnock.ops.primitives.recurrence import Recurrence
+from dunnock.ops.primitives.movement import Reshape, Slice, reshape
 from dunnock.ops.primitives.sources import Input
 
 
@@ -29,24 +24,6 @@ def _inlined(body: Body, arguments: Sequence[Value]) -> list[Value]:
 
 def _parameters(types: Sequence[TensorType]) -> list[Value]:
     return [Input(f"input_{place}", type)() for place, type in enumerate(types)]
-
-
-def _blocks(x: Value, axis: int, width: Dim) -> list[Value]:
-    count = x.shape[axis] // width
-    assert isinstance(count, int)
-    return [narrow(x, axis, place * width, width) for place in range(count)]
-
-
-def _step(op: Recurrence, weights: Value, parameters: Value, states: list[Value], gates: Value) -> list[Value]:
-    """The states after one step. Each, like each gate, is [sample, unit]."""
-    states, units, done = list(states), weights.shape[0], 0
-    for phase in op.phases:
-        products = matmul(states[phase.source], narrow(weights, 1, done * units, phase.gates * units))
-        given, done = [*_blocks(gates, 1, units), *_blocks(products, 1, units)], done + phase.gates
-        for update in phase.updates:
-            operands = [*given, *states, *_blocks(parameters, 0, 1)]
-            states[update.state] = compute_formula(update.formula, operands, constant, lambda op, *inputs: op(*inputs))
-    return states
 
 
 class ControlWriter:
@@ -60,8 +37,6 @@ class ControlWriter:
         self._written: dict[Value, Value] = {}
 
     def __call__(self, node: Value) -> Value | None:
-        if isinstance(node.op, Recurrence):
-            return self._scan(node.op, node, *node.inputs)
         if not isinstance(node.op, Bitcast):
             return None
         packed, start = node.inputs[0], 0
@@ -95,22 +70,6 @@ class ControlWriter:
         )
         results = op.chosen.outputs
         return Standard("If", attributes, results[0].type, len(results))(condition, *arguments)
-
-    def _scan(
-        self, op: Recurrence, node: Value, gates: Value, weights: Value, initial: Value, parameters: Value
-    ) -> Value:
-        (steps, samples, count, units), width = gates.shape, initial.shape[1] * initial.shape[2]
-        rows = reshape(gates, (steps, samples, count * units))
-        if dims.at_least(steps, 1) != 1:  # ONNX Runtime cannot scan nothing.
-            rows = pad(rows, (0, 0, 0), (1, 0, 0))
-        carried = [weights, parameters, reshape(initial, (samples, width))]
-        inputs = _parameters([*(value.type for value in carried), TensorType(rows.dtype, rows.shape[1:])])
-        states = Concat(1)(*_step(op, inputs[0], inputs[1], _blocks(inputs[2], 1, units), inputs[3]))
-        body = self._subgraph(inputs, [*inputs[:2], states, states], captures=False)
-        scan = Standard("Scan", (("body", body), ("num_scan_inputs", 1)), weights.type, 4)(*carried, rows)
-        scan.origins = node.origins
-        history = LaterOutput(3, TensorType(node.dtype, (rows.shape[0], samples, width)))(scan)
-        return reshape(narrow(history, 0, 0, steps), node.shape)
 
     def _loop(self, op: Loop, arguments: Sequence[Value]) -> Value:
         def goes_on(carried: Sequence[Value]) -> Value:
