@@ -21,7 +21,6 @@ from dunnock.ops.primitives.sources import Input
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import differentiate
 from dunnock.train.unrolling import unroll_recurrences
-from dunnock.train.variables import substituted
 from tests.onnx_import import test_operators, test_quantized, test_selection
 from tests.onnx_import.models import SIZES, fed, from_text, load, one_node, sample_inputs, weights
 from tests.onnx_import.node_cases import inputs_of, node_cases
@@ -71,7 +70,7 @@ def has_a_gradient(example: Example) -> bool | None:
         tables = [x for x in imported.graph.nodes if isinstance(x.op, Constant) and x.op.name and x.rank > 1]
         floats = [x for x in (*imported.inputs.values(), *tables) if x.dtype.kind == "f"]
         weights = {x: Input(f"weight {number}", x.type)() for number, x in enumerate(floats)}
-        graph = Graph({}, substituted(Graph({}, imported.outputs), weights))
+        graph = Graph({}, imported.outputs).mapped(replacements=weights)
         ends = [y for y in optimize(unroll_recurrences(graph), lambda _: False).outputs.values() if y.dtype.kind == "f"]
         if not (weights and ends):
             return None

@@ -48,8 +48,12 @@ def _lower(graph: Graph) -> Graph:
     if any(is_bfloat16(node.dtype) for node in graph.nodes):
         graph = promote_float16(graph)
     graph = with_narrow_types_widened(graph)
-    graph = _substituted(graph, RecurrenceWriter(_lower))
-    graph = _substituted(_substituted(graph, ControlWriter(_lower)), _as_weight)
+    write_recurrence = RecurrenceWriter(_lower)
+    graph = graph.mapped(lambda _, copy: write_recurrence(copy))
+    write_control = ControlWriter(_lower)
+    graph = graph.mapped(lambda _, copy: write_control(copy))
+    # A `Rewriter` would merge weights that hold the same numbers.
+    graph = graph.mapped(lambda _, copy: _as_weight(copy))
     graph = _rewrite(graph, [*_TIDYING, idioms.find_dynamic_quantization, _decompose_unwritten, algebra.absorb_padding])
     graph = _rewrite_with_sharing(graph, products.join_bias)
     graph = _rewrite(graph, [*_TIDYING, windows.write_window, _write_integer_product, *saved_layout.rules()])
@@ -67,15 +71,6 @@ def _rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
 def _rewrite_with_sharing(graph: Graph, rule: Callable[[Value, Callable[[Value], bool]], Value | None]) -> Graph:
     rewriter = Rewriter(graph)
     return rewriter.apply([lambda node: rule(node, rewriter.is_shared)])
-
-
-def _substituted(graph: Graph, rule: Rule) -> Graph:
-    """Unlike a `Rewriter`, this merges no nodes, so weights that hold the same numbers stay apart."""
-    copies: dict[Value, Value] = {}
-    for node in graph.nodes:
-        copy = node.with_inputs(tuple(copies[source] for source in node.inputs))
-        copies[node] = rule(copy) or copy
-    return Graph(graph.inputs, {name: copies[value] for name, value in graph.outputs.items()})
 
 
 def _as_weight(node: Value) -> Value | None:

@@ -9,7 +9,7 @@ from typing import Any
 from dunnock.api.model import Model, source_of
 from dunnock.backends.protocol import Watch
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import Graph
+from dunnock.ir.graph import Graph, copied
 from dunnock.ir.module import Module
 from dunnock.ir.types import Array, Quantization
 from dunnock.ir.values import Label, Value, constant
@@ -25,21 +25,24 @@ def seen_as_integers(graph: Graph) -> dict[Value, Value]:
     return {node.inputs[0]: node for node in graph.nodes if isinstance(node.op, Quantize) and uses[node.inputs[0]] == 1}
 
 
+def _private_copy(node: Value, copy: Value) -> Value:
+    """A new node even where the inputs are the same, so that no label reaches the model's own graph."""
+    private = Value(node.op, copy.inputs, node.type, node.requirements)
+    private.origins = node.origins
+    return private
+
+
 def _labelled(module: Module, tensors: Mapping[str, Value], as_stored: bool) -> Module:
-    """A copy of the graph."""
-    graph, copies = module.graph, dict[Value, Value]()
-    for node in (*graph.inputs.values(), *graph.nodes):
-        if node not in copies:
-            copies[node] = Value(node.op, tuple(copies[x] for x in node.inputs), node.type, node.requirements)
-            copies[node].origins = node.origins
+    """The module over a copy of its graph, in which `tensors` carry their names."""
+    graph = module.graph
+    copies = copied([*graph.inputs.values(), *graph.nodes], rule=_private_copy)
     rounded = seen_as_integers(graph)
     for name, value in tensors.items():
         if value in copies and value.inputs:
             value = rounded.get(value, value)
             quantization = value.type.quantization if value.dtype.kind in "iu" and not as_stored else None
             copies[value].labels += (Label(name, (Dequantize(quantization),) if quantization else ()),)
-    inputs, outputs = ({name: copies[x] for name, x in end.items()} for end in (graph.inputs, graph.outputs))
-    return replace(module, graph=Graph(inputs, outputs))
+    return replace(module, graph=graph.with_ends(copies))
 
 
 def as_real(array: Array, quantization: Quantization | None) -> Array:

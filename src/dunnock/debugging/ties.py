@@ -13,6 +13,7 @@ from typing import Any
 from dunnock.api.model import Model, source_of
 from dunnock.debugging.debug_taps import run_and_see, seen_as_integers
 from dunnock.debugging.pairing import varying_nodes
+from dunnock.ir.graph import copied
 from dunnock.ir.module import Module
 from dunnock.ir.types import INT64, Array
 from dunnock.ir.values import Value, apply, cast, constant, where
@@ -43,11 +44,8 @@ def following_ties(
     seen: dict[str, Array] = {}
     run_and_see(model, inputs, options, roundings, seen.__setitem__, as_stored=True)
     leads = {node: seen[name] for name, node in roundings.items() if name in seen}
-    copies: dict[Value, Value] = {}
-    for node in source.graph.nodes:
-        copy = node.with_inputs(tuple(copies[x] for x in node.inputs))
-        copies[node] = _following(copy, leads[node]) if node in leads else copy
-    graph = source.graph.with_outputs({name: copies[value] for name, value in source.graph.outputs.items()})
+    copies = copied(source.graph.nodes, rule=lambda node, own: _following(own, leads[node]) if node in leads else None)
+    graph = source.graph.with_ends(copies)
     copies |= {real: copies[integers] for real, integers in seen_as_integers(source.graph).items()}
     return Model(replace(source, graph=graph)), {name: copies[x] for name, x in tensors.items() if x in copies}
 

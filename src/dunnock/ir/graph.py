@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.values import Value
+
+CopyRule = Callable[[Value, Value], Value | None]
+"""Given a node and its copy over the new inputs: what takes the node's place, or None for that copy."""
 
 
 def ancestry(
@@ -34,12 +37,19 @@ def ancestry(
     return ordered
 
 
-def copied(nodes: Iterable[Value], replacements: Mapping[Value, Value]) -> dict[Value, Value]:
-    """Each of `nodes`, inputs first, with each key of `replacements` giving way to a value of the same type."""
-    copies = dict(replacements)
+def copied(
+    nodes: Iterable[Value], replacements: Mapping[Value, Value] | None = None, rule: CopyRule | None = None
+) -> dict[Value, Value]:
+    """What stands for each of `nodes`, which come inputs first. An input that is not among them stands for itself.
+
+    The keys of `replacements` give way to their values, and `rule` sees every other node. A copy keeps its node's type,
+    so a rule that changes types must build the readers anew. Unlike a `Rewriter`, this merges no equal nodes.
+    """
+    copies = dict(replacements or {})
     for node in nodes:
         if node not in copies:
-            copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
+            copy = node.with_inputs(tuple(copies.get(source, source) for source in node.inputs))
+            copies[node] = copy if rule is None else rule(node, copy) or copy
     return copies
 
 
@@ -68,6 +78,15 @@ class Graph:
     def with_outputs(self, outputs: Mapping[str, Value]) -> Graph:
         return Graph(self.inputs, outputs)
 
+    def with_ends(self, copies: Mapping[Value, Value]) -> Graph:
+        """The graph between what stands for this one's inputs and outputs in `copies`."""
+        inputs = {name: copies.get(value, value) for name, value in self.inputs.items()}
+        return Graph(inputs, {name: copies[value] for name, value in self.outputs.items()})
+
+    def mapped(self, rule: CopyRule | None = None, replacements: Mapping[Value, Value] | None = None) -> Graph:
+        """The graph with every node `copied`, even the inputs that nothing reads."""
+        return self.with_ends(copied([*self.inputs.values(), *self.nodes], replacements, rule))
+
     def use_counts(self) -> Counter[Value]:
         """How many nodes read each value. Being an output counts as a reader."""
         return Counter([*self.outputs.values(), *(source for node in self.nodes for source in set(node.inputs))])
@@ -75,11 +94,13 @@ class Graph:
 
 def with_sizes(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
     """The graph with some of its named dimensions replaced."""
-    copies: dict[Value, Value] = {}
-    for node in [*graph.inputs.values(), *graph.nodes]:
-        if node not in copies:
-            op = dims.map_dims(node.op, partial(dims.substitute, sizes=sizes))
-            copies[node] = node if op == node.op and not node.inputs else op(*(copies[x] for x in node.inputs))
-            copies[node].origins = node.origins
-    inputs, outputs = ({name: copies[value] for name, value in end.items()} for end in (graph.inputs, graph.outputs))
-    return Graph(inputs, outputs)
+
+    def resize(node: Value, copy: Value) -> Value | None:
+        op = dims.map_dims(node.op, partial(dims.substitute, sizes=sizes))
+        if op == node.op and not node.inputs:
+            return None
+        resized = op(*copy.inputs)
+        resized.origins = node.origins
+        return resized
+
+    return graph.mapped(resize)

@@ -41,11 +41,12 @@ def _find_groups(graph: Graph, takes_epilogue: Callable[[Value], bool]) -> dict[
     return groups
 
 
-def _fused_node(group: _Group, rebuilt: dict[Value, Value]) -> Value:
-    anchor, root = group.anchor, group.members[0]
+def _fused_node(members: Sequence[Value], anchor: Value | None) -> Value:
+    """One node for `members`, which run from the result backward, and for the `anchor` whose epilogue they are."""
+    root = members[0]
     operands = [] if anchor is None else [anchor]
     terms: dict[Value, Read | Literal | Call] = {operand: Read(0) for operand in operands}
-    for member in reversed(group.members):
+    for member in reversed(members):
         for source in (source for source in member.inputs if source not in terms):
             if (data := data_of(source)) is not None and data.size == 1:
                 terms[source] = Literal(data.tobytes(), data.dtype)
@@ -59,8 +60,8 @@ def _fused_node(group: _Group, rebuilt: dict[Value, Value]) -> Value:
         op, inputs = Fused(formula, root.type), operands
     else:
         op, inputs = Fused(formula, root.type, anchor.op, len(anchor.inputs)), [*anchor.inputs, *operands[1:]]
-    fused = op(*(rebuilt[source] for source in inputs))
-    parts = [*([] if anchor is None else [anchor]), *reversed(group.members)]
+    fused = op(*inputs)
+    parts = [*([] if anchor is None else [anchor]), *reversed(members)]
     fused.origins = tuple(dict.fromkeys(origin for part in parts for origin in part.origins))
     fused.labels = root.labels
     return fused
@@ -69,30 +70,32 @@ def _fused_node(group: _Group, rebuilt: dict[Value, Value]) -> Value:
 def fuse_into_reductions(graph: Graph) -> Graph:
     """Where only a reduction reads a formula's result, it computes the formula as it goes."""
     uses = graph.use_counts()
-    rebuilt: dict[Value, Value] = {}
-    for old in graph.nodes:
-        rebuilt[old] = node = old.with_inputs(tuple(rebuilt[source] for source in old.inputs))
+
+    def join(old: Value, node: Value) -> Value | None:
         reduction = node.op.anchor if isinstance(node.op, Fused) else node.op
         if not isinstance(reduction, Reduce) or uses[old.inputs[0]] > 1:
-            continue
+            return None
         first, *others = node.inputs
-        if isinstance(first.op, Fused) and first.op.anchor is None and first.inputs:
-            op: Op = ReduceOf(reduction, first.op)
-            if isinstance(node.op, Fused):
-                op = replace(node.op, anchor=op, anchor_arity=len(first.inputs))
-            rebuilt[old] = op(*first.inputs, *others)
-            rebuilt[old].origins, rebuilt[old].labels = node.origins + first.origins, node.labels
-    return graph.with_outputs({name: rebuilt[value] for name, value in graph.outputs.items()})
+        if not isinstance(first.op, Fused) or first.op.anchor is not None or not first.inputs:
+            return None
+        op: Op = ReduceOf(reduction, first.op)
+        if isinstance(node.op, Fused):
+            op = replace(node.op, anchor=op, anchor_arity=len(first.inputs))
+        fused = op(*first.inputs, *others)
+        fused.origins = node.origins + first.origins
+        fused.labels = node.labels
+        return fused
+
+    return graph.mapped(join)
 
 
 def fuse_takes(graph: Graph) -> Graph:
     """Where only a formula reads a gather, as in a resize, it reads through the indices itself."""
     uses = graph.use_counts()
-    rebuilt: dict[Value, Value] = {}
-    for old in graph.nodes:
-        rebuilt[old] = node = old.with_inputs(tuple(rebuilt[source] for source in old.inputs))
+
+    def join(old: Value, node: Value) -> Value | None:
         if not isinstance(node.op, Fused) or node.op.anchor is not None:
-            continue
+            return None
         takes = [
             new
             for source, new in zip(old.inputs, node.inputs)
@@ -100,17 +103,20 @@ def fuse_takes(graph: Graph) -> Graph:
         ]
         # A fault is reported under one node's name, with one extent.
         takes = [take for take in takes if _is_like(take, takes[0])]
-        if takes and len(set(node.inputs)) == len(node.inputs):
-            order = [*takes, *(source for source in node.inputs if source not in takes)]
-            formula = tuple(
-                Read(order.index(node.inputs[term.index])) if isinstance(term, Read) else term
-                for term in node.op.formula
-            )
-            assert isinstance(takes[0].op, Take)
-            op = OfTakes(takes[0].op.axis, len(takes), replace(node.op, formula=formula))
-            rebuilt[old] = fused = op(*(part for take in takes for part in take.inputs), *order[len(takes) :])
-            fused.origins, fused.labels = tuple(dict.fromkeys(takes[0].origins + node.origins)), node.labels
-    return graph.with_outputs({name: rebuilt[value] for name, value in graph.outputs.items()})
+        if not takes or len(set(node.inputs)) != len(node.inputs):
+            return None
+        order = [*takes, *(source for source in node.inputs if source not in takes)]
+        formula = tuple(
+            Read(order.index(node.inputs[term.index])) if isinstance(term, Read) else term for term in node.op.formula
+        )
+        assert isinstance(takes[0].op, Take)
+        op = OfTakes(takes[0].op.axis, len(takes), replace(node.op, formula=formula))
+        fused = op(*(part for take in takes for part in take.inputs), *order[len(takes) :])
+        fused.origins = tuple(dict.fromkeys(takes[0].origins + node.origins))
+        fused.labels = node.labels
+        return fused
+
+    return graph.mapped(join)
 
 
 def _is_like(take: Value, other: Value) -> bool:
@@ -137,26 +143,33 @@ def fuse_chains(graph: Graph, choose: Callable[[Sequence[Value]], bool]) -> Grap
             if len(run := run_to(node, length)) == length and taken.isdisjoint(run) and choose(run):
                 runs[node] = run
                 taken.update(run)
-    rebuilt: dict[Value, Value] = {}
-    for node in graph.nodes:
-        if node in runs:
-            inputs = [member.inputs[min(place, 1) :] for place, member in enumerate(runs[node])]
-            links = (Link(member.op, len(own), member.type) for member, own in zip(runs[node], inputs))
-            rebuilt[node] = chain = Chain(tuple(links))(*(rebuilt[source] for own in inputs for source in own))
-            chain.origins = tuple(dict.fromkeys(origin for member in runs[node] for origin in member.origins))
-            chain.labels = node.labels
-        elif node not in taken:
-            rebuilt[node] = node.with_inputs(tuple(rebuilt[source] for source in node.inputs))
-    return graph.with_outputs({name: rebuilt[value] for name, value in graph.outputs.items()})
+
+    def join(node: Value, copy: Value) -> Value | None:
+        if node not in runs:
+            return None
+        run = [copy]
+        while len(run) < len(runs[node]):
+            run.insert(0, run[0].inputs[0])
+        inputs = [run[0].inputs, *(member.inputs[1:] for member in run[1:])]
+        links = (Link(member.op, len(own), member.type) for member, own in zip(run, inputs))
+        chain = Chain(tuple(links))(*(source for own in inputs for source in own))
+        chain.origins = tuple(dict.fromkeys(origin for member in run for origin in member.origins))
+        chain.labels = node.labels
+        return chain
+
+    return graph.mapped(join)
 
 
 def fuse(graph: Graph, takes_epilogue: Callable[[Value], bool]) -> Graph:
     """Replace every element-wise node, even a lone one, by part of a `Fused` node."""
     groups = _find_groups(graph, takes_epilogue)
-    rebuilt: dict[Value, Value] = {}
-    for node in graph.nodes:
-        if node not in groups:
-            rebuilt[node] = node.with_inputs(tuple(rebuilt[source] for source in node.inputs))
-        elif node is groups[node].members[0]:
-            rebuilt[node] = _fused_node(groups[node], rebuilt)
-    return graph.with_outputs({name: rebuilt[value] for name, value in graph.outputs.items()})
+    unfused: dict[Value, Value] = {}
+
+    def join(node: Value, copy: Value) -> Value | None:
+        unfused[node] = copy
+        group = groups.get(node)
+        if group is None or node is not group.members[0]:
+            return None
+        return _fused_node([unfused[member] for member in group.members], group.anchor and unfused[group.anchor])
+
+    return graph.mapped(join)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from dunnock.ir.graph import Graph, copied
+from dunnock.ir.graph import Graph
 from dunnock.ir.values import Value
 from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.movement import BroadcastTo, Reshape, Slice, Transpose
@@ -23,8 +23,7 @@ def with_updates(graph: Graph, updates: Mapping[str, str]) -> Graph:
     }
     for name, value in inputs.items():
         value.origins, value.labels = graph.inputs[name].origins, graph.inputs[name].labels
-    copies = copied(graph.nodes, dict(zip(graph.inputs.values(), inputs.values())))
-    return Graph(inputs, {name: copies[value] for name, value in graph.outputs.items()})
+    return graph.mapped(replacements=dict(zip(graph.inputs.values(), inputs.values())))
 
 
 def _old_readers(graph: Graph) -> dict[Value, list[Value]]:

@@ -20,13 +20,15 @@ def name_constants(graph: Graph, original: Graph) -> tuple[Graph, dict[str, Arra
     reserved = {node.op.name for node in original.nodes if isinstance(node.op, Constant)}
     reserved |= {*graph.inputs, *graph.outputs}
     weights: dict[str, Array] = {}
-    copies: dict[Value, Value] = {}
+    renamed: dict[Value, Value] = {}
 
     def named(source: Value, reader: Value | None) -> Value:
-        if source in copies:
-            return copies[source]
-        assert isinstance(source.op, Constant)
-        data, name, origins = source.op.data, source.op.name, reader.origins if reader else ()
+        if not isinstance(source.op, Constant):
+            return source
+        if source in renamed:
+            return renamed[source]
+        data, name = source.op.data, source.op.name
+        origins = reader.origins if reader else ()
         if name is None and data.size <= 1 and data.dtype.kind == "f":
             return source
         if name is None:
@@ -37,13 +39,13 @@ def name_constants(graph: Graph, original: Graph) -> tuple[Graph, dict[str, Arra
         if name is None or name in weights:
             part = "bias" if data.size == data.shape[-1] else "weight"
             name = _unused(name or f"{origins[0].name if origins else 'output'}.{part}", reserved | weights.keys())
-        copies[source], weights[name] = Constant(data, name)(), data
-        return copies[source]
+        weights[name] = data
+        renamed[source] = Constant(data, name)()
+        return renamed[source]
 
-    for node in graph.nodes:
-        if not isinstance(node.op, Constant):
-            copies[node] = node.with_inputs(tuple(named(source, node) for source in node.inputs))
-    return Graph(graph.inputs, {name: named(value, None) for name, value in graph.outputs.items()}), weights
+    # A constant is named when its first reader is met, since that reader's origin says which weight it was.
+    graph = graph.mapped(lambda _, copy: copy.with_inputs(tuple(named(source, copy) for source in copy.inputs)))
+    return graph.with_outputs({name: named(value, None) for name, value in graph.outputs.items()}), weights
 
 
 def _weights_by_reader(graph: Graph) -> defaultdict[Origin, list[Constant]]:

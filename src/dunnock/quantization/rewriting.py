@@ -37,19 +37,18 @@ class GraphQuantizer:
     def whole(self, layers: Sequence[Layer]) -> Graph:
         regions = self.regions(layers)
         by_end = {layer.biased: layer for layer in layers}
-        plain: dict[Value, Value] = {}
         rounded: dict[Value, Value] = {}
-        for node in self.graph.nodes:
+
+        def quantize(node: Value, copy: Value) -> Value:
             if layer := by_end.get(node):
-                plain[node] = self._product(layer, rounded[layer.source], regions)
-            else:
-                in_8_bits = rounded if node in regions.readers else {}
-                plain[node] = node.with_inputs(tuple(in_8_bits.get(source, plain[source]) for source in node.inputs))
+                copy = self._product(layer, rounded[layer.source], regions)
+            elif node in regions.readers:
+                copy = copy.with_inputs(tuple(rounded.get(old, new) for old, new in zip(node.inputs, copy.inputs)))
             if node in regions.groups:
-                rounded[node] = round_trip(plain[node], self.quantization(node, regions))
-            if node in regions.results:
-                plain[node] = rounded[node]
-        return Graph(self.graph.inputs, {name: plain[value] for name, value in self.graph.outputs.items()})
+                rounded[node] = round_trip(copy, self.quantization(node, regions))
+            return rounded[node] if node in regions.results else copy
+
+        return self.graph.with_outputs(self.graph.mapped(quantize).outputs)
 
     def alone(self, layer: Layer, source: Value, regions: Regions) -> Value:
         """One layer as `regions` has it, on another float `source`. Its result is not yet rounded."""

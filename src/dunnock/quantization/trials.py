@@ -66,7 +66,4 @@ def layer_seconds(quantizer: GraphQuantizer, regions: Regions, layer: Layer, siz
 
 def _bound(graph: Graph, sizes: Sizes) -> Graph:
     """With numbers for extents: cut out of its model, a layer has no inputs that would give them."""
-    copies: dict[Value, Value] = {}
-    for node in graph.nodes:
-        copies[node] = sizes.bind(node.op)(*(copies[source] for source in node.inputs)) if node.inputs else node
-    return Graph(graph.inputs, {name: copies[value] for name, value in graph.outputs.items()})
+    return graph.mapped(lambda node, copy: sizes.bind(node.op)(*copy.inputs) if node.inputs else None)

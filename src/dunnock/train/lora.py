@@ -92,15 +92,17 @@ def attach_lora(graph: Graph, names: Names, parameters: Sequence[str], choice: L
     remedy = "name the float weights of dense or ungrouped convolution layers that do not train whole"
     chosen = names.choose(choice.weights, list(chains), "take no adapter", remedy)
     adapters = {chains[name][-1]: _adapter(name, chains[name], choice) for name in chosen}
-    copies: dict[Value, Value] = {}
-    for node in graph.nodes:
-        copies[node] = layer = node.with_inputs(tuple(copies[source] for source in node.inputs))
-        if isinstance(node.op, Conv | MatMul) and (adapter := adapters.get(node.inputs[1])):
-            thin = node.op(cast(layer.inputs[0], FLOAT32), adapter.down.input)
-            widen = Conv((WindowAxis(1),) * len(node.op.window)) if isinstance(node.op, Conv) else node.op
-            side = widen(thin if adapter.scale == 1 else thin * adapter.scale, adapter.up.input)
-            copies[node] = layer + cast(side, layer.dtype)
-            thin.origins = side.origins = copies[node].origins = node.origins
+
+    def adapt(node: Value, layer: Value) -> Value | None:
+        if not isinstance(node.op, Conv | MatMul) or node.inputs[1] not in adapters:
+            return None
+        adapter = adapters[node.inputs[1]]
+        thin = node.op(cast(layer.inputs[0], FLOAT32), adapter.down.input)
+        widen = Conv((WindowAxis(1),) * len(node.op.window)) if isinstance(node.op, Conv) else node.op
+        side = widen(thin if adapter.scale == 1 else thin * adapter.scale, adapter.up.input)
+        adapted = layer + cast(side, layer.dtype)
+        thin.origins = side.origins = adapted.origins = node.origins
+        return adapted
+
     parts = {f"weight {part.name}": part.input for each in adapters.values() for part in (each.down, each.up)}
-    outputs = {name: copies[value] for name, value in graph.outputs.items()}
-    return Graph(graph.inputs | parts, outputs), list(adapters.values())
+    return Graph(graph.inputs | parts, graph.mapped(adapt).outputs), list(adapters.values())

@@ -112,22 +112,23 @@ def _dropout(op: Dropout, x: Value, draw: Value) -> Value:
 def enter_training(graph: Graph, draw: Value) -> TrainingMode:
     """`draw` is an integer scalar that differs at every step."""
     mode = TrainingMode()
-    copies: dict[Value, Value] = {}
-    for node in graph.nodes:
-        inputs = tuple(copies[source] for source in node.inputs)
-        if isinstance(node.op, BatchNorm):
-            copies[node] = _batch_norm(node.op, inputs, mode)
-        elif isinstance(node.op, Dropout):
-            copies[node] = _dropout(node.op, inputs[0], draw)
-        elif isinstance(node.op, UniformNoise):
-            copies[node] = cast(_chances(node.op.name, node.shape, draw), node.dtype)
-        elif isinstance(node.op, Draw):
-            copies[node] = cast(draw, node.dtype)
-        else:
-            copies[node] = node.with_inputs(inputs)
-            continue
+
+    def train(node: Value, copy: Value) -> Value | None:
+        match op := node.op:
+            case BatchNorm():
+                result = _batch_norm(op, copy.inputs, mode)
+            case Dropout():
+                result = _dropout(op, copy.inputs[0], draw)
+            case UniformNoise():
+                result = cast(_chances(op.name, node.shape, draw), node.dtype)
+            case Draw():
+                result = cast(draw, node.dtype)
+            case _:
+                return None
         mode.mixes_samples = True
-        for part in ancestry([copies[node]], stop=inputs):
+        for part in ancestry([result], stop=copy.inputs):
             part.origins = part.origins or node.origins
-    mode.outputs = {name: copies[value] for name, value in graph.outputs.items()}
+        return result
+
+    mode.outputs = graph.mapped(train).outputs
     return mode

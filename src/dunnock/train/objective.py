@@ -24,7 +24,7 @@ from dunnock.train.modes import BATCH, Draw
 from dunnock.train.names import Names, layer_names
 from dunnock.train.parameters import find_parameters
 from dunnock.train.step import Objective, clip_by_norm
-from dunnock.train.variables import lift_variables, matching_weights, substituted
+from dunnock.train.variables import lift_variables, matching_weights
 
 LABELS = "(labels)"
 
@@ -42,7 +42,8 @@ def from_first_state(module: Module, outputs: Mapping[str, Value]) -> Graph:
     """Every sample starts from the initial state. Random operators go on drawing."""
     starts = {name: Draw()() if name == RUN_NUMBER else constant(first) for name, first in module.states.items()}
     graph = Graph(module.graph.inputs, outputs)
-    return Graph(module.inputs, substituted(graph, {graph.inputs[name]: start for name, start in starts.items()}))
+    started = graph.mapped(replacements={graph.inputs[name]: start for name, start in starts.items()})
+    return Graph(module.inputs, started.outputs)
 
 
 def with_known_lengths(graph: Graph, module: Module, shapes: ShapesByName | None) -> Graph:

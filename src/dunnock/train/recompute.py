@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import ancestry
+from dunnock.ir.graph import ancestry, copied
 from dunnock.ir.values import Pointwise, Value
 from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.movement import BroadcastTo, Reshape, Slice, Transpose
@@ -95,7 +95,7 @@ class Recomputer:
     def rewrite(self, dropped: Mapping[Value, int]) -> list[Value]:
         """The backward results, reading only what is kept."""
         again = self._computed_again(dropped)
-        groups, copies = self._fusion_groups(), dict[Value, Value]()
+        groups = self._fusion_groups()
         made: dict[tuple[Hashable, Value], Value] = {}
 
         def redo(value: Value, tag: Hashable) -> Value:
@@ -109,21 +109,23 @@ class Recomputer:
                     )
             return made[tag, value]
 
-        for node in self._backward:
-            inputs = (
-                redo(x, groups[node]) if x in self._redone else copies.get(x) or again.get(x, x) for x in node.inputs
-            )
-            copies[node] = node.with_inputs(tuple(inputs))
-        return [copies.get(root, root) for root in self._roots]
+        def read_redone(node: Value, copy: Value) -> Value:
+            pairs = zip(node.inputs, copy.inputs)
+            inputs = (redo(old, groups[node]) if old in self._redone else new for old, new in pairs)
+            return copy.with_inputs(tuple(inputs))
+
+        copies = copied(self._backward, again, read_redone)
+        return [root if root in again else copies.get(root, root) for root in self._roots]
 
     def _computed_again(self, dropped: Mapping[Value, int]) -> dict[Value, Value]:
-        again: dict[Value, Value] = {}
-        for node in (node for node in self._nodes if node in dropped):
-            tag = OptimizationBarrier(("segment", dropped[node]))
-            again[node] = node.with_inputs(
-                tuple(again.get(x) or (tag(x) if x in self._large else x) for x in node.inputs)
-            )
-        return again
+        """A copy of each dropped value. It reads what is kept through a barrier, or a pass would merge the two."""
+        kept = self._large.difference(dropped)
+
+        def read_through_barrier(node: Value, copy: Value) -> Value:
+            barrier = OptimizationBarrier(("segment", dropped[node]))
+            return copy.with_inputs(tuple(barrier(source) if source in kept else source for source in copy.inputs))
+
+        return copied((node for node in self._nodes if node in dropped), rule=read_through_barrier)
 
     def _fusion_groups(self) -> dict[Value, int]:
         """Nodes that will become one formula share a number, and so share what is redone for them."""

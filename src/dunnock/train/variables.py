@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import Graph, copied
+from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, Array, is_half
 from dunnock.ir.values import Cast, Constant, Value, cast
@@ -102,18 +102,12 @@ def lift_variables(graph: Graph, trained: Collection[str], kept: Collection[str]
         variables.append(variable_of(name, chain, Input(f"weight {name}", chain[-1].type)(), end not in ends))
         copies[end] = cast(variables[-1].input, end.dtype)
     inputs = graph.inputs | {f"weight {variable.name}": variable.input for variable in variables}
-    return Graph(inputs, substituted(graph, copies)), variables
-
-
-def substituted(graph: Graph, replacements: Mapping[Value, Value]) -> dict[str, Value]:
-    """The graph's outputs, with each key of `replacements` giving way to a value of the same type."""
-    copies = copied(graph.nodes, replacements)
-    return {name: copies[value] for name, value in graph.outputs.items()}
+    return Graph(inputs, graph.mapped(replacements=copies).outputs), variables
 
 
 def with_weights(module: Module, weights: Mapping[str, Array]) -> Module:
     constants = {name: Constant(array, name) for name, array in weights.items()}
     fresh = {node: constants[name]() for name, node in named_constants(module.graph).items() if name in constants}
-    graph = Graph(module.graph.inputs, substituted(module.graph, fresh))
+    graph = module.graph.mapped(replacements=fresh)
     arrays = module.weights | {name: op.data for name, op in constants.items()}
     return replace(module, graph=graph, weights=arrays, unset_weights=module.unset_weights - weights.keys())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from dunnock.ir.graph import Graph, ancestry
+from dunnock.ir.graph import Graph, ancestry, copied
 from dunnock.ir.types import Quantization
 from dunnock.ir.values import Value
 from dunnock.ops.composites.quantization import Dequantize, Quantize
@@ -25,16 +25,14 @@ def mark_quantized_ends(graph: Graph, tensors: dict[str, Value]) -> tuple[Graph,
                 readings[source].add(quantization)
     if not readings and not any(value.type.quantization for value in graph.outputs.values()):
         return graph, tensors
-    copies = {
+    marked = {
         value: Input(name, replace(value.type, quantization=next(iter(readings[value]))))()
         for name, value in graph.inputs.items()
         if len(readings[value]) == 1
     }
-    for node in ancestry([*graph.outputs.values(), *tensors.values()]):
-        if node not in copies:
-            copies[node] = _without_stale_parameters(node.with_inputs(tuple(copies[x] for x in node.inputs)))
-    inputs, outputs = ({name: copies.get(x, x) for name, x in end.items()} for end in (graph.inputs, graph.outputs))
-    return Graph(inputs, outputs), {name: copies[value] for name, value in tensors.items()}
+    nodes = ancestry([*graph.outputs.values(), *tensors.values()])
+    copies = copied(nodes, marked, lambda _, copy: _without_stale_parameters(copy))
+    return graph.with_ends(copies), {name: copies[value] for name, value in tensors.items()}
 
 
 def _without_stale_parameters(node: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dunnock.formats.nntrainer import properties as p
 from dunnock.formats.nntrainer.layers.registry import MANY, Layer, builds
 from dunnock.formats.nntrainer.properties import REQUIRED
-from dunnock.ir.graph import with_sizes
+from dunnock.ir.graph import copied, with_sizes
 from dunnock.ir.problems import unsupported
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Constant, Value, constant
@@ -27,9 +27,8 @@ def _backbone_tflite(layer: Layer) -> list[Value]:
     if wanted != [value.shape[1:] for value in layer.inputs]:
         raise layer.misfit(" and ".join(":".join(map(str, shape)) for shape in wanted))
     graph = vmap(graph, list(graph.inputs), layer.batch)
-    copies = {own: reshape(given, own.shape) for own, given in zip(graph.inputs.values(), layer.inputs)}
-    for node in (node for node in graph.nodes if node not in copies):
-        # Its weights lose their names, since they are none of the model's.
-        inputs = tuple(copies[source] for source in node.inputs)
-        copies[node] = constant(node.op.data) if isinstance(node.op, Constant) else node.with_inputs(inputs)
+    arguments = {own: reshape(given, own.shape) for own, given in zip(graph.inputs.values(), layer.inputs)}
+    # Its weights lose their names, since they are none of the model's.
+    unnamed = {node: constant(node.op.data) for node in graph.nodes if isinstance(node.op, Constant)}
+    copies = copied(graph.nodes, arguments | unnamed)
     return [reshape(copies[end], (layer.batch, *(1, 1, 1, *end.shape[1:])[-3:])) for end in graph.outputs.values()]

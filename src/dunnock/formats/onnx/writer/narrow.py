@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dunnock.ir.errors import Problem, raise_any
-from dunnock.ir.graph import Graph
+from dunnock.ir.graph import Graph, copied
 from dunnock.ir.types import TEXT, DType, is_half, is_numpy_type, widened_dtype
 from dunnock.ir.values import Cast, Constant, Value
 from dunnock.ops.primitives.bits import Bitcast
@@ -38,17 +38,16 @@ def _check_types(graph: Graph) -> None:
 def with_narrow_types_widened(graph: Graph) -> Graph:
     """Only casts read or make them afterwards. Arithmetic in bfloat16 must have been widened already."""
     _check_types(graph)
-    exact: dict[Value, Value] = {}
     wide: dict[Value, Value] = {}
-    for node in graph.nodes:
-        if isinstance(node.op, Bitcast) or all(is_numpy_type(source.dtype) for source in node.inputs):
-            made = node.with_inputs(tuple(exact[source] for source in node.inputs))
-        else:
-            made = node.op(*(wide[source] for source in node.inputs))
-            made.origins = node.origins
-        exact[node] = _cast(made, node.dtype)
-        wide[node] = made if is_numpy_type(made.dtype) else _cast(made, widened_dtype(made.dtype))
-    return graph.with_outputs({name: exact[value] for name, value in graph.outputs.items()})
+
+    def widen(node: Value, copy: Value) -> Value:
+        if not isinstance(node.op, Bitcast) and not all(is_numpy_type(source.dtype) for source in node.inputs):
+            copy = node.op(*(wide[source] for source in node.inputs))
+            copy.origins = node.origins
+        wide[node] = copy if is_numpy_type(copy.dtype) else _cast(copy, widened_dtype(copy.dtype))
+        return _cast(copy, node.dtype)
+
+    return graph.with_ends(copied(graph.nodes, rule=widen))
 
 
 def _cast(x: Value, dtype: DType) -> Value:
