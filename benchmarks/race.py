@@ -35,7 +35,7 @@ def open_peers(path: Path, peers: list[str], threads: int, inputs: Arrays) -> di
 def race(name: str, peers: list[str], *, backend: str, threads: int, batch: int, seconds: float) -> Agreement | None:
     """Prints one row of the table."""
     path, inputs = path_of(name), inputs_of(name, batch)
-    ours = open_dunnock(path, threads, f"{backend},reference" if name == DETECTOR else backend)
+    ours = open_dunnock(path, threads, f"{backend},cpu" if name == DETECTOR and backend != "cpu" else backend)
     agreement = judge(name, ours, batch) if name in NAMES else None
     medians = median_seconds({"dunnock": ours} | open_peers(path, peers, threads, inputs), inputs, seconds)
     print_row(

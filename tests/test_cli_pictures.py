@@ -16,7 +16,7 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import constant
-from dunnock.ops.host.detection import DetectionPostProcess, split_detections
+from dunnock.ops.composites.detection import DetectionPostProcess, split_detections
 from dunnock.ops.primitives.sources import Input
 from tests.test_cli import floats, invoke, report_of, write_model
 

@@ -29,7 +29,8 @@ def _quick_builds(request, monkeypatch):
 
 @pytest.mark.parametrize("name", ALL_CASES)
 def test_agrees_with_the_reference(name):
-    check(name, ALL_CASES[name], create_backends(["opencl"], Options(threads=1)))
+    backends = ["opencl", "cpu"] if name.startswith("nms-") else ["opencl"]  # Suppression has no OpenCL kernel.
+    check(name, ALL_CASES[name], create_backends(backends, Options(threads=1)))
 
 
 @pytest.mark.parametrize("tile", tiles.STAGED + tiles.DIRECT, ids=str)

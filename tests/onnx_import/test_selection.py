@@ -23,7 +23,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_onnx_runtime(name):
-    assert_matches_oracle(CASES[name], ["cpu", "reference"] if name == "suppression" else ["cpu"])
+    assert_matches_oracle(CASES[name], ["cpu"])
 
 
 def test_nothing_selected_and_nothing_to_select_from():

@@ -10,7 +10,7 @@ from tests.saving.files import checked_bytes, open_runner
 from tests.tflite_import.cases import CASES
 from tests.tflite_import.files import write
 
-REFUSED = ("BITCAST", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TFLite_Detection_PostProcess")
+REFUSED = ("BITCAST", "NON_MAX_SUPPRESSION_V5")
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

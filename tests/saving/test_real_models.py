@@ -16,7 +16,6 @@ pytestmark = pytest.mark.slow
 
 SAMPLES = 3
 STORED_FILES = sorted(path.name for path in STORED_MODELS.glob("*") if path.suffix in (".onnx", ".tflite"))
-REFUSED = {"ssd_mobilenet_v1_uint8.tflite": "TFLite_Detection_PostProcess"}
 NOT_LOADED = ("silero_vad.onnx",)
 
 
@@ -63,10 +62,6 @@ def mean_error(model, ours, theirs):
 def test_a_stored_model_agrees_once_saved(name, tmp_path):
     path = STORED_MODELS / name
     model = dunnock.load(path)
-    if name in REFUSED:
-        with pytest.raises(dunnock.DunnockError, match=REFUSED[name]):
-            model.save(tmp_path / "saved.onnx")
-        return
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*initial state")
         model.save(tmp_path / "saved.onnx")

@@ -25,9 +25,11 @@ LEFT_TO_THE_RUNTIME = (
     "a-long-sum-stays-accurate",
     "long-running-total",
     "cast-to-float16",
+    "nms-not-finite",
 )
-"""docs/saving.md says so: ONNX defines neither the maximum of NaN, nor the precision in which a sum is kept, and
+"""docs/saving.md says so: ONNX defines neither the order of NaN, nor the precision in which a sum is kept, and
 ONNX Runtime rounds a float64 twice on its way to float16."""
+NOT_IN_ONNX = ("nms-soft",)
 IN_BFLOAT16 = [name for name in CASES if "bfloat16" in name]
 
 
@@ -71,7 +73,9 @@ def check(name, case):
         assert_agrees(actual, expected, case.tolerance, case.least_scale)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in (*LEFT_TO_THE_RUNTIME, *IN_BFLOAT16)])
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if name not in (*LEFT_TO_THE_RUNTIME, *NOT_IN_ONNX, *IN_BFLOAT16)]
+)
 def test_cases(name):
     check(name, CASES[name])
 

@@ -42,8 +42,7 @@ def test_every_file_is_listed():
 def test_agrees_with_litert(name):
     content = (STORED_MODELS / f"{name}.tflite").read_bytes()
     model = dunnock.load(content)
-    session = model.compile(backends=["cpu", "reference"] if name == DETECTOR else ["cpu"], threads=2)
-    assert len(session.fallbacks) == (name == DETECTOR)
+    session = model.compile(backends=["cpu"], threads=2)
     is_quantized = any(array.itemsize == 1 for array in model.weights.values())
     seeds = range(RUNS if is_quantized else 2)
     runs = [{info.name: stored(info, x) for info, x in zip(model.inputs, REAL_INPUTS[name](seed))} for seed in seeds]

@@ -88,7 +88,7 @@ def test_the_primitives_without_a_gradient_are_those_that_cannot_need_one():
     lacking = {kind.__name__ for kind in ours - set(gradient_of.registry)} - {"Pointwise", "Movement"}
     no_float_input = {"Constant", "Extents", "Iota", "Lookup", "DecodePicture", "DecodeBlocks"}
     text = {"Join", "ChangeCase", "FullMatch", "SplitText", "Find", "CountGrams"}
-    discrete = {"ArgSort", "Bitcast", "Saturate", "Suppress", "SuppressOverlaps", "DetectionPostProcess", "PoolChoice"}
+    discrete = {"ArgSort", "Bitcast", "Saturate", "NonMaxSuppression", "PoolChoice"}
     gradients_themselves, unrolled_first, refused = {"ConvWeightGradient", "Unpool"}, {"Recurrence"}, {"Branch", "Loop"}
     assert lacking == no_float_input | text | discrete | gradients_themselves | unrolled_first | refused
     assert {name for name, f in FUNCTIONS.items() if "f" in f.kinds and not f.compares} == set(SLOPES)

@@ -12,8 +12,8 @@ from dunnock.ir.graph import ancestry
 from dunnock.ir.info import TensorInfo
 from dunnock.ir.module import Module
 from dunnock.ir.values import Composite, Value
+from dunnock.ops.composites.detection import DetectionPostProcess, split_detections
 from dunnock.ops.composites.quantization import Dequantize, Quantize
-from dunnock.ops.host.detection import DetectionPostProcess, split_detections
 from dunnock.ops.primitives.movement import Reshape
 from dunnock.runtime.binding import sizes_from_shapes
 from dunnock.runtime.staged_execution import open_signature

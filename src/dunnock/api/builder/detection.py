@@ -12,12 +12,12 @@ from dunnock.api.builder.call import Stored
 from dunnock.api.builder.core import Core
 from dunnock.api.builder.rules import as_list
 from dunnock.api.builder.tensor import Operand, Result, Tensor
-from dunnock.ir.types import FLOAT32
+from dunnock.ir.types import FLOAT32, FLOAT64, INT64
 from dunnock.ir.values import apply, cast, clip, constant
+from dunnock.ops.composites.detection import DetectionPostProcess, split_detections
 from dunnock.ops.functions.rearranging import split
-from dunnock.ops.host.detection import DetectionPostProcess, split_detections
 from dunnock.ops.primitives.movement import Concat, broadcast_to, reshape, unsqueeze
-from dunnock.ops.primitives.nms import Suppress
+from dunnock.ops.primitives.nms import BOX, NonMaxSuppression, kept_column
 from dunnock.ops.primitives.sources import Iota
 
 
@@ -77,9 +77,16 @@ class Detection(Core):
             corners = call.shaped(corners, (*strengths.shape, 4), "boxes")
             limits = [call.number("iou_threshold", iou_threshold, 0)]
             limits += [] if score_threshold is None else [call.number("score_threshold", score_threshold)]
-            op = Suppress(call.integer("count", count, 1))
-            kept = op(unsqueeze(corners, [0]), unsqueeze(strengths, [0, 1]), *(constant(n, FLOAT32) for n in limits))
-            return call.give(call.positions(reshape(kept, [op.places])))[0]
+            most = call.integer("count", count, 1)
+            dtype = FLOAT64 if FLOAT64 in (corners.dtype, strengths.dtype) else FLOAT32
+            low, high = split(cast(corners, dtype), 1, [2, 2])
+            table = NonMaxSuppression(most)(
+                unsqueeze(Concat(1)(low, apply("maximum", low, high)), [0]),  # A box that is inside out has no area.
+                unsqueeze(cast(strengths, dtype), [0, 1]),
+                constant(most, INT64),
+                *(cast(constant(limit, FLOAT32), dtype) for limit in limits),
+            )
+            return call.give(call.positions(kept_column(table, BOX, most, fill=-1)))[0]
 
     def decode_boxes(
         self,

@@ -9,7 +9,9 @@ from dunnock.backends.cpu.target import Target, host_target
 from dunnock.backends.lowering.support import refusal_of
 from dunnock.backends.protocol import Options
 from dunnock.ir.graph import Graph
+from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value
+from dunnock.ops.primitives.nms import NonMaxSuppression
 
 
 class CpuBackend:
@@ -20,6 +22,8 @@ class CpuBackend:
         self._options, self._target = options, target or host_target()
 
     def refusal(self, node: Value) -> str | None:
+        if isinstance(node.op, NonMaxSuppression) and node.inputs[0].dtype == FLOAT32:  # OpenCL has no such kernel.
+            return None
         return refusal_of(node)
 
     def compile(self, graph: Graph) -> CpuProgram:

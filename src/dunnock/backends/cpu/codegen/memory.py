@@ -75,6 +75,13 @@ class Pointer:
     def set_scalar(self, value: str) -> None:
         self.k.do(f"store {self._element} {value}, {self._aligned}")
 
+    def integer(self) -> Expr:
+        """The int64 here, as a term for index arithmetic."""
+        return self.k.integer(self.scalar())
+
+    def set_integer(self, value: Dim) -> None:
+        self.set_scalar(self.k.index(value))
+
     def prefetch(self) -> None:
         """Into the second-level cache. The address need not be valid."""
         self.k.call("void", "llvm.prefetch.p0", ("ptr", self.name), ("i32", "0"), ("i32", "2"), ("i32", "1"))

@@ -30,14 +30,6 @@ def _key(x: Vec, descending: bool) -> Vec:
     return key.apply("xor", -1) if descending else key
 
 
-def _get(place: Pointer) -> Dim:
-    return place.k.integer(place.scalar())
-
-
-def _put(place: Pointer, value: Dim) -> None:
-    place.set_scalar(place.k.index(value))
-
-
 def _precedes(keys: Pointer, first: Dim, second: Dim) -> Dim:
     """Subtracting the keys could overflow."""
     k = keys.k
@@ -94,30 +86,30 @@ class SortKernel(Kernel):
 
         def epilogue(position: Dim, start: Dim, size: Dim) -> None:
             def later_child() -> Dim:
-                left, right = (k.hold(dims.minimum(2 * _get(gap) + side, size - 1)) for side in (1, 2))
-                return k.hold(dims.select(follows(_get(heap + right), _get(heap + left)), right, left))
+                left, right = (k.hold(dims.minimum(2 * gap.integer() + side, size - 1)) for side in (1, 2))
+                return k.hold(dims.select(follows((heap + right).integer(), (heap + left).integer()), right, left))
 
             def must_sink() -> Dim:
-                return dims.at_least(size, 2 * _get(gap) + 2) * follows(_get(heap + later_child()), position)
+                return dims.at_least(size, 2 * gap.integer() + 2) * follows((heap + later_child()).integer(), position)
 
-            _put(gap, start)
+            gap.set_integer(start)
             for _ in k.repeat_while(must_sink):
                 child = later_child()
-                _put(heap + _get(gap), _get(heap + child))
-                _put(gap, child)
-            _put(heap + _get(gap), position)
+                (heap + gap.integer()).set_integer((heap + child).integer())
+                gap.set_integer(child)
+            (heap + gap.integer()).set_integer(position)
 
         for position in k.loop(wanted):
-            _put(heap + position, position)
+            (heap + position).set_integer(position)
         for step in k.loop(wanted):
             epilogue(wanted - 1 - step, wanted - 1 - step, wanted)
         for position in k.loop(self.length, wanted):
-            for _ in k.when(_precedes(keys, position, _get(heap))):
+            for _ in k.when(_precedes(keys, position, heap.integer())):
                 epilogue(position, 0, wanted)
         for step in k.loop(wanted, 1):
             size = k.hold(wanted - step)
-            moved = _get(heap + size)
-            _put(heap + size, _get(heap))
+            moved = (heap + size).integer()
+            (heap + size).set_integer(heap.integer())
             epilogue(moved, 0, size)
         return heap
 
@@ -125,26 +117,26 @@ class SortKernel(Kernel):
         """Runs double in length with each pass, and move between two halves of the scratch."""
         length, (width, half, left, right) = self.length, (on_stack(k, 1, INT64) for _ in range(4))
         for position in k.loop(length):
-            _put(keys + (length + position), position)
-        _put(width, 1)
-        _put(half, length)
-        for _ in k.repeat_while(lambda: dims.at_least(length - 1, _get(width))):
-            run, start = k.integer(width.scalar(), (1, dims.bounds(length)[1])), _get(half)
+            (keys + (length + position)).set_integer(position)
+        width.set_integer(1)
+        half.set_integer(length)
+        for _ in k.repeat_while(lambda: dims.at_least(length - 1, width.integer())):
+            run, start = k.integer(width.scalar(), (1, dims.bounds(length)[1])), half.integer()
             old, new = keys + start, keys + (3 * length - start)
             for pair in k.loop(dims.ceil_div(length, 2 * run)):
                 first = k.hold(pair * 2 * run)
                 middle, end = (k.hold(dims.minimum(first + count * run, length)) for count in (1, 2))
-                _put(left, first)
-                _put(right, middle)
+                left.set_integer(first)
+                right.set_integer(middle)
                 for place in k.loop(end, first):
-                    a, b = _get(left), _get(right)
-                    early, late = (_get(old + dims.minimum(at, end - 1)) for at in (a, b))
+                    a, b = left.integer(), right.integer()
+                    early, late = ((old + dims.minimum(at, end - 1)).integer() for at in (a, b))
                     is_late = k.hold(
                         dims.maximum(dims.equal(a, middle), dims.at_least(end - 1, b) * _precedes(keys, late, early))
                     )
-                    _put(new + place, dims.select(is_late, late, early))
-                    _put(left, a + 1 - is_late)
-                    _put(right, b + is_late)
-            _put(width, 2 * run)
-            _put(half, 3 * length - start)
-        return keys + _get(half)
+                    (new + place).set_integer(dims.select(is_late, late, early))
+                    left.set_integer(a + 1 - is_late)
+                    right.set_integer(b + is_late)
+            width.set_integer(2 * run)
+            half.set_integer(3 * length - start)
+        return keys + half.integer()

@@ -11,6 +11,7 @@ from dunnock.backends.cpu.lowering.bfloats import BfloatGemm, narrow_gemms
 from dunnock.backends.cpu.lowering.chains import lower_chain, repays_chaining
 from dunnock.backends.cpu.lowering.gemm import lower_int4_matmul, lower_matmul
 from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lower_take, wanted_prefixes
+from dunnock.backends.cpu.lowering.nms import lower_nms
 from dunnock.backends.cpu.lowering.recurrences import lower_recurrence
 from dunnock.backends.cpu.lowering.reductions import lower_reduce, lower_rows
 from dunnock.backends.cpu.lowering.running import lower_accumulate
@@ -34,6 +35,7 @@ from dunnock.ops.primitives.backward import ConvWeightGradient, PoolChoice, Unpo
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.nms import NonMaxSuppression
 from dunnock.ops.primitives.pooling import Pool
 from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.ops.primitives.reduction import Reduce
@@ -86,6 +88,8 @@ def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, wanted:
             lower_scatter(steps, op, inputs[0], inputs[1], inputs[2], result)
         case ArgSort():
             lower_sort(steps, op, inputs[0], result, wanted)
+        case NonMaxSuppression():
+            lower_nms(steps, op, inputs, result)
         case PoolChoice():
             lower_pool_choice(steps, op, inputs[0], result)
         case Unpool():

@@ -7,6 +7,7 @@ The modules here give rules that rewrite our operators as `Standard` nodes, whic
 from dunnock.formats.onnx.writer import (  # noqa: F401
     indexing,
     movement,
+    nms,
     pointwise,
     products,
     quantization,

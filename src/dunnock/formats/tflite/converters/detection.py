@@ -9,13 +9,13 @@ from flatbuffers import flexbuffers
 
 from dunnock.formats.tflite.converters.registry import CUSTOMS, converts
 from dunnock.formats.tflite.node import Node
-from dunnock.ir.rules import invalid
-from dunnock.ir.types import FLOAT32, INT32
-from dunnock.ir.values import Value, apply, cast, constant
-from dunnock.ops.host.detection import DetectionPostProcess, split_detections
-from dunnock.ops.primitives.movement import narrow, reshape
-from dunnock.ops.primitives.nms import SuppressOverlaps
-from dunnock.ops.primitives.reduction import reduce
+from dunnock.ir.rules import invalid, mismatch
+from dunnock.ir.types import FLOAT32, INT32, INT64
+from dunnock.ir.values import Value, cast, constant, scalar_of
+from dunnock.ops.composites.detection import DetectionPostProcess, split_detections
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import pad, reshape, unsqueeze
+from dunnock.ops.primitives.nms import BOX, SCORE, NonMaxSuppression, check_iou_threshold, kept_column, kept_count
 
 
 @converts("TFLite_Detection_PostProcess", table=CUSTOMS)
@@ -47,10 +47,28 @@ def _detection_post_process(node: Node) -> list[Value]:
 
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def _non_max_suppression(node: Node) -> list[Value]:
-    (count,), is_soft = node.fixed(2, "max_output_size", 1), node.operator.endswith("5")
-    sigma = node.stored(5) if is_soft else constant(0, FLOAT32)
-    table = SuppressOverlaps(count)(*map(node.stored, (0, 1, 3, 4)), sigma)
-    places, scores = (reshape(narrow(table, 1, column, 1), [count]) for column in (0, 1))
-    places = cast(places, INT32)
-    found = reshape(reduce("add", cast(places > -1, INT32), [0]), ())
-    return [apply("maximum", places, 0), *([cast(scores, FLOAT32)] if is_soft else []), found]
+    (count,) = node.fixed(2, "max_output_size", 1)
+    if count < 0:
+        raise invalid(f"its max_output_size must not be negative, but is {count}")
+    gives_scores = node.operator.endswith("5")
+    boxes, scores = node.stored(0), node.stored(1)
+    settings = [node.stored(index) for index in ((3, 4, 5) if gives_scores else (3, 4))]
+    if (boxes.dtype, boxes.rank, scores.rank) != (FLOAT32, 2, 1) or any(x.type.size != 1 for x in settings):
+        found = f"{boxes.type}, {scores.type}"
+        raise mismatch(f"it needs float32 boxes, a score for each, and scalar thresholds, but has {found}")
+    check_iou_threshold(settings[0])
+    if gives_scores and (sigma := scalar_of(settings[2])) is not None and not sigma >= 0:
+        raise invalid(f"its sigma must not be negative, but is {sigma:g}")
+    is_soft = gives_scores and sigma != 0
+    table = NonMaxSuppression(count, removes_at_threshold=True)(
+        unsqueeze(boxes, [0]),
+        unsqueeze(scores, [0, 1]),
+        constant(count, INT64),
+        *(reshape(setting, ()) for setting in settings[: 3 if is_soft else 2]),
+    )
+    results = [cast(kept_column(table, BOX, count), INT32)]
+    if is_soft:
+        results.append(cast(kept_column(table, SCORE, count), FLOAT32))
+    elif gives_scores:  # Unused places take a last score of 0.
+        results.append(Take(0)(pad(scores, [0], [1]), kept_column(table, BOX, count, fill=-1)))
+    return [*results, cast(kept_count(table), INT32)]
