@@ -12,6 +12,7 @@ import numpy as np
 
 from dunnock import TensorInfo
 from dunnock.cli.data.arrays import read_arrays
+from dunnock.cli.data.csv_columns import in_order_of
 from dunnock.cli.data.csv_files import Table, read_table
 from dunnock.cli.data.image_preprocessing import PictureFitter
 from dunnock.cli.data.pictures import check_picture, holds_picture
@@ -103,32 +104,8 @@ def _from_csv(path: Path, info: TensorInfo, label: str | None, like: Table | Non
     shape = tuple(map(int, info.shape[1:]))
     label_title = like.titles[like.label_column] if like and like.titles else ""
     table = read_table(path, math.prod(shape), label, label_title, "f" if info.dtype == np.float32 else "d")
-    features = table.features if like is None else _in_order_of(like, table, path)
+    features = table.features if like is None else in_order_of(like, table, path)
     return replace(_from_arrays(path, {info.name: features.reshape(-1, *shape)}, table.labels, [info]), table=table)
-
-
-def _feature_titles(table: Table) -> list[str]:
-    return [title for at, title in enumerate(table.titles) if at != table.label_column]
-
-
-def _in_order_of(training: Table, table: Table, path: Path) -> Array:
-    """A validation file's features, as the training file orders them."""
-    wanted, given = _feature_titles(training), _feature_titles(table)
-    if not given and table.label_column != training.label_column:
-        raise error(
-            f"{str(path)!r} has no header, and the training data's label is not its last column",
-            "give both files a header",
-        )
-    if not wanted or not given or wanted == given:
-        return table.features
-    places = {title: at for at, title in enumerate(given)}
-    if places.keys() != set(wanted) or len(places) < len(given):
-        mine, theirs = zip(*((a, b) for a, b in zip(given, wanted) if a != b))
-        raise error(
-            f"{str(path)!r} has the columns {quoted(mine[:5])} where the training data has {quoted(theirs[:5])}",
-            "give each column its own title, the same in both files",
-        )
-    return table.features[:, [places[title] for title in wanted]]
 
 
 def _files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
