@@ -87,6 +87,8 @@ def test_labels_go_to_the_output_that_they_fit_line_for_line():
         "a\tb\tkind\n1.125\t950\t0\n0.5\t2\t1\n",
         'a,b,kind\n"1,125",950,0\n"0,5",2,1\n',
         "# label,a,b\n0,1.125,950\n1,0.5,2\n",
+        "Birds,,\n1.125,950,0\n0.5,2,1\n",
+        "1.0\na;b;label\n1,125;950;0\n0,5;2;1\n",
         "a,b,\n1.125,950,0\n0.5,2,1\n",
         "Birds\nSpring\n\nlabel,a,b\n0,1.125,950\nlabel,a,b\n1,0.5,2\n",
     ],
@@ -97,6 +99,7 @@ def test_csv_files_that_have_one_reading(text):
 
 def test_a_sample_that_counts_from_0_is_no_second_header():
     assert samples(read_csv("label,a,b,c\n0,1,2,3\n", width=3)) == [([1, 2, 3], 0)]
+    assert samples(read_csv("0,1,2,3\n0,1,2,3\n", width=3)) == [([0, 1, 2], 3)]
 
 
 @pytest.mark.parametrize(
@@ -109,20 +112,25 @@ def test_a_sample_that_counts_from_0_is_no_second_header():
         ("NA,NA,cat\n1,2,cat\n3,4,dog\n", "line 1 .* 'NA'"),
         ("a,label\n1,2,3\n", "line 1 .* 2 cell"),
         ("a,b,c,label\n1,2,3\n", "line 1 .* 4 cell"),
-        ("15\t1,200\t0\n25\t950\t1\n", "'1,200' on line 1.* thousands"),
-        ("15\t1.200\t0\n25\t950\t1\n", "'1.200' on line 1.* thousands"),
-        ("15;1;1.200\n25;2;950\n", "'1.200' on line 1.* thousands"),
-        ('15,"1,200",0\n25,950,1\n', "'1,200' on line 1.* thousands"),
+        ("15\t1,200\t0\n25\t950\t1\n", "line 1 .* '1,200'.* thousands"),
+        ("15\t1.200\t0\n25\t950\t1\n", "line 1 .* '1.200'.* thousands"),
+        ("15;1;1.200\n25;2;950\n", "line 1 .* '1.200'.* thousands"),
+        ('15,"1,200",0\n25,950,1\n', "line 1 .* '1,200'.* thousands"),
         ("0.5;1,200;0\n25;950;1\n", "thousands"),
         ("0,5;1.200;0\n25;950;1\n", "thousands"),
         ("class,a,target\n1,2,3\n", "more than one column"),
         (",a,b\n0,2,3\n", "more than one column"),
         ("40,41,kind\n1,2,cat\n3,4,cat\n5,6,dog\n", "may be a header"),
         ("1,2,0\n1,2,NA\n1,2,NA\n", "numbers and text"),
-        ("label,a,b\ncat,1,2\ndog,3,4\nTotal,4,6\n", "line 4 .* totals"),
+        ("label,a,b\ncat,1,2\ndog,3,4\nTotal,4,6\n", "last row .* totals"),
         ('a,b,label\n1,2,"cat\n3,4,dog\n', "not closed"),
         ("1,1e39,0\n", "'1e39'"),
-        ("1,2,1e39\n", "label 1e"),
+        ("1,2,1e39\n", "'1e39'"),
+        (",,cat\n1,2,cat\n3,4,dog\n", "line 1 .* ''"),
+        ("low,high,cat\n1,2,cat\n3,4,dog\n", "may be a header"),
+        ("low,high,0\n1,2,0\n3,4,1\n", "line 1 .* 'low'"),
+        ("7,,\n1,2,0\n3,4,1\n", "line 1 .* ''"),
+        ("0,1,y\n2,3,n\n4,5,y\n", "may be a header"),
     ],
 )
 def test_csv_files_that_have_two_readings_or_none(text, message):

@@ -116,7 +116,7 @@ def test_a_header_of_numbers_is_told_from_a_first_sample(text, label_column, lab
         (b"1,2,3,4,0\n1,2,n/a,4,1\n", "'n/a'"),
         (b"1,2,3,4,0\n1,2,3,1\n1,2,3,4,0\n", "line 2 of 't.csv' has 4 cell(s)"),
         (b"1,2,3,4,0\n1,2,3,4,1\n1,2,3,4,2\n1,2,3,4,?\n", "numbers and text"),
-        (b"5,2,3,4,target\n4,5,6,7,other\n", "may be a header, or the only sample of the class 'target'"),
+        (b"5,2,3,4,target\n4,5,6,7,other\n", "may be a header, or a sample of the class 'target'"),
         (b"40,41,42,43,kind\n1,2,3,4,cat\n5,6,7,8,cat\n", "may be a header"),
         (b"1,2,0\n1,2,1\n", "takes 4 numbers and a label"),
         (b"1,2,3,4,0\n1,2,3,4,3\n", "label 3.0 of sample 1"),

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mode
 
+from dunnock.cli.data.text_files import open_text
 from dunnock.ir.errors import error
 
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;]\s*|\.?\s+)(\S.*)")
@@ -51,29 +52,29 @@ def labels_text(names: Sequence[str]) -> bytes:
 
 def read_labels(path: Path) -> Labels:
     file = str(path)
-    try:
-        text = path.expanduser().read_text(encoding="utf-8-sig")
-    except OSError as failure:
-        raise error(f"cannot read {file!r}: {failure.strerror or failure}", "check the path of the labels") from None
-    except UnicodeError:
-        raise error(f"{file!r} is not UTF-8 text", "save it as UTF-8, with one label on each line") from None
+    with open_text(path) as stream:
+        text = stream.read()
     if "\0" in text or not text.strip():
         raise error(f"{file!r} is empty, or is not UTF-8 text", "save it as UTF-8, with one label on each line")
     # A blank line among the labels holds a class's place. Not splitlines(), which would also break within a label.
     lines = [line.strip() for line in text.rstrip().split("\n")]
-    return Labels(file, _by_own_numbers(list(filter(None, lines)), file) or dict(enumerate(map(_name, lines))))
+    names = _by_own_numbers([line for line in lines if line], file)
+    return Labels(file, names or dict(enumerate(map(_name, lines))))
 
 
 def _by_own_numbers(lines: list[str], file: str) -> dict[int, str] | None:
     """Where every line is numbered, and the numbers are not part of the names, as in `20 km/h` or `2 stars`."""
-    matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    matches = list(filter(None, map(_NUMBERED.fullmatch, lines)))
+    if len(matches) < len(lines):
+        return None
     numbers = [int(match[1]) for match in matches]
     names = [_name(match[2]) for match in matches]
-    is_dense = len(numbers) == len(lines) and min(numbers) <= 1 and max(numbers) < 1.5 * len(numbers) + 1
-    if not is_dense or len(set(names)) < 0.75 * len(names):
+    has_few_gaps = min(numbers) <= 1 and max(numbers) < 1.5 * len(numbers) + 1
+    names_differ = len(set(names)) >= 0.75 * len(names)
+    if not (has_few_gaps and names_differ):
         return None
-    if repeated := [number for number, count in Counter(numbers).items() if count > 1]:
-        raise error(f"{file!r} has more than one label numbered {repeated[0]}", "give each class one line")
+    if len(set(numbers)) < len(numbers):
+        raise error(f"{file!r} has more than one label numbered {mode(numbers)}", "give each class one line")
     if lines == sorted(lines) and numbers != sorted(numbers):
         cause = f"{file!r} is sorted as text (1, 10, 2), so a class could go by its line or by its number"
         raise error(cause, 'sort it by number, or if the numbers are part of the names, quote each line: "1 ant"')
