@@ -10,7 +10,7 @@ from benchmarks.models import model_path, sample_inputs
 from benchmarks.report import milliseconds, print_header, print_row, print_setting
 from benchmarks.runtimes import open_dunnock, open_onnxruntime, open_openvino
 from benchmarks.turns import affinity_restored, median_seconds
-from dunnock.backends.cpu.target import host_target
+from dunnock.backends.cpu.jit.targets import host_target
 
 
 def main() -> None:

@@ -4,7 +4,8 @@ from importlib.util import find_spec
 import pytest
 
 from dunnock.backends.cpu import backend as cpu_backend
-from dunnock.backends.cpu.target import AVX2, AVX512, NEON, Dot, host_target
+from dunnock.backends.cpu.jit.targets import host_target
+from dunnock.backends.cpu.target import AVX2, AVX512, NEON, Dot
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from tests.backends.fences import FencedBackend

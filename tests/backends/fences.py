@@ -1,6 +1,7 @@
 """A back end wrapper that gives every buffer memory of its own, with guard bytes and forbidden pages round it."""
 
 import ctypes
+import functools
 import mmap
 
 import numpy as np
@@ -49,15 +50,15 @@ class _FencedProgram:
     def __getattr__(self, name):
         return getattr(self._program, name)
 
-    def bind(self, sizes, memory, scratch, watch=None):
-        def run(inputs, outputs):
+    def place(self, memory, scratch):
+        def run(sizes, inputs, outputs):
             # First as planned, where buffers share memory; then fenced, against each edge in turn.
-            self._program.bind(sizes, memory, scratch)(inputs, outputs)
+            self._program.place(memory, scratch)(sizes, None)(inputs, outputs)
             for flush_front in (False, True):
                 for planned, fenced in zip(outputs, self.run_fenced(sizes, inputs, outputs, flush_front)):
                     assert planned.tobytes() == fenced.tobytes(), "the result depends on where the buffers lie"
 
-        return run
+        return lambda sizes, watch: functools.partial(run, sizes)
 
     def run_fenced(self, sizes, inputs, outputs, flush_front):
         fences = []
@@ -70,7 +71,8 @@ class _FencedProgram:
         for own, given in zip(own_inputs, inputs):
             own[...] = given
         memory = {buffer: fence(sizes(buffer.size)).bytes for buffer in self._program.buffers}
-        self._program.bind(sizes, memory, fence(self._program.scratch_bytes(sizes)).bytes)(own_inputs, own_outputs)
+        scratch = fence(max(map(sizes, self._program.scratch_sizes), default=0)).bytes
+        self._program.place(memory, scratch)(sizes, None)(own_inputs, own_outputs)
         assert all(each.is_intact() for each in fences), "a kernel wrote outside its buffer"
         assert all(own.tobytes() == given.tobytes() for own, given in zip(own_inputs, inputs)), "an input was changed"
         return own_outputs

@@ -10,8 +10,9 @@ import pytest
 from dunnock.backends.cpu.backend import CpuBackend
 from dunnock.backends.cpu.generic import generalize
 from dunnock.backends.cpu.jit import compiler
+from dunnock.backends.cpu.jit.targets import host_target
 from dunnock.backends.cpu.lowering.graph import lower
-from dunnock.backends.cpu.target import AVX512, Dot, Target, host_target
+from dunnock.backends.cpu.target import AVX512, Dot, Target
 from dunnock.backends.protocol import Options
 from dunnock.ops.primitives.matmul import matmul
 from dunnock.ops.primitives.movement import transpose

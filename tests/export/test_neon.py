@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dunnock.backends.cpu.backend import CpuBackend
-from dunnock.backends.cpu.target import named_target
+from dunnock.backends.cpu.jit.targets import named_target
 from dunnock.backends.protocol import Options
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.export.bundle import Bundle
@@ -48,7 +48,7 @@ def check_cases(target_name, names, folder):
         for symbols in case.sizes:
             inputs = [operand.sample(rng, symbols) for operand in case.operands if not operand.is_constant]
             expected, function = _run(graph, reference, inputs), f"case{len(calls)}"
-            plan = stand_alone(compiled, Sizes(symbols), (len(inputs), len(expected)), [], 1)
+            plan = stand_alone(compiled, Sizes(symbols), [], [], 1)
             bundle.add(function, plan)
             starts = [place(x.tobytes()) for x in inputs] + [place(bytes([POISON]) * y.nbytes) for y in expected]
             checks += [(name, symbols, *each) for each in zip(starts[len(inputs) :], expected)]

@@ -6,8 +6,8 @@ import subprocess
 from tests.needs import needs
 
 
-def run_program(target, files, data=b"", arguments=(), flags=()):
-    """Gives the finished process."""
+def build_program(target, files, flags=()):
+    """Gives the command that runs it."""
     is_foreign = target.startswith("aarch64") and platform.machine() != "aarch64"
     compiler = "aarch64-linux-gnu-gcc" if is_foreign else "gcc"
     # The older core would trap on a dot-product instruction.
@@ -30,4 +30,12 @@ def run_program(target, files, data=b"", arguments=(), flags=()):
         ],
         check=True,
     )
-    return subprocess.run([*emulator, program, *arguments], input=data, capture_output=True, timeout=600)
+    return [*emulator, program]
+
+
+def run_built(command, data=b"", arguments=()):
+    return subprocess.run([*command, *arguments], input=data, capture_output=True, timeout=600)
+
+
+def run_program(target, files, data=b"", arguments=(), flags=()):
+    return run_built(build_program(target, files, flags), data, arguments)

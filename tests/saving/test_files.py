@@ -14,8 +14,8 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.types import BOOL, FLOAT32, INT8, INT32, Quantization, TensorType
 from dunnock.ir.values import Constant, clip
 from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.control import Body, Branch, Loop, results_of
 from dunnock.ops.primitives.bits import Bitcast
-from dunnock.ops.primitives.control import Body, Branch, Loop, unpack
 from dunnock.ops.primitives.matmul import matmul
 from dunnock.ops.primitives.movement import reshape, transpose
 from dunnock.ops.primitives.pooling import Pool
@@ -130,12 +130,12 @@ def test_branches_and_loops_run_in_onnx_runtime_and_load_again():
     def halve_or_shift(flag, x):
         inner = source("inner", 3)
         bodies = Body([inner], [inner * 0.5]), Body([inner], [inner + weight("shift", 3)])
-        return unpack(Branch(*bodies)(flag, x), [x])[0]
+        return results_of(Branch(*bodies)(flag, x))[0]
 
     carried = [source("count", dtype=INT32), source("x", 3), source("flag", 1, dtype=BOOL)]
     count, x, flag = carried
     loop = Loop(Body(carried, [count > 0]), Body(carried, [count - 1, halve_or_shift(flag, x), flag]))
-    left, y, _ = unpack(loop(*carried), carried)
+    left, y, _ = results_of(loop(*carried))
     model = model_of(Graph({value.op.name: value for value in carried}, {"y": relu(y), "left": left}))
     run, original = open_runner(checked_bytes(model)), model.compile().run
     again = dunnock.load(checked_bytes(model)).compile().run

@@ -32,12 +32,14 @@ def export_c(
     target: str = "host",
     name: str = "model",
     shapes: Mapping[str, Sequence[int]] | None = None,
+    capacity: Mapping[str, Sequence[int]] | None = None,
     threads: int = 1,
     precision: str = "float32",
 ) -> Export:
     """Write an object file with the model's kernels, plan and weights, its C header, and an example program.
 
     `target` is "host", "x86-64-avx2", "aarch64" or "aarch64-dotprod". `name` begins each file and each C name.
+    `shapes` fixes dynamic dimensions. `capacity` gives the largest shapes, and each run then chooses sizes within them.
     """
     from dunnock.export.files import exported_files  # LLVM costs 40 MB, so only its users import it.
 
@@ -50,7 +52,7 @@ def export_c(
     paths = exported_paths(place, name)
     _check_folder(place, paths)
     files, plan = exported_files(
-        module_of(model, "exporting"), name, target, checked_options(threads, precision), shapes
+        module_of(model, "exporting"), name, target, checked_options(threads, precision), shapes, capacity
     )
     try:
         place.mkdir(parents=True, exist_ok=True)
@@ -63,7 +65,7 @@ def export_c(
         header=header,
         example=example,
         arena_bytes=plan.arena_bytes,
-        weight_bytes=len(plan.image.weights),
+        weight_bytes=sum(len(image.weights) for image in plan.images.values()),
         object_bytes=len(files[object_file.name]),
     )
 

@@ -15,7 +15,7 @@ from dunnock.backends.registry import create_backends
 from dunnock.ir.errors import DunnockError, Origin, Problem, error
 from dunnock.ir.info import TensorInfo, shown
 from dunnock.ir.problems import gathering
-from dunnock.runtime.compiled_graph import check_supported
+from dunnock.runtime.assembler import check_supported
 
 _NO_OPERATORS = ("input", "constant", "build")
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dunnock.backends.protocol import Buffer, aligned
-from dunnock.ir.dims import Sizes
+from dunnock.ir.dims import Dim
 
 _MOST_RETRIES = 24
 _MOST_SEARCHED_BLOCKS = 1500
@@ -39,7 +39,7 @@ class Layout:
         return max(self.live, default=0)
 
 
-def _chain(buffers: Sequence[Buffer], sizes: Sizes) -> dict[Buffer, _Block]:
+def _chain(buffers: Sequence[Buffer], sizes: Callable[[Dim], int]) -> dict[Buffer, _Block]:
     blocks: dict[Buffer, _Block] = {}
     taken: set[Buffer] = set()
     for buffer in sorted(buffers, key=lambda buffer: buffer.first):
@@ -129,7 +129,7 @@ def _search(blocks: Sequence[_Block], goal: float) -> dict[_Block, int]:
     return best
 
 
-def plan_layout(buffers: Sequence[Buffer], sizes: Sizes) -> Layout:
+def plan_layout(buffers: Sequence[Buffer], sizes: Callable[[Dim], int]) -> Layout:
     blocks = _chain(buffers, sizes)
     distinct = list(dict.fromkeys(blocks.values()))
     live = _live_bytes(distinct)

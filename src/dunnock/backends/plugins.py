@@ -12,8 +12,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dunnock.backends.protocol import Backend, Buffer, End, Executable, Options, StepInfo, Stop, Watch
-from dunnock.ir.dims import Sizes, map_dims
+from dunnock.backends.protocol import Backend, Binder, Buffer, End, Executable, Options, StepInfo, Stop, Watch
+from dunnock.ir.dims import Dim, Sizes, map_dims
 from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.graph import Graph
 from dunnock.ir.info import TensorInfo, shown
@@ -111,6 +111,7 @@ class _PluginProgram:
     """The plug-in allocates for itself, so only its constants are counted."""
 
     buffers: Sequence[Buffer] = ()
+    scratch_sizes: Sequence[Dim] = ()
 
     def __init__(
         self, name: str, plugin: Plugin, graph: Graph, ends: tuple[Sequence[End], Sequence[End]], stop: Stop
@@ -126,12 +127,10 @@ class _PluginProgram:
         with _blaming(self._name, "to take the weights"):
             self._constants = {node: self._plugin.upload(data) for node, data in self._data.items()}
 
-    def scratch_bytes(self, sizes: Sizes) -> int:
-        return 0
+    def place(self, memory: Mapping[Buffer, Array], scratch: Array) -> Binder:
+        return self._bind
 
-    def bind(
-        self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
-    ) -> Executable:
+    def _bind(self, sizes: Sizes, watch: Watch | None) -> Executable:
         graph, plugin, (entries, exits) = self._graph, self._plugin, self._ends
         names = {node: f"t{number}" for number, node in enumerate(graph.nodes)}
         with _blaming(self._name, "to prepare"):

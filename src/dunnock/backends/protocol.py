@@ -72,6 +72,9 @@ class Watch:
     """Is lent each labelled tensor that reaches memory, as soon as it is whole."""
 
 
+Binder: TypeAlias = Callable[[Sizes, Watch | None], Executable]
+
+
 class Program(Protocol):
     """A compiled graph, good for all input sizes. It allocates no working memory, but asks for it."""
 
@@ -84,16 +87,15 @@ class Program(Protocol):
     @property
     def weight_bytes(self) -> int: ...
 
+    @property
+    def scratch_sizes(self) -> Sequence[Dim]:
+        """It needs the largest of these, as memory that holds nothing from one step to the next."""
+
     def finish(self) -> None:
-        """Do the slow part of compiling. All but `bind` works before it."""
+        """Do the slow part of compiling. All but `place` works before it."""
 
-    def scratch_bytes(self, sizes: Sizes) -> int:
-        """Memory that holds nothing from one step to the next."""
-
-    def bind(
-        self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
-    ) -> Executable:
-        """Fix the sizes, and the bytes that each buffer gets."""
+    def place(self, memory: Mapping[Buffer, Array], scratch: Array) -> Binder:
+        """Fix the bytes that each buffer gets. They are enough for any sizes that are then bound."""
 
 
 class Backend(Protocol):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from dunnock.backends.protocol import Buffer, Executable, Options, StepInfo, Stop, Watch
-from dunnock.ir.dims import Sizes
+from dunnock.backends.protocol import Binder, Buffer, Executable, Options, StepInfo, Stop, Watch
+from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import DunnockError, located
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import TEXT, Array
@@ -41,6 +42,8 @@ def _title(node: Value) -> str:
 class ReferenceProgram:
     """Results live in planned buffers. NumPy's temporaries within a step are beyond the plan, and so is text."""
 
+    scratch_sizes: Sequence[Dim] = ()
+
     def __init__(self, graph: Graph, stop: Stop) -> None:
         self._stop = stop
         self._graph = graph = order_updates(graph)
@@ -61,15 +64,13 @@ class ReferenceProgram:
     def finish(self) -> None:
         """Nothing here is slow."""
 
-    def scratch_bytes(self, sizes: Sizes) -> int:
-        return 0
+    def place(self, memory: Mapping[Buffer, Array], scratch: Array) -> Binder:
+        return partial(self._bind, memory)
 
-    def bind(
-        self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
-    ) -> Executable:
+    def _bind(self, memory: Mapping[Buffer, Array], sizes: Sizes, watch: Watch | None) -> Executable:
         ops = [sizes.bind(node.op) for node in self._steps]
         held = self._constants | {
-            node: memory[buffer].view(node.dtype).reshape(sizes.shape(node.shape))
+            node: memory[buffer][: sizes(buffer.size)].view(node.dtype).reshape(sizes.shape(node.shape))
             for node, buffer in self._buffers.items()
         }
 

@@ -12,8 +12,8 @@ from dunnock.backends.registry import create_backends
 from dunnock.ir.errors import DunnockError, Problem
 from dunnock.ir.module import Module
 from dunnock.ir.problems import gathering
+from dunnock.runtime.assembler import check_supported
 from dunnock.runtime.binding import sizes_from_shapes
-from dunnock.runtime.compiled_graph import check_supported
 from dunnock.runtime.staged_execution import open_signature
 
 

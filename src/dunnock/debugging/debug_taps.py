@@ -15,8 +15,9 @@ from dunnock.ir.types import Array, Quantization
 from dunnock.ir.values import Label, Value, constant
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.ops.constant_folding import ConstantFolder
-from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan
+from dunnock.runtime.compiled_graph import MemoryPlan
 from dunnock.runtime.diagnostics import watch
+from dunnock.runtime.instructions import Stage
 
 
 def seen_as_integers(graph: Graph) -> dict[Value, Value]:
@@ -77,12 +78,12 @@ def run_and_see(
     labelled = Model(_labelled(source, tensors, as_stored)) if isinstance(source, Module) else model
     session = labelled.compile(**options)
 
-    def watcher(compiled: CompiledGraph, plan: MemoryPlan) -> Watch:
+    def watcher(stage: Stage, sizes: Sizes, plan: MemoryPlan) -> Watch:
         def on_tensor(labels: tuple[Label, ...], array: Array) -> None:
             for label in labels:
                 if label.name not in seen and label.name not in source.outputs:
                     seen.add(label.name)
-                    see(label.name, _moved(array, label, plan.sizes))
+                    see(label.name, _moved(array, label, sizes))
 
         return Watch(on_tensor=on_tensor)
 

@@ -15,9 +15,11 @@ import numpy as np
 
 from dunnock.api.model import Model, with_random_weights
 from dunnock.backends.protocol import Watch
+from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
-from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan
+from dunnock.runtime.compiled_graph import MemoryPlan
 from dunnock.runtime.diagnostics import watch
+from dunnock.runtime.instructions import Stage
 from dunnock.runtime.session import Session
 
 _TURNS, _LEAST_RUNS = 20, 3
@@ -73,33 +75,30 @@ class Profile:
 
 
 class _Stopwatch:
-    """A run may go through several plans, and through one of them many times."""
+    """A run may pass a stage over, or go through it many times."""
 
     def __init__(self) -> None:
-        self.plans: dict[CompiledGraph, MemoryPlan] = {}
-        self.runs: list[dict[CompiledGraph, list[float]]] = []
+        self.stages: dict[Stage, tuple[Sizes, MemoryPlan]] = {}
+        self.runs: list[dict[Stage, list[Sequence[float]]]] = []
 
-    def __call__(self, compiled: CompiledGraph, plan: MemoryPlan) -> Watch:
-        self.plans[compiled] = plan
-        return Watch(on_times=lambda seconds: self.runs[-1].setdefault(compiled, []).extend(seconds))
+    def __call__(self, stage: Stage, sizes: Sizes, plan: MemoryPlan) -> Watch:
+        self.stages[stage] = sizes, plan
+        return Watch(on_times=lambda seconds: self.runs[-1].setdefault(stage, []).append(seconds))
 
     def steps(self) -> tuple[ProfiledStep, ...]:
         rows: list[tuple[float, dict[str, Any]]] = []
-        for compiled, plan in self.plans.items():
-            if not (
-                timed := [
-                    np.reshape(run[compiled], (-1, len(compiled.steps))) for run in self.runs if run.get(compiled)
-                ]
-            ):
+        for stage, (sizes, plan) in self.stages.items():
+            if not (timed := [run[stage] for run in self.runs if stage in run]):
                 continue
-            medians = np.median([turns.sum(0) for turns in timed], 0).tolist()
-            for (backend, step), seconds, live in zip(compiled.steps, medians, plan.layout.live + [0] * len(medians)):
+            medians = np.median([np.sum(turns, 0) for turns in timed], 0).tolist()
+            lives = plan.layout.live[stage.first_step :] + [0] * len(medians)
+            for step, seconds, live in zip(stage.program.steps, medians, lives):
                 fields = {
                     "nodes": tuple(origin.name for origin in step.origins),
                     "operators": tuple(origin.operator for origin in step.origins),
-                    "flops": plan.sizes(step.flops()) * len(timed[0]),
+                    "flops": sizes(step.flops()) * len(timed[0]),
                 }
-                rows.append((seconds, {**fields, "backend": backend, "kernel": step.kernel, "live_bytes": live}))
+                rows.append((seconds, {**fields, "backend": stage.backend, "kernel": step.kernel, "live_bytes": live}))
         total = sum(seconds for seconds, _ in rows) or 1
         return tuple(ProfiledStep(seconds=seconds, share=seconds / total, **fields) for seconds, fields in rows)
 

@@ -2,33 +2,51 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from dunnock.backends.cpu.backend import CpuBackend
-from dunnock.backends.cpu.target import named_target
+from dunnock.backends.cpu.jit.targets import named_target
 from dunnock.backends.protocol import Options
 from dunnock.export import c_text
 from dunnock.export.bundle import Bundle
 from dunnock.export.plan import Standalone, stand_alone
 from dunnock.formats.scaling import Scaling, recorded_scaling
-from dunnock.ir.dims import Sizes
+from dunnock.ir.dims import Sizes, map_dims
 from dunnock.ir.errors import DunnockError, Problem, raise_any
 from dunnock.ir.module import Module
 from dunnock.ir.problems import gathering
-from dunnock.runtime.binding import ShapesByName, sizes_from_shapes
+from dunnock.ir.values import Value
+from dunnock.runtime.binding import ShapesByName, Signature, input_requirements, signature_of
 from dunnock.runtime.compiled_graph import CompiledGraph
 from dunnock.runtime.static_execution import graph_with_states_last
 
 _WITHOUT_NUMPY = "an exported model has only generated kernels: end it before this node (with_outputs, or --tensor)"
 
 
+def _largest_sizes(
+    module: Module, shapes: ShapesByName | None, capacity: ShapesByName | None
+) -> tuple[Sizes, list[str]]:
+    """Also the dimensions that may be smaller: those that `capacity` gives and `shapes` does not."""
+    signature = signature_of(module)
+    fixed = signature.check_shapes(shapes)
+    limits = signature.check_shapes(capacity)
+    open = [name for name in signature.names if name in limits and name not in fixed]
+    sizes = Signature(signature.inputs, module.default_sizes | limits).declared_sizes(shapes)
+    return input_requirements(module.graph).check(sizes), open
+
+
 def draft(
-    module: Module, target_name: str, options: Options, shapes: ShapesByName | None
-) -> tuple[CompiledGraph, Sizes]:
+    module: Module,
+    target_name: str,
+    options: Options,
+    shapes: ShapesByName | None,
+    capacity: ShapesByName | None = None,
+) -> tuple[CompiledGraph, Sizes, list[str]]:
     """Generates no code. Raises one error with every reason that stands against the export."""
     target, problems = named_target(target_name), list[Problem]()
     with gathering(problems):
-        sizes = sizes_from_shapes(module, shapes)
+        sizes, open = _largest_sizes(module, shapes, capacity)
     problems += [
         Problem(cause=f"the input {key!r} is text", remedy="export a model that takes numbers")
         for key, value in module.inputs.items()
@@ -36,28 +54,39 @@ def draft(
     ]
     try:
         compiled = CompiledGraph(graph_with_states_last(module), [CpuBackend(options, target)], is_draft=True)
+        compiled.check_bounded("an export")
     except DunnockError as failure:
         problems += [replace(p, remedy=_WITHOUT_NUMPY) if "'reference'" in p.remedy else p for p in failure.problems]
     raise_any(problems)
-    return compiled, sizes
+    return compiled, sizes, open
 
 
 def exported_files(
-    module: Module, name: str, target_name: str, options: Options, shapes: ShapesByName | None
+    module: Module,
+    name: str,
+    target_name: str,
+    options: Options,
+    shapes: ShapesByName | None,
+    capacity: ShapesByName | None,
 ) -> tuple[dict[str, bytes], Standalone]:
-    compiled, sizes = draft(module, target_name, options, shapes)
-    inputs, outputs = (
-        [c_text.Port(key, f"{side}_{place}", sizes.bind(value.type)) for place, (key, value) in enumerate(end.items())]
-        for side, end in (("input", module.inputs), ("output", module.outputs))
+    plan = stand_alone(
+        *draft(module, target_name, options, shapes, capacity), list(module.states.values()), options.threads
     )
-    inputs = [replace(port, scaling=_scaling_of(module, port)) for port in inputs]
-    plan = stand_alone(compiled, sizes, (len(inputs), len(outputs)), list(module.states.values()), options.threads)
+
+    def ports(side: str, ends: Mapping[str, Value]) -> list[c_text.Port]:
+        return [
+            c_text.Port(key, f"{side}_{place}", map_dims(end.type, plan.ranges.bind), plan.ranges.most(end.type.size))
+            for place, (key, end) in enumerate(ends.items())
+        ]
+
+    inputs = [replace(port, scaling=_scaling_of(module, port)) for port in ports("input", module.inputs)]
+    outputs = ports("output", module.outputs)
     bundle = Bundle(named_target(target_name))
     bundle.add(name, plan)
     files = {
         f"{name}.o": bytes(bundle.compile()),
         f"{name}.h": c_text.header(name, target_name, plan, inputs, outputs).encode(),
-        f"{name}_main.c": c_text.example(name, inputs, outputs).encode(),
+        f"{name}_main.c": c_text.example(name, plan, inputs, outputs).encode(),
     }
     return files, plan
 

@@ -27,10 +27,12 @@ Shape: TypeAlias = "tuple[Dim, ...]"
 class Atom:
     """A named dimension (`head` is a str) or a function of extents. Interned, so identity is equality."""
 
-    __slots__ = ("__weakref__", "arguments", "bounds", "head")
+    __slots__ = ("__weakref__", "arguments", "bounds", "head", "names")
     head: str | Callable[..., Any]
     arguments: tuple[Dim, ...]
     bounds: Bounds
+    names: frozenset[str]
+    """Of the named dimensions that it depends on."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _atom, (self.head, self.arguments, self.bounds)
@@ -49,6 +51,7 @@ _ATOMS: weakref.WeakValueDictionary[object, Atom] = weakref.WeakValueDictionary(
 def _atom(head: str | Callable[..., Any], arguments: tuple[Dim, ...], bounds: Bounds) -> Atom:
     fresh = Atom()
     fresh.head, fresh.arguments, fresh.bounds = head, arguments, bounds
+    fresh.names = frozenset([head] if isinstance(head, str) else []).union(*map(names_in, arguments))
     commutative = head in (min, max, _broadcast)
     return _ATOMS.setdefault((head, frozenset(arguments) if commutative else arguments), fresh)
 
@@ -305,36 +308,47 @@ def is_static(dims: Iterable[Dim]) -> bool:
     return not any(isinstance(dim, Expr) for dim in dims)
 
 
+def names_in(dim: Dim) -> frozenset[str]:
+    if not isinstance(dim, Expr):
+        return frozenset()
+    return frozenset().union(*(atom.names for atoms in dim.terms for atom in atoms))
+
+
 def map_dims(subject: T, change: Callable[[Expr], Dim]) -> T:
-    """Rebuild nested tuples and dataclasses, with `change` applied to each symbolic extent."""
+    """Rebuild nested tuples, dataclasses and subgraphs, with `change` applied to each symbolic extent."""
     result: Any = subject
     if isinstance(subject, Expr):
         result = change(subject)
     elif isinstance(subject, tuple):
         result = tuple(map_dims(item, change) for item in subject)
+    elif hasattr(subject, "map_dims"):
+        result = subject.map_dims(change)
     elif dataclasses.is_dataclass(subject) and not isinstance(subject, type):
         fields = {field.name: map_dims(getattr(subject, field.name), change) for field in dataclasses.fields(subject)}
         result = dataclasses.replace(subject, **fields) if fields else subject
     return result  # type: ignore[no-any-return]
 
 
+BUILT_IN: dict[object, Callable[..., Dim]] = {
+    _floor: floor_div,
+    min: minimum,
+    max: maximum,
+    _is_non_negative: lambda a: at_least(a, 0),
+    _is_zero: lambda a: equal(a, 0),
+    _broadcast: lambda *extents: functools.reduce(broadcast, extents),
+}
+"""The functions that this algebra knows, each with what builds and simplifies a call. Generated code has them too."""
+
+
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """`dim`, with some of its named dimensions replaced, and simplified again."""
-    exact: dict[object, Callable[..., Dim]] = {
-        _floor: floor_div,
-        min: minimum,
-        max: maximum,
-        _is_non_negative: lambda a: at_least(a, 0),
-        _is_zero: lambda a: equal(a, 0),
-        _broadcast: lambda *extents: functools.reduce(broadcast, extents),
-    }
 
     def value(atom: Atom) -> Dim:
         if isinstance(atom.head, str):
             return sizes.get(atom.head, Expr({(atom,): 1}))
         arguments = [substitute(argument, sizes) for argument in atom.arguments]
-        if atom.head in exact:
-            return exact[atom.head](*arguments)
+        if atom.head in BUILT_IN:
+            return BUILT_IN[atom.head](*arguments)
         return atom.head(*arguments) if is_static(arguments) else call(atom.head, *arguments, within=atom.bounds)
 
     if not isinstance(dim, Expr):
@@ -354,7 +368,7 @@ class Sizes:
         if not isinstance(dim, Expr):
             return dim
         if (size := self._exprs.get(dim)) is None:
-            size = sum(math.prod(map(self._value, atoms), start=factor) for atoms, factor in dim.terms.items())
+            size = sum(math.prod(map(self.of_atom, atoms), start=factor) for atoms, factor in dim.terms.items())
             self._exprs[dim] = size
         return size
 
@@ -364,7 +378,7 @@ class Sizes:
     def bind(self, subject: T) -> T:
         return map_dims(subject, self)
 
-    def _value(self, atom: Atom) -> int:
+    def of_atom(self, atom: Atom) -> int:
         if atom not in self._atoms:
             head = atom.head
             self._atoms[atom] = self.symbols[head] if isinstance(head, str) else head(*map(self, atom.arguments))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 
 from dunnock.ir import dims
-from dunnock.ir.dims import Dim
+from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.values import Value
 
 CopyRule = Callable[[Value, Value], Value | None]
@@ -94,9 +94,12 @@ class Graph:
 
 def with_sizes(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
     """The graph with some of its named dimensions replaced."""
+    return map_extents(graph, partial(dims.substitute, sizes=sizes))
 
+
+def map_extents(graph: Graph, change: Callable[[Expr], Dim]) -> Graph:
     def resize(node: Value, copy: Value) -> Value | None:
-        op = dims.map_dims(node.op, partial(dims.substitute, sizes=sizes))
+        op = dims.map_dims(node.op, change)
         if op == node.op and not node.inputs:
             return None
         resized = op(*copy.inputs)

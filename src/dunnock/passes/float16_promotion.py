@@ -10,6 +10,7 @@ from __future__ import annotations
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, DType, is_half, kind_of, widened_dtype
 from dunnock.ir.values import Cast, Value, is_call
+from dunnock.ops.control import Control
 from dunnock.ops.primitives.bits import Bitcast
 from dunnock.ops.primitives.movement import Movement
 from dunnock.passes.rounding import JUMPING
@@ -31,7 +32,7 @@ class _Promoter:
             self._made[node] = self._cast(self._made[node.inputs[0]], widened_dtype(node.dtype), node)
             return
         is_unrounded = any(self._made[source].dtype != source.dtype for source in node.inputs)
-        if isinstance(node.op, Cast | Bitcast) or (isinstance(node.op, Movement) and not is_unrounded):
+        if isinstance(node.op, Cast | Bitcast | Control) or (isinstance(node.op, Movement) and not is_unrounded):
             # Moving needs no more bits, and so a table of embeddings stays at its own size.
             self._made[node] = node.with_inputs(tuple(map(self.rounded, node.inputs)))
             return

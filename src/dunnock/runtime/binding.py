@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.dims import Sizes
+from dunnock.ir.dims import Dim, Expr, Sizes
 from dunnock.ir.errors import DunnockError, Problem, error, located, quoted, raise_any
+from dunnock.ir.graph import Graph
 from dunnock.ir.limits import check_shape
 from dunnock.ir.module import Module
 from dunnock.ir.rules import Checker
 from dunnock.ir.types import BOOL, TEXT, Array, DType, TensorType, is_numpy_type
 from dunnock.ir.values import Value
+from dunnock.passes.data_sizes import definitions_of
 
 ShapesByName: TypeAlias = Mapping[str, Sequence[int]]
 
@@ -25,17 +28,37 @@ class Requirements:
 
     def __init__(self, nodes: Sequence[Value]) -> None:
         self._shapes = {node.shape: node.origin for node in reversed(nodes) if not dims.is_static(node.shape)}
-        self._rules = [
-            (node.requirements, node.op, tuple(source.type for source in node.inputs), node.origin)
-            for node in nodes
-            if node.requirements
-        ]
+        # Layers repeat a few conditions many times. The first node that has one speaks for all.
+        self._rules = {
+            condition: (node.op, tuple(source.type for source in node.inputs), node.origin)
+            for node in reversed(nodes)
+            for condition in node.requirements
+        }
+        self._rules = {condition: self._rules[condition] for node in nodes for condition in node.requirements}
+
+    @property
+    def conditions(self) -> list[Expr]:
+        return list(self._rules)
+
+    def subset(self, *, without: Set[str], naming: str | None = None) -> Requirements:
+        """Those that mention none of the dimensions `without`, and that do mention `naming`."""
+
+        def belongs(extents: Iterable[Dim]) -> bool:
+            names = frozenset().union(*map(dims.names_in, extents))
+            return names.isdisjoint(without) and (naming is None or naming in names)
+
+        chosen = Requirements([])
+        chosen._shapes = {shape: origin for shape, origin in self._shapes.items() if belongs(shape)}
+        chosen._rules = {condition: rule for condition, rule in self._rules.items() if belongs([condition])}
+        return chosen
 
     def check(self, sizes: Sizes) -> Sizes:
-        for requirements, op, types, origin in self._rules:
-            if not all(map(sizes, requirements)):
+        """A rule that fails is worded by running its node's shape rule again, on the numbers."""
+        for condition, (op, types, origin) in self._rules.items():
+            if not sizes(condition):
                 try:
-                    sizes.bind(op).infer(Checker(), *sizes.bind(types))
+                    bind = partial(dims.substitute, sizes=sizes.symbols)
+                    dims.map_dims(op, bind).infer(Checker(), *dims.map_dims(types, bind))
                 except DunnockError as failure:
                     raise located(failure, origin) from None
                 raise error(f"it cannot work where {sizes.symbols}", "give inputs of other sizes", origin)
@@ -45,6 +68,11 @@ class Requirements:
             except DunnockError as failure:
                 raise located(failure, origin) from None
         return sizes
+
+
+def input_requirements(graph: Graph) -> Requirements:
+    """The rules that can be checked before a run, since they wait for no data."""
+    return Requirements(graph.nodes).subset(without=definitions_of(graph).keys())
 
 
 def check_is_mapping(given: object, names: Iterable[str]) -> None:
@@ -81,6 +109,12 @@ class Signature:
     def __init__(self, inputs: dict[str, TensorType], default_sizes: Mapping[str, int] | None = None) -> None:
         self.inputs = inputs
         self._default_sizes = dict(default_sizes or {})
+
+    @property
+    def names(self) -> list[str]:
+        """Of the dynamic dimensions, in the order in which they first appear."""
+        names = (dims.symbol_name(extent) for type in self.inputs.values() for extent in type.shape)
+        return [name for name in dict.fromkeys(names) if name is not None]
 
     def arrays(self, given: Mapping[str, Any]) -> list[Array]:
         """The inputs in order, as kernels can read them. Their shapes are left for `sizes` to check."""
@@ -188,4 +222,4 @@ def signature_of(module: Module) -> Signature:
 
 
 def sizes_from_shapes(module: Module, shapes: ShapesByName | None) -> Sizes:
-    return Requirements(module.graph.nodes).check(signature_of(module).declared_sizes(shapes))
+    return input_requirements(module.graph).check(signature_of(module).declared_sizes(shapes))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from dunnock.runtime.program import Watcher
 from dunnock.runtime.session import Session
 from dunnock.runtime.static_execution import StaticExecution
-from dunnock.runtime.workspace import Watcher
 
 
 def largest_live_bytes(session: Session) -> int:

@@ -10,6 +10,7 @@ from dunnock.ir.values import Constant, Value
 from dunnock.ops.primitives.sources import Input
 from dunnock.runtime.compiled_graph import CompiledGraph
 from dunnock.runtime.partition import Hints
+from dunnock.runtime.program import Arena, CompiledProgram
 
 _MOST_GRAPHS = 128
 _MOST_COPIES, _SPARE_BYTES = 4, 256 * 10**6
@@ -17,23 +18,24 @@ _MOST_COPIES, _SPARE_BYTES = 4, 256 * 10**6
 
 class GraphCache:
     def __init__(self, backends: Sequence[Backend], hints: Hints) -> None:
+        self.arena = Arena()
         self._backends, self._hints = backends, hints
         self.clear()
 
     def clear(self) -> None:
-        self._kept: dict[Hashable, CompiledGraph] = {}
+        self._kept: dict[Hashable, CompiledProgram] = {}
         self._weights_seen: set[Constant] = set()
         self._first_bytes = self._repeated_bytes = 0
 
     def __iter__(self) -> Iterator[CompiledGraph]:
-        return iter(self._kept.values())
+        return (program.compiled for program in self._kept.values())
 
     @property
     def is_full(self) -> bool:
         """Each schedule packs the weights that it reads for itself, so the copies are bounded as well as the count."""
         return len(self._kept) > _MOST_GRAPHS or self._repeated_bytes > _SPARE_BYTES + _MOST_COPIES * self._first_bytes
 
-    def get(self, inputs: list[Value], nodes: list[Value], outputs: list[Value]) -> CompiledGraph:
+    def get(self, inputs: list[Value], nodes: list[Value], outputs: list[Value]) -> CompiledProgram:
         """`nodes` are in order, and read only each other and `inputs`."""
         places = {value: place for place, value in enumerate([*inputs, *nodes])}
         key = (
@@ -42,8 +44,9 @@ class GraphCache:
             tuple(map(places.get, outputs)),
         )
         if key not in self._kept:
-            self._kept[key] = CompiledGraph(_graph(inputs, nodes, outputs), self._backends, self._hints)
-            self._count_weights(self._kept[key], nodes)
+            compiled = CompiledGraph(_graph(inputs, nodes, outputs), self._backends, self._hints)
+            self._kept[key] = CompiledProgram(compiled, self.arena)
+            self._count_weights(compiled, nodes)
         return self._kept[key]
 
     def _count_weights(self, compiled: CompiledGraph, nodes: list[Value]) -> None:

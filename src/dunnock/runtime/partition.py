@@ -11,6 +11,7 @@ from dunnock.backends.protocol import Backend, DeviceBackend, DeviceBuffer, End
 from dunnock.ir.errors import Origin, Problem, raise_any
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.values import Composite, Constant, Extents, Value
+from dunnock.ops.control import Control
 from dunnock.ops.primitives.movement import Reshape
 from dunnock.ops.primitives.sources import Input
 from dunnock.passes.ordering import with_updates
@@ -20,9 +21,13 @@ Hints: TypeAlias = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Segment:
-    """A piece of the graph. `inputs` and `outputs` are the values of the whole graph that its ends stand for."""
+    """A piece of the graph. `inputs` and `outputs` are the values of the whole graph that its ends stand for.
 
-    backend: Backend
+    One with no back end holds control `nodes`, which the runtime does itself.
+    """
+
+    backend: Backend | None
+    nodes: list[Value]
     graph: Graph
     inputs: list[Value]
     outputs: list[Value]
@@ -32,16 +37,30 @@ def _is_given(node: Value) -> bool:
     return isinstance(node.op, Input | Constant | Extents)
 
 
-def with_own_outputs(graph: Graph) -> Graph:
-    """Make each output the result of a node of its own, by copying those that are inputs, constants or repeats."""
+def _copy_of(value: Value, origins: tuple[Origin, ...]) -> Value:
+    copy = Reshape(value.shape)(value)
+    copy.origins = origins
+    return copy
+
+
+def with_own_results(graph: Graph) -> Graph:
+    """Make each output the result of a node of its own, by copying those that are inputs, constants or repeats.
+
+    Control nodes read tensors in memory, so their constant operands are copied too.
+    """
+    if any(isinstance(node.op, Control) for node in graph.nodes):
+        copies: dict[Value, Value] = {}
+        for node in graph.nodes:
+            operands = [copies[source] for source in node.inputs]
+            if isinstance(node.op, Control):
+                operands = [_copy_of(x, node.origins) if isinstance(x.op, Constant | Extents) else x for x in operands]
+            copies[node] = node.with_inputs(tuple(operands))
+        graph = graph.with_outputs({name: copies[value] for name, value in graph.outputs.items()})
     outputs: dict[str, Value] = {}
     taken: set[Value] = set()
     for name, value in graph.outputs.items():
-        if _is_given(value) or value in taken:
-            value = Reshape(value.shape)(value)
-            value.origins = (Origin(name, "output"),)
-        outputs[name] = value
-        taken.add(value)
+        outputs[name] = _copy_of(value, (Origin(name, "output"),)) if _is_given(value) or value in taken else value
+        taken.add(outputs[name])
     return graph.with_outputs(outputs)
 
 
@@ -68,13 +87,16 @@ def stays_whole(composite: Value, backends: Sequence[Backend], hints: Hints) -> 
 
 def assign(
     graph: Graph, backends: Sequence[Backend], hints: Hints
-) -> tuple[dict[Value, Backend], dict[Value, list[str]]]:
-    """Each node's back end, and why those before it refused."""
-    chosen: dict[Value, Backend] = {}
+) -> tuple[dict[Value, Backend | None], dict[Value, list[str]]]:
+    """Each node's back end, and why those before it refused. A control node has none."""
+    chosen: dict[Value, Backend | None] = {}
     refusals: dict[Value, list[str]] = {}
     problems: list[Problem] = []
     for node in (node for node in graph.nodes if not _is_given(node)):
         refusals[node] = []
+        if isinstance(node.op, Control):
+            chosen[node] = None
+            continue
         for backend in _preferred(node, backends, hints):
             if (reason := backend.refusal(node)) is None:
                 chosen[node] = backend
@@ -91,9 +113,9 @@ def origins_of(node: Value) -> tuple[Origin, ...]:
     return node.origins or (Origin("", type(node.op).__name__),)
 
 
-def split(graph: Graph, chosen: dict[Value, Backend]) -> list[Segment]:
+def split(graph: Graph, chosen: dict[Value, Backend | None]) -> list[Segment]:
     """Each node joins the earliest segment of its back end that comes no sooner than its inputs."""
-    owners: list[Backend] = []
+    owners: list[Backend | None] = []
     members: list[list[Value]] = []
     place: dict[Value, int] = {}
     for node, backend in chosen.items():
@@ -111,7 +133,11 @@ def split(graph: Graph, chosen: dict[Value, Backend]) -> list[Segment]:
 
 
 def _cut(
-    backend: Backend, nodes: list[Value], exported: set[Value], updated: dict[Value, Value], rank: dict[Value, int]
+    backend: Backend | None,
+    nodes: list[Value],
+    exported: set[Value],
+    updated: dict[Value, Value],
+    rank: dict[Value, int],
 ) -> Segment:
     """The ends keep their `rank` in the whole graph: the order of the outputs steers the order of the nodes."""
     own, read = set(nodes), dict.fromkeys(source for node in nodes for source in node.inputs)
@@ -125,23 +151,23 @@ def _cut(
     own_inputs, own_outputs = (
         {str(index): copies[value] for index, value in enumerate(values)} for values in (inputs, outputs)
     )
-    return Segment(backend, with_updates(Graph(own_inputs, own_outputs), updates), inputs, outputs)
+    return Segment(backend, nodes, with_updates(Graph(own_inputs, own_outputs), updates), inputs, outputs)
 
 
 def device_ends(graph: Graph, segments: Sequence[Segment]) -> dict[int, tuple[list[End], list[End]]]:
     """For each segment on a device, by its number. A tensor goes to a device once, and leaves it only if it must."""
-    uses = Counter((part.backend.name, value) for part in segments for value in (*part.inputs, *part.outputs))
+    uses = Counter((part.backend, value) for part in segments for value in (*part.inputs, *part.outputs))
     device_buffers = {key: DeviceBuffer() for key, count in uses.items() if count > 1}
-    present: set[tuple[str, Value]] = set()
+    present: set[tuple[Backend, Value]] = set()
     ends = {}
     for number, part in enumerate(segments):
         if isinstance(part.backend, DeviceBackend):
-            name = part.backend.name
-            leaving = {value for other in segments if other.backend.name != name for value in other.inputs}
+            device = part.backend
+            leaving = {value for other in segments if other.backend is not device for value in other.inputs}
             leaving.update(graph.outputs.values())
             ends[number] = (
-                [End((name, value) not in present, device_buffers.get((name, value))) for value in part.inputs],
-                [End(value in leaving, device_buffers.get((name, value))) for value in part.outputs],
+                [End((device, value) not in present, device_buffers.get((device, value))) for value in part.inputs],
+                [End(value in leaving, device_buffers.get((device, value))) for value in part.outputs],
             )
-            present.update((name, value) for value in (*part.inputs, *part.outputs))
+            present.update((device, value) for value in (*part.inputs, *part.outputs))
     return ends

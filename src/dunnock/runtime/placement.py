@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from dunnock.backends.protocol import Backend, End
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Value
+from dunnock.ops.control import DataSize
 from dunnock.runtime.partition import Segment, origins_of
 
 HOST = "host"
@@ -74,7 +75,7 @@ def _escaped(text: str) -> str:
 
 def placement_of(
     graph: Graph,
-    chosen: Mapping[Value, Backend],
+    chosen: Mapping[Value, Backend | None],
     refusals: Mapping[Value, list[str]],
     segments: Sequence[Segment],
     ends: Mapping[int, tuple[list[End], list[End]]],
@@ -83,13 +84,20 @@ def placement_of(
     reasons: dict[_Box, list[str]] = {}
     for node, backend in chosen.items():
         for origin in reversed(origins_of(node)):
-            boxes[node] = (origin.name, origin.operator, backend.name)
-            reasons.setdefault(boxes[node], []).extend(refusals[node])
+            boxes[node] = (origin.name, origin.operator, HOST if backend is None else backend.name)
+            if backend is not None:
+                reasons.setdefault(boxes[node], []).extend(refusals[node])
     arrows = [(boxes[source], boxes[node]) for node in chosen for source in node.inputs if source in boxes]
-    arrows += [(boxes[value], (name, "output", HOST)) for name, value in graph.outputs.items()]
+    arrows += [
+        (boxes[value], (name, "output", HOST))
+        for name, value in graph.outputs.items()
+        if not isinstance(value.op, DataSize)
+    ]
     copies = []
     for number, (inputs, outputs) in ends.items():
-        part, device = segments[number], segments[number].backend.name
+        part = segments[number]
+        assert part.backend is not None
+        device = part.backend.name
         for values, own, source, destination in (
             (part.inputs, inputs, HOST, device),
             (part.outputs, outputs, device, HOST),

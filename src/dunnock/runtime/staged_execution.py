@@ -21,8 +21,8 @@ from dunnock.runtime.compiled_graph import MemoryUse
 from dunnock.runtime.graph_cache import GraphCache
 from dunnock.runtime.partition import Hints
 from dunnock.runtime.placement import Placement, joined
+from dunnock.runtime.program import Watcher
 from dunnock.runtime.stages import CompiledStage
-from dunnock.runtime.workspace import Watcher, Workspace
 
 _MOST_PIECES = 512
 """Beyond this, all but the running one are dropped, so a model that is given ever new values does not grow for ever."""
@@ -58,7 +58,7 @@ def open_signature(staged: Staged, shapes: ShapesByName) -> Signature:
 class StagedExecution:
     def __init__(self, staged: Staged, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
         self._staged, self._schedules, self._runs = staged, GraphCache(backends, hints), 0
-        self._has_run, self._workspace = False, Workspace()
+        self._has_run = False
         self._states = staged.states
         self._forget()
         if shapes is not None:
@@ -67,7 +67,6 @@ class StagedExecution:
     def _forget(self) -> None:
         self._roots: dict[Hashable, _Root] = {}
         self._pieces = 0
-        self._workspace.clear()
         self._schedules.clear()
 
     def _make_room(self) -> None:
@@ -85,10 +84,10 @@ class StagedExecution:
                 "run it once, and ask again for what it then holds",
             )
         weights = sum(compiled.weight_bytes for compiled in self._schedules)
-        return MemoryUse(weights=weights, activations=self._workspace.size, scratch=0)
+        return MemoryUse(weights=weights, activations=self._schedules.arena.block.size, scratch=0)
 
     def watch(self, watcher: Watcher | None) -> None:
-        self._workspace.watch(watcher)
+        self._schedules.arena.watch(watcher)
 
     def reset(self) -> None:
         self._runs = 0
@@ -97,12 +96,12 @@ class StagedExecution:
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Any]:
         piece, arrays, symbols = self._enter(inputs)
         while piece.stage.questions:
-            piece.run(arrays, symbols, self._workspace)
+            piece.run(arrays, symbols)
             self._make_room()
             known, following = len(piece.following), piece.next(arrays, symbols)
             self._pieces += len(piece.following) - known
             piece = following
-        results = iter(piece.run(arrays, symbols, self._workspace))
+        results = iter(piece.run(arrays, symbols))
         self._runs, self._has_run = self._runs + 1, True
         outputs = {name: _assemble(item, results) for name, item in piece.stage.outputs.items()}
         states = {name: outputs.pop(name).copy() for name in self._states}

@@ -12,9 +12,7 @@ from dunnock.ir.graph import ancestry
 from dunnock.ir.types import Array, fingerprint
 from dunnock.ir.values import Extents, Value, constant, extents
 from dunnock.passes.staging import Question, Stage, Turn, tensors_in
-from dunnock.runtime.binding import Requirements
 from dunnock.runtime.graph_cache import GraphCache
-from dunnock.runtime.workspace import Workspace
 
 _LEAST_NAMED_SIZE = 2
 """0, 1 and -1 have meanings of their own in shapes, so each gets a graph of its own."""
@@ -55,18 +53,15 @@ class CompiledStage:
         read = [*(source for node in nodes for source in node.inputs), *self._outputs]
         self._inputs = [value for value in dict.fromkeys(read) if value in held or value in self._turns]
         self._held = held.union(self._outputs)
-        self._requirements = Requirements(nodes)
-        self.compiled = schedules.get(self._inputs, nodes, self._outputs) if self._outputs else None
+        self._program = schedules.get(self._inputs, nodes, self._outputs) if self._outputs else None
 
-    def run(self, arrays: dict[Value, Array], symbols: dict[str, int], workspace: Workspace) -> list[Array]:
-        """Compute this piece's values, and add them to `arrays`."""
-        if self.compiled is None:
+    def run(self, arrays: dict[Value, Array], symbols: dict[str, int]) -> list[Array]:
+        """Compute this stage's values, and add them to `arrays`."""
+        if self._program is None:
             return []
-        key = (self.compiled, *symbols.items())
-        if (run := workspace.find(key)) is None:
-            run = workspace.bind(key, self.compiled, self.compiled.plan(self._requirements.check(Sizes(dict(symbols)))))
         arrays.update(self._turns)
-        results = run([arrays[value] for value in self._inputs])
+        inputs = [arrays[value] for value in self._inputs]
+        results = self._program.run(inputs, tuple(symbols.items()), lambda: Sizes(dict(symbols)))
         arrays.update(zip(self._outputs, results))
         return results
 

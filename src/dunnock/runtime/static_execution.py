@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dunnock.backends.protocol import Backend, Executable
+from dunnock.ir import dims
+from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module
 from dunnock.ir.types import Array, DType
-from dunnock.runtime.binding import Requirements, ShapesByName, Signature, for_caller, signature_of
+from dunnock.runtime.binding import ShapesByName, for_caller, signature_of, sizes_from_shapes
 from dunnock.runtime.buffers import check_buffers
-from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan, MemoryUse, Run
+from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan, MemoryUse
 from dunnock.runtime.partition import Hints
-from dunnock.runtime.workspace import Watcher, Workspace
+from dunnock.runtime.program import Allocator, Arena, CompiledProgram, Watcher, new_array
 
 _PLAIN = 0x101
 """NumPy's flags for C-contiguous and aligned."""
@@ -26,11 +29,11 @@ def _repeater(
     input_names: Iterable[str],
     arrays: Sequence[Array],
     output_names: Sequence[str],
-    results: Sequence[tuple[tuple[int, ...], DType]],
+    results: Sequence[Array],
 ) -> Callable[[Any], dict[str, Any] | None]:
     """Runs inputs that are just like `arrays`, and gives None for any others. A tiny model would feel more checks."""
     expected = [(name, array.shape, array.dtype) for name, array in zip(input_names, arrays)]
-    made = [(name, *result) for name, result in zip(output_names, results)]
+    made = [(name, result.shape, result.dtype) for name, result in zip(output_names, results)]
     count, plain, empty = len(expected), np.ndarray, np.empty
 
     def run(inputs: Any) -> dict[str, Any] | None:
@@ -59,34 +62,41 @@ def graph_with_states_last(module: Module) -> Graph:
 
 
 class StaticExecution:
+    """A session's side of its one program: names, checks of the caller's arrays, and the shapes that it declared."""
+
     def __init__(self, module: Module, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
-        graph = graph_with_states_last(module)
-        self._signature: Signature = signature_of(module)
-        self._requirements = Requirements(graph.nodes)
-        self._first_states = self._states = [np.array(state, order="C") for state in module.states.values()]
+        self._signature = signature_of(module)
         self._output_names = tuple(module.outputs)
         self._has_text = any(value.dtype.kind == "T" for value in module.outputs.values())
-        sizes = None if shapes is None else self._requirements.check(self._signature.declared_sizes(shapes))
-        self._compiled = CompiledGraph(graph, backends, hints)
+        sizes = None if shapes is None else sizes_from_shapes(module, shapes)
+        self._compiled = CompiledGraph(graph_with_states_last(module), backends, hints)
+        self._arena = Arena()
+        self._program = CompiledProgram(self._compiled, self._arena, list(module.states.values()))
         self._declared = None if sizes is None else self._compiled.plan(sizes)
-        self._workspace = Workspace()
+        if self._declared is not None and not self._compiled.data_sizes:
+            self._program.adopt(self._declared)
         self._again: Callable[[Any], dict[str, Any] | None] | None = None
         self.placement = self._compiled.placement
 
     def declared_plan(self) -> MemoryPlan:
         if self._declared is None:
-            self._declared = self._compiled.plan(self._requirements.check(self._signature.declared_sizes(None)))
+            self._declared = self._compiled.plan(self._signature.declared_sizes(None))
         return self._declared
 
     def memory(self) -> MemoryUse:
+        """Where data decides a size that has no bound, it is what the runs so far have needed."""
+        if any(size.bound is None for size in self._compiled.data_sizes) and self._arena.block.size:
+            assert self._program.plan is not None
+            return self._program.plan.memory
+        self._compiled.check_bounded("knowing its memory before a run")
         return self.declared_plan().memory
 
     def watch(self, watcher: Watcher | None) -> None:
         self._again = None
-        self._workspace.watch(watcher)
+        self._arena.watch(watcher)
 
     def reset(self) -> None:
-        self._states = self._first_states
+        self._program.reset()
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Any]:
         if out is None and self._again is not None and (outputs := self._again(inputs)) is not None:
@@ -94,25 +104,32 @@ class StaticExecution:
         self._again = None  # It must not keep an arena that is about to be replaced.
         arrays = self._signature.arrays(inputs)
         shapes = tuple([array.shape for array in arrays])
-        run = self._workspace.find(shapes) or self._bind(shapes)
-        if out is None:
-            results = run(arrays + self._states)
-        else:
-            check_buffers(out, dict(zip(self._output_names, run.results)), arrays)
-            results = run(arrays + self._states, {self._output_names.index(name): out[name] for name in out})
-        self._states = results[len(self._output_names) :]
-        if (
-            run.direct is not None
-            and not self._states
-            and not self._has_text
-            and all(array.dtype.kind in "fiu" for array in arrays)
-        ):
-            self._again = _repeater(run.direct, self._signature.inputs, arrays, self._output_names, run.results)
+        sizes_of = partial(self._sizes, shapes)
+        allocate = new_array if out is None else self._allocator(out, arrays, sizes_of())
+        results = self._program.run(arrays, shapes, sizes_of, allocate)
+        is_plain = not self._has_text and all(array.dtype.kind in "fiu" for array in arrays)
+        if is_plain and (direct := self._program.direct(shapes)) is not None:
+            self._again = _repeater(direct, self._signature.inputs, arrays, self._output_names, results)
         return dict(zip(self._output_names, map(for_caller, results) if self._has_text else results))
 
-    def _bind(self, shapes: tuple[tuple[int, ...], ...]) -> Run:
-        sizes = self._requirements.check(self._signature.sizes(dict(zip(self._signature.inputs, shapes))))
-        plan = self._declared
-        if plan is None or plan.sizes.symbols != sizes.symbols:
-            plan = self._compiled.plan(sizes)
-        return self._workspace.bind(shapes, self._compiled, plan)
+    def _sizes(self, shapes: Sequence[tuple[int, ...]]) -> Sizes:
+        return self._signature.sizes(dict(zip(self._signature.inputs, shapes)))
+
+    def _allocator(self, out: Mapping[str, Array], inputs: Sequence[Array], sizes: Sizes) -> Allocator:
+        """The caller's arrays are checked before the run, but for the extents that it has yet to find."""
+        self._compiled.requirements.check(sizes)
+        expected = {}
+        for name, type in zip(self._output_names, self._compiled.types[self._compiled.input_count :]):
+            is_known = all(dims.names_in(extent) <= sizes.symbols.keys() for extent in type.shape)
+            given = out.get(name) if isinstance(out, Mapping) else None
+            expected[name] = (sizes.shape(type.shape) if is_known else np.shape(given), type.dtype)  # type: ignore[arg-type]
+        check_buffers(out, expected, inputs)
+
+        def allocate(number: int, shape: tuple[int, ...], dtype: DType) -> Array:
+            name = self._output_names[number]
+            if name not in out:
+                return np.empty(shape, dtype)
+            check_buffers({name: out[name]}, {name: (shape, dtype)}, [])
+            return out[name]
+
+        return allocate

@@ -12,11 +12,12 @@ from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
-from dunnock.runtime.binding import Requirements, Signature
-from dunnock.runtime.compiled_graph import CompiledGraph, MemoryUse, Run
-from dunnock.runtime.workspace import Workspace
+from dunnock.runtime.binding import Signature, input_requirements
+from dunnock.runtime.compiled_graph import CompiledGraph, MemoryUse
+from dunnock.runtime.program import Arena, CompiledProgram
 from dunnock.train import budget
 from dunnock.train.interrupts import uninterrupted
+from dunnock.train.modes import BATCH
 from dunnock.train.optimizers import Optimizer
 from dunnock.train.step import SETTINGS, Objective, StepGraphs, slot_name
 
@@ -44,14 +45,15 @@ class Engine:
     ) -> None:
         self.objective, self.steps, self._optimizer, self._seed = objective, 0, optimizer, seed
         self._backends, self._most_bytes = backends, most_bytes
-        self._requirements = Requirements(objective.graph.nodes)
+        self._requirements = input_requirements(objective.graph)
         self._requirements.check(sizes)
         self._choice = budget.choose(StepGraphs(objective, optimizer, sizes), backends, sizes, most_bytes, micro_batch)
         self.signature = Signature({name: objective.graph.inputs[name].type for name in objective.data})
         held = list(self._choice.graph.inputs.items())[len(objective.data) + len(SETTINGS) :]
         self.state = {name: _zeros(sizes.shape(value.shape), value.dtype) for name, value in held}
-        self._workspace = Workspace()
-        self._prediction: CompiledGraph | None = None
+        self._arena = Arena()
+        self._training = CompiledProgram(self._choice.compiled, self._arena)
+        self._prediction: CompiledProgram | None = None
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -80,7 +82,7 @@ class Engine:
             share = len(own[0]) / count
             numbers = (rate, self.steps + 1, draw, share, start == 0, start + micro_batch >= count)
             settings = [np.array(number, dtype) for number, dtype in zip(numbers, SETTINGS.values())]
-            loss += float(self._bound(self._choice.compiled, own)([*own, *settings, *self.state.values()])[0]) * share
+            loss += float(self._run(self._training, own, [*settings, *self.state.values()])[0]) * share
             if not np.isfinite(loss):
                 raise error(
                     f"the loss turned {loss} at step {self.steps + 1}, which changed no weight",
@@ -95,27 +97,32 @@ class Engine:
         names = [*graph.outputs, "(loss)"]
         if self._prediction is None:
             outputs = graph.outputs | {"(loss)": self.objective.loss(graph.outputs)[0]}
-            self._prediction = CompiledGraph(Graph(graph.inputs, outputs), self._backends)
+            self._prediction = CompiledProgram(CompiledGraph(Graph(graph.inputs, outputs), self._backends), self._arena)
         self._sizes(arrays)
         count, micro_batch, weights = len(arrays[0]), self._choice.micro_batch, list(self.weights.values())
         pieces = [
             [array[start : start + micro_batch] for array in arrays] for start in range(0, max(count, 1), micro_batch)
         ]
-        *outputs_by_piece, losses = zip(*(self._bound(self._prediction, own)([*own, *weights]) for own in pieces))
+        *outputs_by_piece, losses = zip(*(self._run(self._prediction, own, weights) for own in pieces))
         loss = np.average(losses, weights=[max(len(own[0]), 1) for own in pieces])
         return dict(zip(names, [*map(np.concatenate, outputs_by_piece), np.asarray(loss)]))
 
     def _sizes(self, arrays: Sequence[Array]) -> Sizes:
         return self.signature.sizes({name: array.shape for name, array in zip(self.signature.inputs, arrays)})
 
-    def _bound(self, compiled: CompiledGraph, arrays: Sequence[Array]) -> Run:
-        key = (compiled, *(array.shape for array in arrays))
-        if (run := self._workspace.find(key)) is not None:
-            return run
-        sizes = self._requirements.check(self._sizes(arrays))
+    def _run(self, program: CompiledProgram, data: Sequence[Array], others: Sequence[Array]) -> list[Array]:
+        key = tuple(array.shape for array in data)
+        return program.run([*data, *others], key, lambda: self._planned(program, self._sizes(data)))
+
+    def _planned(self, program: CompiledProgram, sizes: Sizes) -> Sizes:
+        """A plan is for a whole micro-batch and leaves no room to grow, so that `memory` is all that a step takes."""
+        self._requirements.check(sizes)
+        if program.holds(sizes):
+            return sizes
         if self._most_bytes is not None and (needed := self.memory(sizes).total) > self._most_bytes:
             raise error(
                 f"inputs of these sizes need {needed:,} bytes, beyond the budget of {self._most_bytes:,}",
                 "give the trainer the largest sizes, in shapes=",
             )
-        return self._workspace.bind(key, compiled, compiled.plan(sizes))
+        program.adopt(program.compiled.plan(Sizes({**sizes.symbols, BATCH: self._choice.micro_batch})))
+        return sizes

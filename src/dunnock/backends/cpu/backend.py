@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from dunnock.backends.cache import cache_folder
+from dunnock.backends.cpu.jit.linking import link
+from dunnock.backends.cpu.jit.targets import host_target
 from dunnock.backends.cpu.lowering.graph import lower
 from dunnock.backends.cpu.program import CpuProgram
-from dunnock.backends.cpu.target import Target, host_target
+from dunnock.backends.cpu.target import Target
 from dunnock.backends.lowering.support import refusal_of
 from dunnock.backends.protocol import Options
 from dunnock.ir.graph import Graph
@@ -28,9 +32,8 @@ class CpuBackend:
 
     def compile(self, graph: Graph) -> CpuProgram:
         options, target = self._options, self._target
-        return CpuProgram(
-            lower(graph, target.unit, options.threads, options.precision), target, options.threads, options.stop
-        )
+        lowered = lower(graph, target.unit, options.threads, options.precision)
+        return CpuProgram(lowered, target.unit, options.threads, options.stop, partial(link, target))
 
     def devices(self) -> list[dict[str, str | int]]:
         target = self._target

@@ -1,4 +1,4 @@
-"""A program at one set of sizes, as plain data that holds no address."""
+"""A program as plain data that holds no address."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from dunnock.ir.types import Array
+from dunnock.backends.cpu.step_table import StepTable
 
 
 class Base(IntEnum):
@@ -14,13 +14,14 @@ class Base(IntEnum):
 
     ARENA = 0
     WEIGHTS = 1
+    TABLE = 2
 
 
 @dataclass(frozen=True)
 class Image:
     kernels: Mapping[str, Callable[[str], str]]
     """For the description of each, what writes its IR, given a name."""
-    table: Array
+    table: StepTable
     can_fault: Sequence[bool]
     """For each step."""
     weights: bytes

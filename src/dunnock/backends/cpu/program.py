@@ -1,61 +1,64 @@
-"""A lowered graph with its code and weights in place, and the table of steps for one set of sizes."""
+"""A lowered graph with its code and weights in place. It needs no compiler to run."""
 
 from __future__ import annotations
 
+import ctypes
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from dunnock.backends import pages
 from dunnock.backends.cpu.generic import generalize
 from dunnock.backends.cpu.image import Base, Image
-from dunnock.backends.cpu.jit.cache import cached_objects
-from dunnock.backends.cpu.jit.compiler import Library
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.indexing import IndexingKernel
 from dunnock.backends.cpu.lowering.graph import Lowered
 from dunnock.backends.cpu.native.executor import Record
-from dunnock.backends.cpu.native.pool import executor_for
+from dunnock.backends.cpu.native.pool import Executor
 from dunnock.backends.cpu.native.runs import Runs
-from dunnock.backends.cpu.target import Target
-from dunnock.backends.lowering.views import Activation, Measured, Storage, Weight
-from dunnock.backends.protocol import Buffer, Executable, Stop, Watch, aligned
+from dunnock.backends.cpu.step_table import StepTable, block_offsets
+from dunnock.backends.cpu.target import VectorUnit
+from dunnock.backends.lowering.views import Activation, Measured, Storage, View, Weight
+from dunnock.backends.protocol import ALIGNMENT, Binder, Buffer, Executable, Stop, Watch, aligned
+from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import DunnockError, Origin, located
-from dunnock.ir.types import Array
+from dunnock.ir.types import INT64, Array
 from dunnock.ops.primitives.indexing import index_error
 
 _LEAST_CHUNK_WORK = 4000
 """Handing out less than this costs more than it saves."""
 _MOST_CHUNKS_PER_THREAD = 8
 """More chunks even out the threads' finishing times; fewer cost less to hand out."""
-
-
 _WORK_BETWEEN_PAUSES = 200_000_000
 """About a twentieth of a second."""
+_FILL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+
+
+class Code(Protocol):
+    """Linked functions, which are freed with this object."""
+
+    addresses: dict[str, int]
+
+
+Linker = Callable[[Mapping[str, Callable[[str], str]]], tuple[Code, Executor]]
+"""Is given what writes each function's IR, by its description."""
 
 
 @dataclass(frozen=True)
 class _Call:
-    """A step, with all that it names replaced by places in the table of addresses."""
+    """A step that writes something. `function` is the number of its kernel's code."""
 
     kernel: Kernel
     function: int
-    operand_count: int
-    arguments: list[Dim]
+    operands: list[View]
+    extents: tuple[Dim, ...]
     elements: Dim
     origins: tuple[Origin, ...]
-
-    # A kernel derives these formulas whenever it is asked, which would be most of the cost of a new size.
-    @cached_property
-    def tasks(self) -> Dim:
-        return self.kernel.tasks
-
-    @cached_property
-    def work(self) -> Dim:
-        return self.kernel.work
 
 
 def _place_weights(weights: Sequence[Weight]) -> dict[Storage, Array]:
@@ -71,145 +74,150 @@ def _place_weights(weights: Sequence[Weight]) -> dict[Storage, Array]:
     return placed
 
 
-class CpuProgram:
-    """The table of addresses holds the inputs and outputs, the other storage, and then the functions."""
+def _chunks(tasks: Dim, work: Dim, threads: int) -> Dim:
+    """A multiple of the threads, unless there is too little work for them all."""
+    if threads == 1:
+        return dims.minimum(tasks, 1)
+    wanted = dims.minimum(work // _LEAST_CHUNK_WORK, threads * _MOST_CHUNKS_PER_THREAD)
+    return dims.minimum(tasks, dims.maximum(wanted // threads * threads, dims.minimum(wanted, threads), 1))
 
-    def __init__(self, lowered: Lowered, target: Target, threads: int, stop: Stop) -> None:
-        self._threads, self._target, self._stop = threads, target, stop
-        touched = (view.storage for step in lowered.steps for view in step.operands)
-        places = {storage: place for place, storage in enumerate(dict.fromkeys([*lowered.ends, *touched]))}
+
+class CpuProgram:
+    """The table of addresses holds the inputs and outputs, the table of steps, other storage, and the functions."""
+
+    def __init__(self, lowered: Lowered, unit: VectorUnit, threads: int, stop: Stop, link: Linker) -> None:
+        self._threads = threads
+        self._stop = stop
+        self._link = link
+        self._ends = lowered.ends
+        self._updates_inputs = lowered.updates_inputs
+        self.steps = lowered.infos
         functions: dict[Kernel, int] = {}
         self._writers: dict[str, Callable[[str], str]] = {}
-        self._calls: list[_Call] = []
+        self._calls: list[_Call | None] = []
         for step in lowered.steps:
             if step.elements == 0:
-                self._calls.append(_Call(step.kernel, 0, 0, [], 0, step.origins))
+                self._calls.append(None)
                 continue
             generic = generalize(step.kernel, len(step.operands))
             if generic.kernel not in functions:
-                functions[generic.kernel] = len(places) + len(self._writers)
-                self._writers[repr(generic.kernel)] = partial(generic.source, unit=target.unit)
-            words = [
-                word for view in step.operands for word in (places[view.storage], view.offset * view.dtype.itemsize)
-            ]
-            arguments = [*words, *generic.extents]
+                functions[generic.kernel] = len(self._writers)
+                self._writers[repr(generic.kernel)] = partial(generic.source, unit=unit)
+            function = functions[generic.kernel]
             self._calls.append(
-                _Call(
-                    step.kernel, functions[generic.kernel], len(step.operands), arguments, step.elements, step.origins
-                )
+                _Call(step.kernel, function, step.operands, generic.extents, step.elements, step.origins)
             )
-        self._storage_count, self._end_count = len(places), len(lowered.ends)
-        self._unplaced = {storage: place for storage, place in places.items() if isinstance(storage, Weight)}
-        self._measured = {place: storage.op for storage, place in places.items() if isinstance(storage, Measured)}
-        self._buffers = {
-            place: storage.buffer
-            for storage, place in places.items()
-            if isinstance(storage, Activation) and storage.buffer
-        }
-        self._scratch_sizes = {call.kernel.scratch_bytes for call in self._calls if call.elements != 0}
-        self._debug_taps = [
-            (each, places[each.view.storage]) for each in lowered.debug_taps if each.view.storage in places
-        ]
-        self._updates_inputs = lowered.updates_inputs
-        self.steps = lowered.infos
-        self.buffers = list(self._buffers.values())
-        self.weight_bytes = sum(weight.size for weight in self._unplaced)
+        touched = dict.fromkeys(view.storage for step in lowered.steps for view in step.operands)
+        self._weights = [each for each in touched if isinstance(each, Weight)]
+        self._measured = [each for each in touched if isinstance(each, Measured)]
+        self._activations = {each: each.buffer for each in touched if isinstance(each, Activation) and each.buffer}
+        self._debug_taps = [each for each in lowered.debug_taps if each.view.storage in touched]
+        self.buffers = list(self._activations.values())
+        self.weight_bytes = sum(weight.size for weight in self._weights)
+        scratches = dict.fromkeys(call.kernel.scratch_bytes for call in self._calls if call)
+        self.scratch_sizes = [threads * dims.round_up(size, ALIGNMENT) for size in scratches]
+
+    def _table(
+        self, homes: Mapping[Storage, tuple[int, int]], table_place: int, first_function: int, fixed: Mapping[str, int]
+    ) -> StepTable:
+        """The records of all steps, the work of each, and their arguments.
+
+        `homes` gives each storage a place among the addresses and an offset from it. `fixed` sizes are filled in.
+        """
+        bind = functools.cache(partial(dims.substitute, sizes=fixed)) if fixed else lambda dim: dim
+        chunks = functools.cache(partial(_chunks, threads=self._threads))
+        calls = self._calls
+        word_count = sum(2 * len(call.operands) + len(call.extents) for call in calls if call)
+        word_count += (len(Record) + 1) * len(calls)
+        blocks = [dims.map_dims(each.op, bind) for each in self._measured]
+        offsets = block_offsets(word_count, blocks)
+        homes = {**homes, **{each: (table_place, offset) for each, offset in zip(self._measured, offsets)}}
+        records: list[Dim] = []
+        works: list[Dim] = []
+        arguments: list[Dim] = []
+        for call in calls:
+            distance = (len(Record) + 1) * len(calls) - len(records) + len(arguments)
+            if call is None:
+                records += [0, 0, 0, distance]
+                works.append(0)
+                continue
+            tasks = bind(call.kernel.tasks) * dims.at_least(bind(call.elements), 1)
+            works.append(bind(call.kernel.work))
+            records += [first_function + call.function, tasks, chunks(tasks, works[-1]), distance]
+            for view in call.operands:
+                place, offset = homes[view.storage]
+                arguments += [place, offset + bind(view.offset) * view.dtype.itemsize]
+            arguments += map(bind, call.extents)
+        return StepTable([*records, *works, *arguments], blocks)
 
     def finish(self) -> None:
-        self._executor = executor_for(self._target)
-        self._library = Library(cached_objects(self._writers, self._target), self._target)
-        placed = _place_weights(list(self._unplaced))
-        self._weights = {place: placed[weight] for weight, place in self._unplaced.items()}
-        self._unplaced, self._writers = {}, {}  # They hold the model's own arrays.
+        self._stored: list[Storage] = [*self._weights, *self._activations]
+        table_place = len(self._ends)
+        homes = {each: (place, 0) for place, each in enumerate(self._ends)}
+        homes |= {each: (place, 0) for place, each in enumerate(self._stored, table_place + 1)}
+        self._steps_table = table = self._table(homes, table_place, table_place + 1 + len(self._stored), {})
+        fill = {table.source("fill"): table.source} if table.stores.size else {}
+        self._code, self._executor = self._link(self._writers | fill)
+        self._fill = _FILL(list(self._code.addresses.values())[-1]) if fill else None
+        self._placed = _place_weights(self._weights)
+        for weight in self._weights:
+            weight.release()
+        self._writers = {}
 
-    def scratch_bytes(self, sizes: Sizes) -> int:
-        return self._threads * aligned(max(map(sizes, self._scratch_sizes), default=0))
+    def place(self, memory: Mapping[Buffer, Array], scratch: Array) -> Binder:
+        arrays = self._placed | {each: memory[buffer] for each, buffer in self._activations.items()}
+        stored = (arrays[each].ctypes.data for each in self._stored)
+        addresses = np.array([*[0] * (len(self._ends) + 1), *stored, *self._code.addresses.values()], INT64)
+        return partial(self._bind, arrays, addresses, scratch)
 
-    def bind(
-        self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
+    def _bind(
+        self, arrays: Mapping[Storage, Array], addresses: Array, scratch: Array, sizes: Sizes, watch: Watch | None
     ) -> Executable:
-        arrays = {
-            **self._weights,
-            **{place: sizes.bind(op).evaluate() for place, op in self._measured.items()},
-            **{place: memory[buffer] for place, buffer in self._buffers.items()},
-        }
-        stored = (arrays[place].ctypes.data if place in arrays else 0 for place in range(self._storage_count))
-        table = self._table(sizes)
+        """All that a new size costs: a copy of the table, and one call that fills it."""
+        table = self._steps_table.template.view(INT64).copy()
+        if self._fill is not None:
+            leaves = np.array([sizes.of_atom(atom) for atom in self._steps_table.leaves], INT64)
+            stores = self._steps_table.stores
+            self._fill(leaves.ctypes.data, table.ctypes.data, stores.ctypes.data, len(stores))
+        addresses = addresses.copy()
+        addresses[len(self._ends)] = table.ctypes.data
+        count = len(self._calls)
+        explain = partial(self._explain_fault, sizes)
         runs = Runs(
-            self._executor,
-            table,
-            len(self._calls),
-            np.array([*stored, *self._library.addresses.values()], np.int64),
-            scratch[: self.scratch_bytes(sizes)],
-            self._threads,
-            self._stop,
-            lambda step, value: _explain_fault(self._calls[step], value, sizes),
-            alive=arrays,
+            self._executor, table, count, addresses, scratch, self._threads, self._stop, explain, alive=(self, arrays)
         )
         if watch is None:
-            return runs.whole([] if self._updates_inputs else self._pauses(sizes))
+            return runs.whole([] if self._updates_inputs else _pauses(table[len(Record) * count :][:count]))
         if watch.on_times is not None:
             return runs.timed(watch.on_times)
 
         def show(steps: int, ends: Sequence[Array]) -> None:
-            for each, place in self._debug_taps:
+            held = {**arrays, **dict(zip(self._ends, ends))}
+            for each in self._debug_taps:
                 if watch.on_tensor and each.steps == steps:
-                    watch.on_tensor(
-                        each.labels, each.view.within(arrays[place] if place in arrays else ends[place], sizes)
-                    )
+                    watch.on_tensor(each.labels, each.view.within(held[each.view.storage], sizes))
 
         return runs.stepwise(show)
 
-    def image(self, sizes: Sizes, offsets: Mapping[Buffer, int]) -> Image:
-        """In place of `finish` and `bind`. `offsets` are in the arena."""
-        placed = _place_weights(list(self._unplaced))
-        blocks = {place: placed[weight] for weight, place in self._unplaced.items()}
-        blocks |= {place: sizes.bind(op).evaluate() for place, op in self._measured.items()}
-        weights, aliases = (
-            bytearray(),
-            {place: (Base.ARENA, offsets[buffer]) for place, buffer in self._buffers.items()},
-        )
-        for place, block in blocks.items():
-            aliases[place] = (Base.WEIGHTS, len(weights))
+    def image(self, fixed: Mapping[str, int], offsets: Mapping[Buffer, int]) -> Image:
+        """In place of `finish` and `place`. `offsets` are in the arena."""
+        homes = {each: (place, 0) for place, each in enumerate(self._ends, len(Base))}
+        homes |= {each: (Base.ARENA, offsets[buffer]) for each, buffer in self._activations.items()}
+        weights = bytearray()
+        for weight, block in _place_weights(self._weights).items():
+            homes[weight] = (Base.WEIGHTS, len(weights))
             weights += block.tobytes().ljust(aligned(block.nbytes), b"\0")
-        table = self._table(sizes)
-        for step, call in enumerate(self._calls):
-            record = table[step * len(Record) :]
-            record[Record.KERNEL] += len(Base) + self._end_count - self._storage_count if call.operand_count else 0
-            for words in record[record[Record.ARGUMENTS] :][: 2 * call.operand_count].reshape(-1, 2):
-                base, offset = aliases.get(words[0], (len(Base) + words[0], 0))
-                words[:] = base, words[1] + offset
-        can_fault = [isinstance(call.kernel, IndexingKernel) for call in self._calls]
-        return Image(self._writers, table, can_fault, bytes(weights), self._end_count)
+        table = self._table(homes, Base.TABLE, len(Base) + len(self._ends), fixed)
+        can_fault = [call is not None and isinstance(call.kernel, IndexingKernel) for call in self._calls]
+        return Image(self._writers, table, can_fault, bytes(weights), len(self._ends))
 
-    def _pauses(self, sizes: Sizes) -> list[int]:
-        """The steps before which Python gets a turn to notice Ctrl-C."""
-        pauses, work = [], 0
-        for step, call in enumerate(self._calls):
-            if work > _WORK_BETWEEN_PAUSES:
-                pauses.append(step)
-                work = 0
-            work += sizes(call.work) if call.elements != 0 else 0
-        return pauses
-
-    def _table(self, sizes: Sizes) -> Array:
-        """The records of all steps, and then their arguments."""
-        records: list[int] = []
-        arguments: list[int] = []
-        for call in self._calls:
-            tasks = sizes(call.tasks) if sizes(call.elements) else 0
-            distance = len(Record) * len(self._calls) - len(records) + len(arguments)
-            records += [call.function, tasks, self._chunks(call, tasks, sizes), distance]
-            arguments += map(sizes, call.arguments)
-        return np.array(records + arguments, np.int64)
-
-    def _chunks(self, call: _Call, tasks: int, sizes: Sizes) -> int:
-        if self._threads == 1 or not tasks:
-            return min(tasks, 1)
-        chunks = min(sizes(call.work) // _LEAST_CHUNK_WORK, self._threads * _MOST_CHUNKS_PER_THREAD)
-        return min(tasks, max(chunks - chunks % self._threads if chunks > self._threads else chunks, 1))
+    def _explain_fault(self, sizes: Sizes, step: int, value: int) -> DunnockError:
+        call = self._calls[step]
+        assert call is not None and isinstance(call.kernel, IndexingKernel), "no other kernel can fault"
+        return located(index_error(value, sizes(call.kernel.extent)), next(iter(call.origins), None))
 
 
-def _explain_fault(call: _Call, value: int, sizes: Sizes) -> DunnockError:
-    assert isinstance(call.kernel, IndexingKernel), "no other kernel can fault"
-    return located(index_error(value, sizes(call.kernel.extent)), next(iter(call.origins), None))
+def _pauses(works: Array) -> list[int]:
+    """The steps before which Python gets a turn to notice Ctrl-C."""
+    spans = np.cumsum(works[:-1]) // _WORK_BETWEEN_PAUSES
+    return (np.flatnonzero(np.diff(spans, prepend=0)) + 1).tolist() if spans.any() else []

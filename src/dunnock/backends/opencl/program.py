@@ -17,8 +17,8 @@ from dunnock.backends.opencl.device import driver_failures
 from dunnock.backends.opencl.memory import FAULT_BYTES, Memory, Offsets, lay_out
 from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
-from dunnock.backends.protocol import Buffer, End, Executable, Stop, Watch, aligned
-from dunnock.ir.dims import Sizes
+from dunnock.backends.protocol import Binder, Buffer, End, Executable, Stop, Watch, aligned
+from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import error, located
 from dunnock.ir.types import Array, TensorType
 from dunnock.ops.primitives.indexing import index_error
@@ -43,6 +43,7 @@ class _Launch:
 
 class OpenclProgram:
     buffers: Sequence[Buffer] = ()
+    scratch_sizes: Sequence[Dim] = ()
 
     def __init__(self, steps: Steps, inputs: list[Port], outputs: list[Port], memory: Memory, stop: Stop) -> None:
         self._numbers = [number for number, step in enumerate(steps.steps) if step.elements != 0]
@@ -79,9 +80,6 @@ class OpenclProgram:
             for queue in unfit:
                 queue[:] = [choice for choice in queue if choice.size < queue[0].size]
 
-    def scratch_bytes(self, sizes: Sizes) -> int:
-        return 0
-
     def _offsets(self, sizes: Sizes) -> Offsets:
         uploaded, downloaded, resident = (
             [(port.storage, port.type.nbytes) for port in ports if port.end.is_copied == is_copied]
@@ -117,9 +115,10 @@ class OpenclProgram:
         self._must_tune = False
         self._build()
 
-    def bind(
-        self, sizes: Sizes, memory: Mapping[Buffer, Array], scratch: Array, watch: Watch | None = None
-    ) -> Executable:
+    def place(self, memory: Mapping[Buffer, Array], scratch: Array) -> Binder:
+        return self._bind
+
+    def _bind(self, sizes: Sizes, watch: Watch | None) -> Executable:
         offsets = self._offsets(sizes)
         with driver_failures("to prepare a run"):
             self._memory.reserve(offsets.size)

@@ -21,7 +21,7 @@ from dunnock.ir.graph import ancestry
 from dunnock.ir.problems import gathering
 from dunnock.ir.types import Array, Quantization
 from dunnock.ir.values import Value
-from dunnock.runtime.compiled_graph import check_supported
+from dunnock.runtime.assembler import check_supported
 
 _GIVING_INDICES = (Op.ARG_MAX, Op.TOP_K, Op.SHAPE, Op.RANK)
 _FILTERED = (Op.CONV2D, Op.CONV2D_TRANSPOSE, Op.DEPTHWISE_CONV2D_NATIVE, Op.FULL_CONNECTION)

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dunnock.backends import pages
 from dunnock.backends.protocol import Backend, Options
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir import dims
@@ -21,6 +20,7 @@ from dunnock.ops.primitives.sources import Input
 from dunnock.runtime.binding import signature_of
 from dunnock.runtime.compiled_graph import CompiledGraph
 from dunnock.runtime.placement import Placement
+from dunnock.runtime.program import Arena, CompiledProgram
 
 POISON = 0xFF
 """A NaN as a float, so that reading what was never written shows."""
@@ -91,12 +91,13 @@ def _symbolic(shape: Sequence[int | str]) -> dims.Shape:
 
 
 def _run(graph: Graph, compiled: CompiledGraph, inputs: list[Array]) -> list[Array]:
-    plan = compiled.plan(
-        signature_of(Module(graph, {}, {})).sizes({name: array.shape for name, array in zip(graph.inputs, inputs)})
-    )
-    arena = pages.allocate(plan.memory.activations + plan.memory.scratch)
-    arena[:] = POISON
-    return compiled.bind(plan, arena)(inputs)
+    sizes = signature_of(Module(graph, {}, {})).sizes({name: array.shape for name, array in zip(graph.inputs, inputs)})
+    arena = Arena()
+    program = CompiledProgram(compiled, arena)
+    program.adopt(plan := compiled.plan(sizes))
+    arena.reserve(plan.layout.size + plan.memory.scratch)
+    arena.block[:] = POISON
+    return program.run(inputs, (), lambda: sizes)
 
 
 def assert_agrees(actual: Array, expected: Array, tolerance: float, least_scale: float) -> None:

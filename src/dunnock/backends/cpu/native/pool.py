@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,11 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from dunnock.backends import pages
-from dunnock.backends.cpu.jit.cache import cached_objects
-from dunnock.backends.cpu.jit.compiler import Library
-from dunnock.backends.cpu.native import entry, executor
+from dunnock.backends.cpu.native.entry import Entry
 from dunnock.backends.cpu.native.executor import Frame, Shared, Slot
-from dunnock.backends.cpu.target import Target
 from dunnock.ir.types import Array
 
 _POINTER = ctypes.c_void_p
@@ -28,16 +24,10 @@ def _keep_forever(subject: object) -> None:
 
 
 class Executor:
-    def __init__(self, target: Target) -> None:
-        def source(name: str) -> str:
-            return executor.source(name, target) + entry.source(name)
-
-        objects = cached_objects({source("executor"): source}, target)
-        (name,) = objects
-        library = Library(objects, target, tuple(f"{name}.{part}" for part in ("worker", "entry", "api")))
-        _, self._worker, *addresses = library.addresses.values()
-        self._entry = entry.Entry(*addresses)
-        _keep_forever((library, self._entry))
+    def __init__(self, code: object, worker: int, entry: Entry) -> None:
+        self._worker = worker
+        self._entry = entry
+        _keep_forever((code, entry))
 
     def bound(self, frame: Array, threads: int) -> Callable[[tuple[Array, ...]], int]:
         """Runs the steps that `frame` names, without the GIL, on a tuple of inputs and outputs.
@@ -74,9 +64,6 @@ class Executor:
             # If the system refuses a thread, the others take its share.
             libc.pthread_create(ctypes.byref(_POINTER()), None, _POINTER(self._worker), _POINTER(slot.ctypes.data))
         return words.ctypes.data
-
-
-executor_for = functools.cache(Executor)
 
 
 def _forget_pools() -> None:

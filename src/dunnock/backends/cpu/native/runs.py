@@ -11,8 +11,12 @@ import numpy as np
 
 from dunnock.backends.cpu.native.executor import Frame, Record
 from dunnock.backends.cpu.native.pool import Executor
-from dunnock.backends.protocol import Executable, Stop
+from dunnock.backends.protocol import ALIGNMENT, Executable, Stop
 from dunnock.ir.types import Array
+
+
+def scratch_stride(size: int, threads: int) -> int:
+    return size // threads // ALIGNMENT * ALIGNMENT
 
 
 @dataclass
@@ -33,7 +37,8 @@ class Runs:
         frame = np.zeros(len(Frame), np.int64)
         frame[Frame.STEPS], frame[Frame.STEP_COUNT] = self.table[first * len(Record) :].ctypes.data, last - first
         frame[Frame.ADDRESSES], frame[Frame.STOP] = self.addresses.ctypes.data, self.stop.word.ctypes.data
-        frame[Frame.SCRATCH], frame[Frame.SCRATCH_STRIDE] = self.scratch.ctypes.data, self.scratch.size // self.threads
+        frame[Frame.SCRATCH] = self.scratch.ctypes.data
+        frame[Frame.SCRATCH_STRIDE] = scratch_stride(self.scratch.size, self.threads)
         frame[Frame.CLOCKS] = 0 if clocks is None else clocks.ctypes.data
         is_shared = (self.table[Record.CHUNKS : self.count * len(Record) : len(Record)] > 1).any()
         walk = self.executor.bound(frame, self.threads if is_shared else 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,14 +10,13 @@ from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph
 from dunnock.ir.graph import Graph, copied
 from dunnock.ir.types import BOOL, INT64, TensorType
 from dunnock.ir.values import Value, constant
-from dunnock.ops.primitives.bits import Bitcast
-from dunnock.ops.primitives.control import Body, Branch, Loop
-from dunnock.ops.primitives.movement import Reshape, Slice, reshape
+from dunnock.ops.control import Body, Branch, Loop, Result
+from dunnock.ops.primitives.movement import reshape
 from dunnock.ops.primitives.sources import Input
 
 
 def _inlined(body: Body, arguments: Sequence[Value]) -> list[Value]:
-    copies = copied(body.nodes, dict(zip(body.inputs, arguments)))
+    copies = copied(body.graph.nodes, dict(zip(body.inputs, arguments)))
     return [copies[value] for value in body.outputs]
 
 
@@ -27,7 +25,7 @@ def _parameters(types: Sequence[TensorType]) -> list[Value]:
 
 
 class ControlWriter:
-    """The rule that takes each result from the ONNX node itself, not from the bytes in which ours packs them all.
+    """The rule that takes each result from the ONNX node itself.
 
     `lower` turns a whole graph into `Standard` nodes.
     """
@@ -37,25 +35,16 @@ class ControlWriter:
         self._written: dict[Value, Value] = {}
 
     def __call__(self, node: Value) -> Value | None:
-        if not isinstance(node.op, Bitcast):
+        if not isinstance(node.op, Result):
             return None
-        packed, start = node.inputs[0], 0
-        if isinstance(packed.op, Reshape):
-            packed = packed.inputs[0]
-        if isinstance(part := packed.op, Slice) and isinstance(part.start, int):
-            packed, start = packed.inputs[0], part.start
-        if not isinstance(op := packed.op, Branch | Loop):
-            return None
-        results = (op.chosen if isinstance(op, Branch) else op.body).outputs
-        starts = itertools.accumulate([0, *(value.type.nbytes for value in results)])
-        index = [(at, value.dtype, value.shape) for at, value in zip(starts, results)].index(
-            (start, node.dtype, node.shape)
-        )
-        if packed not in self._written:
-            written = self._if(op, *packed.inputs) if isinstance(op, Branch) else self._loop(op, packed.inputs)
-            written.origins = packed.origins
-            self._written[packed] = written
-        return LaterOutput(index, node.type)(self._written[packed]) if index else self._written[packed]
+        (token,) = node.inputs
+        op, index = token.op, node.op.index
+        assert isinstance(op, Branch | Loop)
+        if token not in self._written:
+            written = self._if(op, *token.inputs) if isinstance(op, Branch) else self._loop(op, token.inputs)
+            written.origins = token.origins
+            self._written[token] = written
+        return LaterOutput(index, node.type)(self._written[token]) if index else self._written[token]
 
     def _subgraph(self, inputs: Sequence[Value], outputs: Sequence[Value], *, captures: bool) -> Subgraph:
         named_inputs = {f"input_{number}": value for number, value in enumerate(inputs)}

@@ -11,7 +11,7 @@ from dunnock.formats.tflite.variables import Handle
 from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value, constant
-from dunnock.ops.primitives.control import Body, Branch, Loop, check_condition, unpack
+from dunnock.ops.control import Body, Branch, Loop, check_condition, results_of
 from dunnock.ops.primitives.sources import Input
 
 _MOST_UNROLLED_TURNS = 512
@@ -57,9 +57,10 @@ class _Tracer:
         finally:
             variables.current = dict(self._variables)
 
-    def finish(self, packed: Value, body: Body) -> list[Value]:
+    def finish(self, token: Value) -> list[Value]:
         """Set the variables from the end of the results, and give the others."""
-        results, count = unpack(packed, body.outputs), len(body.outputs) - len(self._variables)
+        results = results_of(token)
+        count = len(results) - len(self._variables)
         for name, result in zip(self._variables, results[count:]):
             self._context.variables.assign(name, result)
         return results[:count]
@@ -76,7 +77,7 @@ def _if(node: Node) -> Sequence[Held]:
         if _tensors(results) != results:
             raise unsupported("a choice between resources")
         bodies.append(Body(inputs, _tensors(results) + variables))
-    return tracer.finish(Branch(*bodies)(condition, *tracer.operands), bodies[0])
+    return tracer.finish(Branch(*bodies)(condition, *tracer.operands))
 
 
 @converts("WHILE")
@@ -109,7 +110,7 @@ def _loop(context: Context, condition: int, body: int, arguments: Sequence[Held]
     if len(results) != len(arguments):
         raise invalid(f"its body takes {len(arguments)} tensors, but gives {len(results)}")
     turn = Body(inputs, _tensors([results[place] for place in tracer.open]) + variables)
-    last = dict(zip(tracer.open, tracer.finish(Loop(test, turn)(*tracer.operands), turn)))
+    last = dict(zip(tracer.open, tracer.finish(Loop(test, turn)(*tracer.operands))))
     return [held if place in unchanging else last[place] for place, held in enumerate(arguments)]
 
 

@@ -1,0 +1,244 @@
+"""The one compiled program that sessions and trainers host: a compiled graph, its memory plan, and its state."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dunnock.backends import pages
+from dunnock.backends.protocol import Binder, Executable, Watch
+from dunnock.ir import dims
+from dunnock.ir.dims import Sizes
+from dunnock.ir.errors import error
+from dunnock.ir.types import TEXT, Array, DType
+from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan
+from dunnock.runtime.instructions import Assign, Check, FindSize, Stage
+
+_MOST_BINDINGS = 64
+_GROWTH = 1.5
+_MOST_SPARE_BYTES = 1 << 30
+"""Bounds that would take more than this are not cheap, and the capacity follows the data instead."""
+
+Watcher: TypeAlias = Callable[[Stage, Sizes, MemoryPlan], Watch]
+Allocator: TypeAlias = Callable[[int, tuple[int, ...], DType], Array]
+"""Gives the array for an output, from its number, shape and type."""
+
+
+class Arena:
+    """The working memory that the programs of one session or trainer share, since only one runs at a time."""
+
+    def __init__(self) -> None:
+        self.block = pages.allocate(0)
+        self.watcher: Watcher | None = None
+        self.programs: weakref.WeakSet[CompiledProgram] = weakref.WeakSet()
+
+    def watch(self, watcher: Watcher | None) -> None:
+        self.watcher = watcher
+        self._unbind()
+
+    def reserve(self, size: int) -> None:
+        if size > self.block.size:
+            self._unbind()
+            self.block = pages.allocate(0)  # So that the old block and the new are never held together.
+            self.block = pages.allocate(size)
+
+    def _unbind(self) -> None:
+        for program in self.programs:
+            program.unbind()
+
+
+@dataclass(eq=False)
+class _Binding:
+    """All that follows from one set of sizes. Each part is made when a run first reaches it."""
+
+    sizes: Sizes
+    executables: dict[Stage, Executable] = field(default_factory=dict)
+    views: dict[int, Array] = field(default_factory=dict)
+    shapes: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    passed: set[Check] = field(default_factory=set)
+
+
+class _Outgrown(Exception):
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes = sizes
+
+
+def new_array(number: int, shape: tuple[int, ...], dtype: DType) -> Array:
+    return np.empty(shape, dtype)
+
+
+class CompiledProgram:
+    """The graph's last inputs and outputs are the `states`, given here by their first values."""
+
+    def __init__(self, compiled: CompiledGraph, arena: Arena, states: Sequence[Array] = ()) -> None:
+        self.compiled = compiled
+        self.plan: MemoryPlan | None = None
+        self._arena = arena
+        self._first_states = states
+        # A run reads one set and writes the other, so one that fails or is cancelled changes no state.
+        self._states = [np.array(first, order="C") for first in states]
+        self._next_states = [np.empty_like(state) for state in self._states]
+        self.output_count = compiled.end_count - compiled.input_count - len(states)
+        self._unset: list[Any] = [None] * (len(compiled.types) - compiled.end_count)
+        arena.programs.add(self)
+        self.unbind()
+
+    def reset(self) -> None:
+        for state, first in zip(self._states, self._first_states):
+            state[...] = first
+
+    def unbind(self) -> None:
+        self._bindings: dict[Hashable, _Binding] = {}
+        self._binders: dict[Stage, Binder] = {}
+
+    def adopt(self, plan: MemoryPlan) -> None:
+        """No memory is taken before the first run."""
+        self.plan = plan
+        self.unbind()
+
+    def holds(self, sizes: Sizes) -> bool:
+        return self.plan is not None and self.plan.holds(self.compiled.needs[None], sizes)
+
+    def _grow(self, sizes: Sizes) -> None:
+        """The first plan is exact. Later ones leave room, so that sizes which creep up are seldom planned again."""
+        compiled = self.compiled
+        present = compiled.capacity_for(compiled.at_least(sizes))
+        capacity = compiled.capacity_for(compiled.at_least(sizes), compiled.at_bounds(sizes))
+        if max((capacity[need] - size for need, size in present.items()), default=0) > _MOST_SPARE_BYTES:
+            capacity = present
+        for need, old in self.plan.capacity.items() if self.plan else ():
+            capacity[need] = old if capacity[need] <= old else max(capacity[need], int(old * _GROWTH))
+        self.adopt(compiled.plan(sizes, capacity))
+
+    def _remembered(self, key: Hashable) -> _Binding | None:
+        # Taken out and put back, which leaves the least recently used first.
+        if (binding := self._bindings.pop(key, None)) is not None:
+            self._bindings[key] = binding
+        return binding
+
+    def _remember(self, key: Hashable, sizes: Sizes) -> _Binding:
+        if len(self._bindings) >= _MOST_BINDINGS:
+            del self._bindings[next(iter(self._bindings))]
+        self._bindings[key] = binding = _Binding(sizes)
+        return binding
+
+    def _bind_inputs(self, key: Hashable, sizes: Sizes) -> _Binding:
+        """No size reaches a kernel, or the planner, before the rules of the very nodes that run have held for it."""
+        self.compiled.requirements.check(sizes)
+        if not self.holds(sizes):
+            self._grow(sizes)
+        assert self.plan is not None
+        self._arena.reserve(self.plan.layout.size + self.plan.memory.scratch)
+        binding = self._remember(key, sizes)
+        first = self.compiled.instructions[0]
+        assert isinstance(first, Check)
+        binding.passed.add(first)
+        return binding
+
+    def _bind_found(self, before: _Binding, size: FindSize, check: Check, value: int) -> _Binding:
+        symbols = {**before.sizes.symbols, size.name: value}
+        key = (size, *symbols.items())
+        if (binding := self._remembered(key)) is not None:
+            return binding
+        if not 0 <= value <= dims.LARGEST_SYMBOL:
+            cause = f"its result would have an extent of {value}"
+            raise error(cause, f"give inputs that make it from 0 to {dims.LARGEST_SYMBOL}", size.origin)
+        sizes = check.requirements.check(Sizes(symbols))
+        assert self.plan is not None
+        if not self.plan.holds(self.compiled.needs[size.name], sizes):
+            raise _Outgrown(sizes)
+        binding = self._remember(key, sizes)
+        binding.passed.add(check)
+        return binding
+
+    def _executable(self, stage: Stage, binding: _Binding) -> Executable:
+        plan, block, watcher = self.plan, self._arena.block, self._arena.watcher
+        assert plan is not None
+        if stage not in self._binders:
+            offsets = plan.layout.offsets
+            memory = {each: block[offsets[each] :][: plan.room_for(each.size)] for each in stage.program.buffers}
+            self._binders[stage] = stage.program.place(memory, block[plan.layout.size :][: plan.memory.scratch])
+        watch = None if watcher is None else watcher(stage, binding.sizes, plan)
+        binding.executables[stage] = executable = self._binders[stage](binding.sizes, watch)
+        return executable
+
+    def _shape(self, place: int, binding: _Binding) -> tuple[int, ...]:
+        if place not in binding.shapes:
+            binding.shapes[place] = binding.sizes.shape(self.compiled.types[place].shape)
+        return binding.shapes[place]
+
+    def _view(self, place: int, binding: _Binding) -> Array:
+        if place not in binding.views:
+            assert self.plan is not None
+            type = self.compiled.types[place]
+            start = self.plan.layout.offsets[self.compiled.homes[place]]
+            block = self._arena.block[start : start + binding.sizes(type.nbytes)]
+            binding.views[place] = block.view(type.dtype).reshape(self._shape(place, binding))
+        return binding.views[place]
+
+    def direct(self, key: Hashable) -> Executable | None:
+        """The one program that has just run under `key`, where it takes the inputs and outputs as they are."""
+        compiled = self.compiled
+        if len(compiled.instructions) != 2 or self._states or compiled.updates or key not in self._bindings:
+            return None
+        (stage,) = compiled.stages
+        is_plain = [*stage.inputs, *stage.outputs] == list(range(compiled.end_count))
+        return self._bindings[key].executables[stage] if is_plain else None
+
+    def run(
+        self, inputs: Sequence[Array], key: Hashable, sizes_of: Callable[[], Sizes], allocate: Allocator = new_array
+    ) -> list[Array]:
+        """`key` stands for the inputs' sizes. `sizes_of` is asked for those only if the key is new."""
+        while True:
+            binding = self._remembered(key) or self._bind_inputs(key, sizes_of())
+            ends = [*inputs, *self._states, *[None] * self.output_count, *self._next_states]
+            arrays: list[Any] = [*ends, *self._unset]
+            for output, updated in self.compiled.updates.items():
+                arrays[output] = arrays[updated]
+            try:
+                self._interpret(binding, arrays, allocate)
+            except _Outgrown as outgrown:
+                self._grow(outgrown.sizes)
+                continue
+            self._states, self._next_states = self._next_states, self._states
+            return arrays[self.compiled.input_count :][: self.output_count]
+
+    def _interpret(self, binding: _Binding, arrays: list[Any], allocate: Allocator) -> None:
+        """`arrays` holds the tensors that lie outside the arena, by place. An output is made once its size is known."""
+        compiled = self.compiled
+        instructions = compiled.instructions
+
+        def read(place: int) -> Array:
+            return self._view(place, binding) if place in compiled.homes else arrays[place]
+
+        def written(place: int) -> Array:
+            if place >= compiled.end_count and place not in compiled.homes:
+                arrays[place] = np.empty(self._shape(place, binding), TEXT)
+            elif place < compiled.end_count and arrays[place] is None:
+                number = place - compiled.input_count
+                arrays[place] = allocate(number, self._shape(place, binding), compiled.types[place].dtype)
+            return read(place)
+
+        following = 1
+        while following < len(instructions):
+            instruction = instructions[following]
+            following += 1
+            if isinstance(instruction, Stage):
+                execute = binding.executables.get(instruction) or self._executable(instruction, binding)
+                execute(list(map(read, instruction.inputs)), list(map(written, instruction.outputs)))
+            elif isinstance(instruction, FindSize):
+                check = instructions[following]
+                assert isinstance(check, Check)
+                binding = self._bind_found(binding, instruction, check, int(read(instruction.place).item()))
+            elif isinstance(instruction, Check):
+                if instruction not in binding.passed:
+                    instruction.requirements.check(binding.sizes)
+                    binding.passed.add(instruction)
+            elif isinstance(instruction, Assign):
+                written(instruction.destination)[...] = read(instruction.source)
+            elif instruction.unless is None or not read(instruction.unless).item():
+                following = instruction.target
