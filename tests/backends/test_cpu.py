@@ -125,7 +125,7 @@ def test_an_unknown_cpu_is_refused_with_the_known_ones(monkeypatch):
     [
         *((name, "banded depthwise") for name in CASES if name.startswith(("inverted-block", "depthwise-then"))),
         ("stem-then-pool", "banded pool"),
-        ("attention-in-blocks-with-shared-values", "attention"),
+        *((name, "attention") for name in CASES if name.startswith("attention-") and "matrices" not in name),
     ],
 )
 def test_the_cases_of_chains_reach_their_kernels(name, kernel):

@@ -13,6 +13,7 @@ import numpy as np
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array, kind_of
 from dunnock.ir.values import Cast, Value, data_of, is_call
+from dunnock.ops.composites.attention import Attention
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.primitives.bits import Bitcast
 from dunnock.ops.primitives.convolution import Conv
@@ -45,7 +46,7 @@ def _is_float(value: Value) -> bool:
 
 def _is_noisy_sum(node: Value) -> bool:
     if not isinstance(node.op, Conv | MatMul):
-        return isinstance(node.op, Softmax)
+        return isinstance(node.op, Softmax | Attention)
     return (weights := data_of(node.inputs[1])) is not None and not may_sum_exactly(weights)
 
 

@@ -11,6 +11,7 @@ from dunnock.api.model import Model, module_of
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module
+from dunnock.ops.composites.attention import Attention
 from dunnock.ops.composites.dropout import Dropout
 from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.composites.normalization import BatchNorm
@@ -99,12 +100,12 @@ def _check_arguments(model: object, max_error: object, report: object) -> None:
 
 
 def _prepared(module: Module) -> Graph:
-    """With batch norm folded into the weights, and every other composite whole."""
+    """With batch norm folded into the weights, attention spelled out, and every other composite whole."""
     module.check_has_weights()
     for node in module.graph.nodes:
         if isinstance(node.op, Quantize | Dequantize | IntegerGemm):
             raise error("the model is already quantised", "run it as it is, or start from its float original")
-    return optimize(module.graph, lambda node: not isinstance(node.op, BatchNorm | Dropout))
+    return optimize(module.graph, lambda node: not isinstance(node.op, Attention | BatchNorm | Dropout))
 
 
 def _suitable(layers: list[Layer]) -> list[Layer]:

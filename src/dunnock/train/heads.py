@@ -14,6 +14,7 @@ from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Constant, Value, apply, cast
+from dunnock.ops.composites.attention import Attention
 from dunnock.ops.composites.dropout import Dropout
 from dunnock.ops.composites.quantization import Dequantize
 from dunnock.ops.primitives.convolution import Conv
@@ -73,7 +74,7 @@ def _reads_inputs(nodes: list[Value]) -> bool:
 
 def _last_layer(end: Value) -> Value:
     """The last product with weights, which all that reaches `end` must pass through."""
-    products = [node for node in ancestry([end]) if isinstance(node.op, Conv | MatMul)]
+    products = [node for node in ancestry([end]) if isinstance(node.op, Attention | Conv | MatMul)]
     last = max(products, key=lambda node: node.depth, default=None)
     if last is None or _reads_inputs(ancestry(last.inputs[1:])) or _reads_inputs(ancestry([end], stop=[last])):
         raise error(

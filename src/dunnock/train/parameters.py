@@ -20,6 +20,7 @@ from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import Concat
 from dunnock.ops.primitives.recurrence import Recurrence
+from dunnock.passes.attention import spell_out_attention
 from dunnock.train.uses import Use, Uses, is_float, keeps_values
 
 _PARAMETER_NAME = re.compile(r"(^|[./:])((weight|bias)(_[ih]h)?|gamma|beta|cls_token|pos(ition(al)?)?(_emb[a-z]*)?)$")
@@ -34,7 +35,7 @@ _SAMPLED_COLUMNS = 64
 
 def find_parameters(graph: Graph) -> list[str]:
     """The names of the float weights that training should change, unless the user says otherwise."""
-    roles = _Roles(graph)
+    roles = _Roles(spell_out_attention(graph))
     found = [name for name in roles.uses.weights if roles.is_parameter(name)]
     # A model that was traced with its parameters frozen has no others.
     return [name for name in found if not _TRACED_CONSTANT.search(name)] or found

@@ -2,6 +2,7 @@
 
 from dunnock.api.builder.activations import Activations
 from dunnock.api.builder.arithmetic import Arithmetic
+from dunnock.api.builder.attention import ScaledDotProduct
 from dunnock.api.builder.conversion import Conversion
 from dunnock.api.builder.detection import Detection
 from dunnock.api.builder.indexing import Indexing
@@ -31,6 +32,7 @@ class GraphBuilder(
     Recurrent,
     Reduction,
     RegionsOfInterest,
+    ScaledDotProduct,
     Signals,
     Spatial,
 ):

@@ -7,6 +7,7 @@ from functools import partial
 from dunnock.backends.cache import cache_folder
 from dunnock.backends.cpu.jit.linking import link
 from dunnock.backends.cpu.jit.targets import host_target
+from dunnock.backends.cpu.lowering.attention import attention_refusal
 from dunnock.backends.cpu.lowering.graph import lower
 from dunnock.backends.cpu.program import CpuProgram
 from dunnock.backends.cpu.target import Target
@@ -15,6 +16,7 @@ from dunnock.backends.protocol import Options
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value
+from dunnock.ops.composites.attention import Attention
 from dunnock.ops.primitives.nms import NonMaxSuppression
 
 
@@ -28,6 +30,8 @@ class CpuBackend:
     def refusal(self, node: Value) -> str | None:
         if isinstance(node.op, NonMaxSuppression) and node.inputs[0].dtype == FLOAT32:  # OpenCL has no such kernel.
             return None
+        if isinstance(node.op, Attention):
+            return attention_refusal(node.op, node)
         return refusal_of(node)
 
     def compile(self, graph: Graph) -> CpuProgram:

@@ -9,7 +9,6 @@ import numpy as np
 
 from dunnock.ir.types import FLOAT32, UINT8
 from dunnock.ir.values import Value, cast
-from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.composites.quantization import saturate
 from dunnock.ops.functions.resampling import resize
 from dunnock.ops.primitives.convolution import Conv
@@ -79,16 +78,6 @@ def band_cases() -> Cases:
     yield "inverted-block-of-bytes", case(in_bytes, given("b", "h", "w", 6, dtype=UINT8), *levels, sizes=images)
 
 
-def attention_cases() -> Cases:
-    def attend(q: Value, k: Value, v: Value, mask: Value) -> Value:
-        scores = matmul(transpose(q, (0, 2, 1, 3)), transpose(k, (0, 2, 3, 1))) * 0.3 + mask
-        return transpose(matmul(Softmax(3)(scores), transpose(v, (0, 2, 1, 3))), (0, 2, 1, 3))
-
-    operands = given("b", "q", 3, 19), given("b", "k", 3, 19), given("b", "k", 1, 8), given("b", 1, "q", "k")
-    sizes = over(b=[2], q=[0, 1, 7, 129, 259], k=[1, 17, 70])
-    yield "attention-in-blocks-with-shared-values", case(attend, *operands, sizes=sizes)
-
-
 def long_product_cases() -> Cases:
     for rows in (23, "m"):
         operands, sizes = (
@@ -124,4 +113,4 @@ def gather_cases() -> Cases:
     yield "gather-with-a-bias", case(lambda x, at, bias: Take(1)(x, at) + bias, given(2, 5, 4, 6), indices, fixed(6))
 
 
-FAMILIES = (band_cases, attention_cases, long_product_cases, gather_cases)
+FAMILIES = (band_cases, long_product_cases, gather_cases)

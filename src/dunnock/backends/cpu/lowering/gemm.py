@@ -81,7 +81,11 @@ def add_product(
             left = replace(left, taps=Axes((passes,), (depth // passes * left.stride,)), depth=depth // passes)
     tile = tuning.choose_tile(unit, row_count, column_count, depth // passes, is_integer)
     is_laid_out = (
-        data is None and int4 is None and groups == 1 and _repays_laying_out(left, right, tile, row_count, column_count)
+        data is None
+        and int4 is None
+        and groups == 1
+        and not steps.is_capturing
+        and _repays_laying_out(left, right, tile, row_count, column_count)
     )
     blocking = tuning.choose_blocking(
         unit,

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from dunnock.backends.cpu.kernels.elementwise import MapKernel
+from dunnock.backends.cpu.lowering.attention import lower_attention
 from dunnock.backends.cpu.lowering.backward import lower_pool_choice, lower_unpool, lower_weight_gradient
 from dunnock.backends.cpu.lowering.bfloats import BfloatGemm, narrow_gemms
-from dunnock.backends.cpu.lowering.chains import lower_chain, repays_chaining
 from dunnock.backends.cpu.lowering.gemm import lower_int4_matmul, lower_matmul
 from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lower_take, wanted_prefixes
+from dunnock.backends.cpu.lowering.line_buffer import lower_chain, repays_chaining
 from dunnock.backends.cpu.lowering.nms import lower_nms
 from dunnock.backends.cpu.lowering.recurrences import lower_recurrence
 from dunnock.backends.cpu.lowering.reductions import lower_reduce, lower_rows
@@ -26,7 +27,8 @@ from dunnock.backends.lowering.walk import walk
 from dunnock.backends.protocol import StepInfo
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph
-from dunnock.ir.values import Op
+from dunnock.ir.values import Op, Value
+from dunnock.ops.composites.attention import Attention
 from dunnock.ops.composites.cumulative import Accumulate
 from dunnock.ops.composites.fused import COPY, Chain, OfTakes, ReduceOf
 from dunnock.ops.composites.int4 import Int4MatMul
@@ -42,6 +44,7 @@ from dunnock.ops.primitives.reduction import Reduce
 from dunnock.ops.primitives.scattering import Scatter
 from dunnock.ops.primitives.sorting import ArgSort
 from dunnock.ops.primitives.sources import Iota
+from dunnock.passes.attention import find_attention
 from dunnock.passes.fusion import fuse, fuse_chains, fuse_into_reductions, fuse_takes
 from dunnock.passes.ordering import order_updates
 
@@ -57,18 +60,22 @@ class Lowered:
 
 
 def lower(graph: Graph, unit: VectorUnit, threads: int, precision: str = "float32") -> Lowered:
-    graph = keep_exact_convolutions(graph)
+    graph = find_attention(keep_exact_convolutions(graph))
     if precision == "bfloat16" and unit.has_bfloat_dot and not graph.updates:
         graph = narrow_gemms(graph, unit)
-    graph = fuse_takes(
-        fuse_into_reductions(fuse(graph, lambda node: takes_epilogue(node) or isinstance(node.op, BfloatGemm)))
-    )
+    graph = fuse_takes(fuse_into_reductions(fuse(graph, partial(_takes_epilogue, bool(graph.updates)))))
     graph, steps = order_updates(fuse_chains(graph, partial(repays_chaining, unit))), Steps(unit, threads)
     prefixes = wanted_prefixes(graph)
     ends = walk(
         graph, steps, lambda op, inputs, epilogue, node: _lower(steps, op, inputs, epilogue, prefixes.get(node))
     )
     return Lowered(steps.steps, ends, steps.infos, steps.debug_taps, bool(graph.updates))
+
+
+def _takes_epilogue(updates_inputs: bool, node: Value) -> bool:
+    if isinstance(node.op, Attention):
+        return not updates_inputs  # It writes some rows twice, which would update them twice.
+    return takes_epilogue(node) or isinstance(node.op, BfloatGemm)
 
 
 def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, wanted: Dim | None) -> None:
@@ -82,6 +89,8 @@ def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, wanted:
             lower_take(steps, axis, pairs, Epilogue(result, elements.formula, others))
         case BfloatGemm(product):
             _lower(steps, product, inputs, epilogue, wanted)
+        case Attention():
+            lower_attention(steps, op, inputs, epilogue)
         case Chain():
             lower_chain(steps, op, inputs, result)
         case Scatter():

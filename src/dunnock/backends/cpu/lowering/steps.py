@@ -46,6 +46,10 @@ class Steps(ProgramBuilder):
         self.steps: list[Step] = []
         self._captured: list[tuple[Kernel, Operands]] | None = None
 
+    @property
+    def is_capturing(self) -> bool:
+        return self._captured is not None
+
     def capture(self, lower: Callable[[], None]) -> tuple[Kernel, Operands]:
         """The one kernel that `lower` would add, for one thread to run within another kernel."""
         threads, self.threads, self._captured = self.threads, 1, []

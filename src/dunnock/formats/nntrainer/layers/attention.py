@@ -10,6 +10,7 @@ from dunnock.formats.nntrainer.properties import REQUIRED
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, FLOAT64
 from dunnock.ir.values import Value, apply, cast, where
+from dunnock.ops.composites.attention import attention, causal_mask, masked_scores
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.functions.rearranging import split
 from dunnock.ops.primitives.matmul import MatMul
@@ -25,13 +26,10 @@ def _places(count: Dim, axis: int) -> Value:
 @builds("attention", {"scaled_dot_product": (p.flag, False), "causal_mask": (p.flag, False)}, inputs=(2, 3))
 def _attention(layer: Layer) -> Value:
     query, value, key = layer.x, layer.inputs[1], layer.inputs[-1]
-    scores = MatMul()(query, move_axis(key, 3, 2))
-    if layer["scaled_dot_product"]:
-        assert isinstance(key.shape[3], int)
-        scores = scores / math.sqrt(key.shape[3])
-    if layer["causal_mask"]:
-        scores = where(_places(scores.shape[3], 3) > _places(scores.shape[2], 2), -math.inf, scores)
-    return MatMul()(Softmax(3)(scores), value)
+    assert isinstance(key.shape[3], int)
+    scale = 1 / math.sqrt(key.shape[3]) if layer["scaled_dot_product"] else 1
+    masks = [causal_mask(query.shape[2], key.shape[2])] if layer["causal_mask"] else []
+    return attention(query, key, value, scale=scale, masks=masks)
 
 
 @builds(
@@ -68,9 +66,12 @@ def _multi_head_attention(layer: Layer) -> list[Value]:
         move_axis(reshape(projected(prefix, x, heads * size), (batch, x.shape[2], heads, size)), 2, 1)
         for prefix, x, size in (("query_", query, key_size), ("key_", key, key_size), ("value_", value, value_size))
     )
-    before = Softmax(3)(sum(masks, MatMul()(query, move_axis(key, 3, 2)) / math.sqrt(key_size)))
+    scale = 1 / math.sqrt(key_size)
+    before = Softmax(3)(masked_scores(MatMul()(query, move_axis(key, 3, 2)), scale, 0, masks))
     after = layer.dropout(before)
-    joined = reshape(move_axis(MatMul()(after, value), 1, 2), (batch, 1, length, heads * value_size))
+    needs_weights = after is not before or layer["return_attention_weight"] != "none"
+    mixed = MatMul()(after, value) if needs_weights else attention(query, key, value, scale=scale, masks=masks)
+    joined = reshape(move_axis(mixed, 1, 2), (batch, 1, length, heads * value_size))
     output = projected("", joined, layer["output_shape"] or width)
     if layer["return_attention_weight"] == "none":
         return [output]

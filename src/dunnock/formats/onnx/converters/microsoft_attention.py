@@ -16,12 +16,12 @@ from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT32, INT64
 from dunnock.ir.values import Value, apply, cast, constant, where
+from dunnock.ops.composites.attention import attention, causal_mask
 from dunnock.ops.composites.integer_gemm import IntegerGemm
-from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.functions.numerics import widened
 from dunnock.ops.functions.rearranging import pick, split
 from dunnock.ops.primitives.matmul import MatMul, matmul
-from dunnock.ops.primitives.movement import Concat, broadcast_to, move_axis, narrow, reshape, transpose, unsqueeze
+from dunnock.ops.primitives.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.primitives.sources import Iota
 
 
@@ -52,14 +52,14 @@ def _attend(
     """Each of the three is [batch, heads, length, size]. The first `past` keys come before every query."""
     (batch, _, length, size), total = query.shape, key.shape[2]
     penalty = constant(node.number("mask_filter_value", -10000), query.dtype)
-    scores = plus(matmul(query, move_axis(key, 3, 2)) * score_scale(node, size), bias)
+    masks = [] if bias is None else [cast(bias, query.dtype)]
     if mask is not None:
-        scores = plus(scores, where(_is_attended(node, mask, batch, length, total), 0, penalty))
+        masks.append(where(_is_attended(node, mask, batch, length, total), 0, penalty))
     if node.flag("unidirectional"):
         # A lone query sees every key, however many are new.
-        last_seen = unsqueeze(Iota(length)(), [1]) + (past + dims.equal(length, 1) * total)
-        scores = where(Iota(total)() > last_seen, float(np.finfo(query.dtype).min), scores)
-    return join_heads(matmul(Softmax(3)(scores), value))
+        masks.append(causal_mask(length, total, past + dims.equal(length, 1) * total))
+    lowest = float(np.finfo(query.dtype).min)
+    return join_heads(attention(query, key, value, scale=score_scale(node, size), masks=masks, masked_score=lowest))
 
 
 def _after(past: Value, new: Value) -> Value:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import math
-
 from dunnock.formats.onnx.converters.microsoft_attention import score_scale
-from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.microsoft_rotary import join_heads, rotate, split_heads
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
@@ -15,10 +12,10 @@ from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import INT64
 from dunnock.ir.values import Value, apply, cast, clip, constant, extents, where
+from dunnock.ops.composites.attention import attention, grouped_matmul, masked_scores
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.functions.gathering import checked, from_start, take_points
 from dunnock.ops.functions.numerics import widened
-from dunnock.ops.primitives.matmul import matmul
 from dunnock.ops.primitives.movement import Concat, along, broadcast_to, move_axis, narrow, pad, reshape, unsqueeze
 from dunnock.ops.primitives.sources import Iota
 
@@ -63,31 +60,31 @@ def _cache(past: Value | None, new: Value, starts: Value, capacity: Dim) -> Valu
     return where(places < 0, pad(past, (0, 0, 0, 0), (0, 0, capacity - past.shape[2], 0)), rows)
 
 
-def _probabilities(node: Node, scores: Value) -> Value:
-    """A sink is a score that takes its share and is then dropped."""
-    is_smooth, sinks = node.integer("smooth_softmax", 0) == 1, node.optional(11)
-    if sinks is None and not is_smooth:
-        return Softmax(3)(scores)
-    column = constant(0, scores.dtype) if sinks is None else along(cast(sinks, scores.dtype), 1, 4)
-    return narrow(Softmax(3)(Concat(3)(scores, broadcast_to(column, (*scores.shape[:3], 1)))), 3, 0, scores.shape[3])
-
-
-def _attend(node: Node, query: Value, key: Value, value: Value, positions: Value) -> Value:
-    (batch, heads, length, size), (_, key_heads, total, _) = query.shape, key.shape
-    # The queries that share a key head are only more rows of its product.
-    grouped = (batch, key_heads, heads // key_heads * length)
-    scores = matmul(reshape(query, (*grouped, size)), move_axis(key, 3, 2)) * score_scale(node, size)
-    scores = reshape(scores, (batch, heads, length, total))
-    if (cap := node.number("softcap", 0)) > 0:
-        scores = apply("tanh", scores / cap) * cap
-    if (bias := node.optional(10)) is not None:
-        scores = plus(scores, narrow(node.input(10, min_rank=4), bias.rank - 1, 0, total))
+def _masks(node: Node, query: Value, total: Dim, positions: Value) -> list[Value]:
+    batch, _, length, _ = query.shape
     ages = reshape(positions, (batch, 1, length, 1)) - Iota(total)()
     is_seen = ages > -1
     if (window := node.integer("local_window_size", -1)) != -1:
         is_seen = apply("and", is_seen, ages < node.positive("local_window_size", window))
-    weights = _probabilities(node, where(is_seen, scores, -math.inf))
-    return join_heads(reshape(matmul(reshape(weights, (*grouped, total)), value), query.shape))
+    if (bias := node.optional(10)) is None:
+        return [is_seen]
+    return [cast(narrow(node.input(10, min_rank=4), bias.rank - 1, 0, total), query.dtype), is_seen]
+
+
+def _attend(node: Node, query: Value, key: Value, value: Value, positions: Value) -> Value:
+    total = key.shape[2]
+    group_size = node.positive("num_heads") // node.positive("kv_num_heads")
+    scale = score_scale(node, query.shape[3])
+    cap = node.number("softcap", 0)
+    masks = _masks(node, query, total, positions)
+    is_smooth = node.integer("smooth_softmax", 0) == 1
+    if (sinks := node.optional(11)) is None and not is_smooth:
+        return join_heads(attention(query, key, value, scale=scale, soft_cap=cap, masks=masks, group_size=group_size))
+    # A sink is a score that takes its share and is then dropped.
+    scores = masked_scores(grouped_matmul(query, move_axis(key, 3, 2), group_size), scale, cap, masks)
+    column = constant(0, scores.dtype) if sinks is None else along(cast(sinks, scores.dtype), 1, 4)
+    weights = Softmax(3)(Concat(3)(scores, broadcast_to(column, (*scores.shape[:3], 1))))
+    return join_heads(grouped_matmul(narrow(weights, 3, 0, total), value, group_size))
 
 
 @converts("GroupQueryAttention", domain=MICROSOFT)

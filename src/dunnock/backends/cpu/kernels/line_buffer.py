@@ -1,56 +1,20 @@
-"""Kernels made of others, which hand each other small pieces through the thread's cache and not whole tensors."""
+"""Line-buffered fusion: convolutions and a window that go down an image together."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dunnock.backends.cpu.codegen.builder import Builder, Context
-from dunnock.backends.cpu.codegen.memory import Pointer, memo, on_stack, operand, scratch
+from dunnock.backends.cpu.codegen.builder import Builder
+from dunnock.backends.cpu.codegen.memory import Pointer, memo, operand, scratch
 from dunnock.backends.cpu.kernels.base import Kernel
+from dunnock.backends.cpu.kernels.parts import Part, spare_bytes
 from dunnock.backends.cpu.kernels.window import WindowKernel, taps_inside
 from dunnock.backends.lowering.axes import unflatten
 from dunnock.backends.protocol import ALIGNMENT
 from dunnock.ir import dims
-from dunnock.ir.dims import Dim, Shape
+from dunnock.ir.dims import Dim
 from dunnock.ir.types import INT64, UINT8
-
-
-@dataclass(frozen=True)
-class Moving:
-    """An operand of the chain. `strides` are the bytes that it moves by with each coordinate of the piece."""
-
-    slot: int
-    strides: Shape
-
-
-@dataclass(frozen=True)
-class Part:
-    """A kernel for one piece. An int among its operands is the number of a place in scratch."""
-
-    kernel: Kernel
-    operands: tuple[Moving | int, ...]
-
-    def entered(self, k: Builder, piece: Sequence[Dim], held: Sequence[Pointer], spare: Pointer) -> Iterator[None]:
-        pointers = (
-            held[each]
-            if isinstance(each, int)
-            else operand(k, each.slot, UINT8) + sum(at * stride for at, stride in zip(piece, each.strides))
-            for each in self.operands
-        )
-        outer, own_memo = k.context, on_stack(k, 1, INT64)
-        own_memo.set_scalar("-1")
-        k.context = Context(spare.name, own_memo.name, tuple(pointer.name for pointer in pointers))
-        yield
-        k.context = outer
-
-    def emit(self, k: Builder, piece: Sequence[Dim], held: Sequence[Pointer], spare: Pointer) -> None:
-        for _ in self.entered(k, piece, held, spare):
-            self.kernel.emit(k)
-
-
-def _spare_bytes(*parts: Part | None) -> Dim:
-    return dims.maximum(*(part.kernel.scratch_bytes for part in parts if part is not None))
 
 
 @dataclass(frozen=True)
@@ -105,7 +69,7 @@ class LineBufferKernel(Kernel):
 
     @property
     def scratch_bytes(self) -> Dim:
-        return sum(self._sizes) + _spare_bytes(self.before, self.after)
+        return sum(self._sizes) + spare_bytes(self.before, self.after)
 
     def emit(self, k: Builder) -> None:
         window, marks = self._window, scratch(k, INT64)
@@ -149,38 +113,3 @@ def _is_first_call(k: Builder) -> Dim:
     is_fresh = k.integer(memo(k).scalar())
     memo(k).set_scalar("0")
     return is_fresh
-
-
-@dataclass(frozen=True)
-class AttentionKernel(Kernel):
-    """A product, a softmax and a product. A task is `block` rows of one head, whose scores never leave the cache.
-
-    The last block starts early enough to be whole, and gives the rows that it repeats the same bytes again.
-    """
-
-    parts: tuple[Part, ...]
-    batch: Shape
-    rows: Dim
-    blocks: Dim
-    block: Dim
-    score_bytes: Dim
-
-    @property
-    def tasks(self) -> Dim:
-        return dims.product(self.batch) * self.blocks
-
-    @property
-    def work(self) -> Dim:
-        return self.tasks * sum(part.kernel.work for part in self.parts)
-
-    @property
-    def scratch_bytes(self) -> Dim:
-        return dims.round_up(self.score_bytes, ALIGNMENT) + _spare_bytes(*self.parts)
-
-    def emit(self, k: Builder) -> None:
-        scores = scratch(k, UINT8)
-        for task in k.tasks(self.tasks):
-            *head, number = map(k.hold, unflatten(task, (*self.batch, self.blocks)))
-            piece = (*head, k.hold(dims.minimum(number * self.block, self.rows - self.block)))
-            for part in self.parts:
-                part.emit(k, piece, [scores], scores + dims.round_up(self.score_bytes, ALIGNMENT))
