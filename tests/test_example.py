@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import dunnock
-from tests.insight.nets import network
+from tests.debugging.nets import network
 from tests.needs import needs
 
 pytestmark = pytest.mark.slow

@@ -11,9 +11,9 @@ import dunnock
 from benchmarks.agreement import output_error
 from benchmarks.published import inputs_of, path_of
 from dunnock.cli.app import app
+from tests.debugging.nets import AWKWARD, IMAGE, branching, network
+from tests.debugging.test_check import with_doubles
 from tests.export.tools import run_program
-from tests.insight.nets import AWKWARD, IMAGE, branching, network
-from tests.insight.test_check import with_doubles
 
 SHAPES = {"image": (1, 3, 12, 12)}
 

@@ -15,7 +15,7 @@ from dunnock.api.model import module_of
 from dunnock.cli.app import app
 from dunnock.ir.graph import Graph
 from dunnock.quantization.quantizer import check_quantizable
-from tests.insight.nets import branching
+from tests.debugging.nets import branching
 from tests.quantizer.models import INI, build, dense, model_bytes, node, normal, quantized, samples
 
 

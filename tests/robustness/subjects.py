@@ -58,7 +58,7 @@ unit=2
 
 
 def _onnx_seeds():
-    from tests.insight.nets import branching
+    from tests.debugging.nets import branching
     from tests.onnx_import.node_cases import inputs_of, node_cases
 
     yield branching()

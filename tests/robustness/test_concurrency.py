@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 thresholds = gc.get_threshold()
 import dunnock
-from tests.insight.nets import network
+from tests.debugging.nets import network
 warnings.simplefilter("ignore", DeprecationWarning)
 model = pickle.loads(pickle.dumps(dunnock.load(network().SerializeToString())))
 session = model.compile(threads=2)

@@ -14,7 +14,7 @@ from dunnock import train
 from dunnock.backends import cache
 from dunnock.backends.cpu.jit import cache as kernel_cache
 from dunnock.train.checkpoints import Checkpoint, read_checkpoint
-from tests.insight.nets import IMAGE, network
+from tests.debugging.nets import IMAGE, network
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 NAME = cache.name_of("entry")

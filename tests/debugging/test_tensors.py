@@ -14,7 +14,7 @@ import dunnock
 from benchmarks.agreement import output_error
 from benchmarks.published import inputs_of, path_of
 from dunnock.cli.app import app
-from tests.insight.nets import BRANCHING_INPUTS, IMAGE, branching, network
+from tests.debugging.nets import BRANCHING_INPUTS, IMAGE, branching, network
 
 
 def test_every_tensor_is_onnx_runtimes(tmp_path):

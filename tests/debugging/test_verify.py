@@ -15,7 +15,7 @@ from dunnock.debugging.verifying import distance
 from dunnock.ir.values import Elementwise
 from dunnock.ops.composites.fused import Call
 from dunnock.passes import fusion
-from tests.insight.nets import AWKWARD, BRANCHING_INPUTS, IMAGE, branching, network
+from tests.debugging.nets import AWKWARD, BRANCHING_INPUTS, IMAGE, branching, network
 from tests.onnx_import.models import from_text, load
 
 

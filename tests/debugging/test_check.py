@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import dunnock
 from benchmarks.published import path_of
 from dunnock.cli.app import app
-from tests.insight.nets import AWKWARD, branching, network, node_named
+from tests.debugging.nets import AWKWARD, branching, network, node_named
 
 
 def unknown_operator(model, block):

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import dunnock
 from dunnock.cli.app import app
-from tests.insight.nets import AWKWARD, BRANCHING_INPUTS, IMAGE, branching, network
+from tests.debugging.nets import AWKWARD, BRANCHING_INPUTS, IMAGE, branching, network
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference", pytest.param("opencl", marks=pytest.mark.slow)])
