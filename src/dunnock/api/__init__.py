@@ -1,1 +1,1 @@
-"""Internal. The objects that the top-level package exports."""
+"""`load`, `Model`, saving, exporting and the graph builder: what the top-level package gives its users."""

@@ -1,1 +1,1 @@
-"""Internal. The back-end protocol and its implementations."""
+"""What runs a graph: the back-end protocol, the memory planner, and a package or module for each device."""

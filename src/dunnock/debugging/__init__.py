@@ -1,1 +1,1 @@
-"""Internal. Seeing inside a model: what is wrong with it, where two ways of running it part, and where time goes."""
+"""Debugging tools: `check` for what is wrong, `verify` for where two runs part, `profile` for where time goes."""

@@ -1,1 +1,1 @@
-"""Internal. A plan written out for a C program."""
+"""Writes a compiled model as an object file and a header, for a C program."""

@@ -1,1 +1,1 @@
-"""Internal. Model files to graphs."""
+"""Reads ONNX, TFLite and NNTrainer files as graphs, and writes graphs back to files."""

@@ -1,1 +1,1 @@
-"""Internal. Tensor types, symbolic dimensions, the graph and errors."""
+"""The intermediate representation: tensor types, symbolic dimensions, values, the graph, and errors."""

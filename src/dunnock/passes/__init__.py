@@ -1,1 +1,1 @@
-"""Internal. Rewrites of a graph that know no device."""
+"""Graph rewrites that know no device: constant folding, layout, batch-norm folding, fusion and vmap."""

@@ -1,1 +1,1 @@
-"""Internal. Turns a float model into an 8-bit one, and measures what that cost."""
+"""Post-training quantisation: turns a float model into an 8-bit one, and measures what that cost."""

@@ -1,1 +1,1 @@
-"""Internal. Partitioning, checking sizes, and sessions."""
+"""Runs a model: partitions its graph among back ends, checks the sizes of its inputs, and hosts it in a session."""

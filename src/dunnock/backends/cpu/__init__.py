@@ -1,1 +1,1 @@
-"""Internal. The back end that generates machine code for each model."""
+"""The CPU back end, which generates machine code for each model through LLVM."""
