@@ -54,7 +54,7 @@ def kernels(example, precision):
 
 @pytest.mark.parametrize("name", CASES)
 def test_operands_that_bfloat16_holds_give_the_float32_result(name):
-    assert "bfloat16 product" in kernels(CASES[name], "bfloat16")
+    assert "bfloat16 gemm" in kernels(CASES[name], "bfloat16")
     check(name, CASES[name], [FencedBackend(backend())])
 
 

@@ -119,7 +119,7 @@ class Grower:
         axis = self.random.choice([x.rank - 1, self.random.randrange(x.rank)])
         return self.random.choice([Softmax(axis), Standardize(tuple(range(axis, x.rank)), 0.1)])(x)
 
-    def add_product(self, x):
+    def add_gemm(self, x):
         if isinstance(x.shape[-1], int):
             return matmul(x, self.weights(x.shape[-1], self.random.choice([x.shape[-1], 5, 18])))
         return apply("tanh", matmul(x, move_axis(x, -1, -2)) / x.shape[-1]) if x.rank > 1 else None

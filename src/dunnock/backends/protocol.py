@@ -124,7 +124,7 @@ class DeviceBuffer:
 
 @dataclass(frozen=True)
 class End:
-    """An input or an output of a program. One that is not copied to or from the host is only on its shelf."""
+    """An input or an output of a program. One that is not copied to or from the host is only in its device buffer."""
 
     is_copied: bool = True
     device_buffer: DeviceBuffer | None = None

@@ -1,4 +1,4 @@
-"""Reads the named tensors that a real plan leaves in memory, without changing that plan."""
+"""Debug taps: they read the named tensors that a run leaves in memory, without changing its memory plan."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def _moved(array: Array, label: Label, sizes: Sizes) -> Array:
     return result
 
 
-def run_and_see(
+def run_with_taps(
     model: Model,
     inputs: Mapping[str, Any],
     options: Mapping[str, Any],

@@ -120,7 +120,7 @@ def profile(
     session = with_random_weights(model).compile(backends=backends, threads=threads, precision=precision)
     stopwatch = _Stopwatch()
     unwatched: list[float] = []
-    session.run(inputs)  # A model that unfolds at run time is compiled here.
+    session.run(inputs)  # A staged model is compiled here.
     deadline = perf_counter() + seconds
     while len(unwatched) < _LEAST_RUNS or perf_counter() < deadline:  # In turns, so that both meet the same machine.
         watch(session, None)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from dunnock.api.model import Model, source_of
-from dunnock.debugging.debug_taps import run_and_see, seen_as_integers
+from dunnock.debugging.debug_taps import run_with_taps, seen_as_integers
 from dunnock.debugging.pairing import varying_nodes
 from dunnock.ir.graph import copied
 from dunnock.ir.module import Module
@@ -42,7 +42,7 @@ def following_ties(
         return model, dict(tensors)
     roundings = _roundings(model)
     seen: dict[str, Array] = {}
-    run_and_see(model, inputs, options, roundings, seen.__setitem__, as_stored=True)
+    run_with_taps(model, inputs, options, roundings, seen.__setitem__, as_stored=True)
     leads = {node: seen[name] for name, node in roundings.items() if name in seen}
     copies = copied(source.graph.nodes, rule=lambda node, own: _following(own, leads[node]) if node in leads else None)
     graph = source.graph.with_ends(copies)

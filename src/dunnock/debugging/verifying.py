@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dunnock.api.model import Model, check_has_weights, source_of
-from dunnock.debugging.debug_taps import as_real, run_and_see
+from dunnock.debugging.debug_taps import as_real, run_with_taps
 from dunnock.debugging.pairing import named_tensors, pair_by_layer, pair_by_name
 from dunnock.debugging.ties import following_ties, has_roundings
 from dunnock.ir.errors import error, quoted
@@ -104,7 +104,7 @@ class _Comparison:
     def gaps(self, model: Model) -> dict[str, _Gap]:
         """For `model`, which is the tested one or a part of it."""
         found, gaps = dict[str, Array](), dict[str, _Gap]()
-        run_and_see(model, self._inputs, self._options, self.tensors, found.__setitem__)
+        run_with_taps(model, self._inputs, self._options, self.tensors, found.__setitem__)
         tags = _output_tags(model, self._inputs)
 
         def compare(name: str, *forms: Array) -> None:
@@ -134,7 +134,7 @@ class _Comparison:
     ) -> None:
         if self.follows_ties:
             model, tensors = following_ties(model, inputs, self._options, tensors)
-        run_and_see(model, inputs, options, tensors, see)
+        run_with_taps(model, inputs, options, tensors, see)
 
     def _compare_with_model(self, other: Model, found: dict[str, Array], compare: Callable[..., None]) -> None:
         """Outputs are paired by their names, or else in order."""

@@ -1,4 +1,4 @@
-"""Working out a node's value before a run: as numbers, or as expressions over the input shapes."""
+"""Constant folding: a node's value before a run, as numbers or as expressions over the input shapes."""
 
 from __future__ import annotations
 

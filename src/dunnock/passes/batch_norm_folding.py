@@ -1,4 +1,4 @@
-"""Folds constant gains and offsets, batch norm above all, into the weights and bias of the product before them."""
+"""Batch-norm folding: it, and any other constant gain or offset, goes into the weights and bias before it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Computes float16 and bfloat16 arithmetic in float32.
+"""float16 promotion: computes float16 and bfloat16 arithmetic in float32.
 
 This is no optimisation: it runs for every back end, and defines the results. A chain of arithmetic keeps float32 from
 one node to the next. It is rounded where it leaves its type: at an output, a cast, a comparison or a search; and
@@ -59,7 +59,7 @@ def promote_float16(graph: Graph, *, casts_round: bool = True) -> Graph:
     """Training does without `casts_round`, since a gradient that went back through such a cast could underflow."""
     if not any(is_half(node.dtype) for node in graph.nodes):
         return graph
-    widener = _Promoter(casts_round)
+    promoter = _Promoter(casts_round)
     for node in graph.nodes:
-        widener.add(node)
-    return Graph(graph.inputs, {name: widener.rounded(value) for name, value in graph.outputs.items()})
+        promoter.add(node)
+    return Graph(graph.inputs, {name: promoter.rounded(value) for name, value in graph.outputs.items()})

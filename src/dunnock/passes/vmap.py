@@ -1,4 +1,4 @@
-"""Makes a graph that was exported for one sample work on any number."""
+"""vmap: makes a graph that was exported for one sample work on any number."""
 
 from __future__ import annotations
 

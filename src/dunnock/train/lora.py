@@ -1,4 +1,4 @@
-"""Low-rank adapters: a frozen layer gains a thin side path, which a snapshot merges into its weights."""
+"""LoRA: a frozen layer gains a low-rank side path, which a snapshot merges into its weights."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from dunnock.train.variables import Variable, chains_of, variable_of
 
 @dataclass(frozen=True, kw_only=True)
 class LowRank:
-    """Adapters for the dense and convolution weights that match `weights`. They are scaled by `alpha` over `rank`."""
+    """LoRA adapters for the dense and convolution weights that match `weights`, scaled by `alpha` over `rank`."""
 
     rank: int = 8
     alpha: float | None = None

@@ -63,7 +63,7 @@ class Loss:
         return output if self.name == "mse" else logits_of(output, is_binary=self.name == "binary_cross_entropy")
 
     def __call__(self, scores: Value, label: Value) -> tuple[Value, dict[Value, CustomVjp]]:
-        """The mean over the batch. The shortcuts keep gradients exact where a probability rounds to 0 or 1."""
+        """The mean over the batch. The custom VJPs keep gradients exact where a probability rounds to 0 or 1."""
         custom_vjps = {}
         if self.name == "mse":
             each = (scores - label) * (scores - label)

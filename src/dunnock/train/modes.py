@@ -98,7 +98,7 @@ def _scramble(word: Value) -> Value:
     return apply("xor", word, word / 2**16)
 
 
-def _chances(name: str, shape: dims.Shape, draw: Value) -> Value:
+def _uniform_noise(name: str, shape: dims.Shape, draw: Value) -> Value:
     """A hash of the place and the step, so the backward pass and a resumed run both find them again."""
     key = _scramble(cast(draw, _WORD) + constant(zlib.crc32(name.encode()), _WORD))
     places = reshape(cast(Iota(dims.product(shape))(), _WORD), shape)
@@ -106,7 +106,7 @@ def _chances(name: str, shape: dims.Shape, draw: Value) -> Value:
 
 
 def _dropout(op: Dropout, x: Value, draw: Value) -> Value:
-    return where(_chances(op.name, x.shape, draw) < op.rate, 0, x / (1 - op.rate))
+    return where(_uniform_noise(op.name, x.shape, draw) < op.rate, 0, x / (1 - op.rate))
 
 
 def enter_training(graph: Graph, draw: Value) -> TrainingMode:
@@ -120,7 +120,7 @@ def enter_training(graph: Graph, draw: Value) -> TrainingMode:
             case Dropout():
                 result = _dropout(op, copy.inputs[0], draw)
             case UniformNoise():
-                result = cast(_chances(op.name, node.shape, draw), node.dtype)
+                result = cast(_uniform_noise(op.name, node.shape, draw), node.dtype)
             case Draw():
                 result = cast(draw, node.dtype)
             case _:

@@ -35,7 +35,7 @@ SETTINGS: dict[str, DType] = {
     "(is first)": BOOL,
     "(is last)": BOOL,
 }
-"""The scalars that each run is given. The last three are for a batch that is taken in parts."""
+"""The scalars that each run is given. The last three are for micro-batches."""
 
 
 @dataclass(frozen=True)

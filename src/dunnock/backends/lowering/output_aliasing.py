@@ -1,4 +1,4 @@
-"""Finds where each result is wanted in the end, so that its kernel can write it there and save a copy."""
+"""Output aliasing: a kernel writes its result into the output or concatenation that wants it, and saves a copy."""
 
 from __future__ import annotations
 

@@ -82,7 +82,7 @@ def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, _: Valu
         case MatMul():
             gemm.add_matmul(steps, op, inputs[0], inputs[1], epilogue)
         case Int4MatMul():
-            gemm.add_nibble_matmul(steps, op, inputs, epilogue)
+            gemm.add_int4_matmul(steps, op, inputs, epilogue)
         case ConvWeightGradient():
             gemm.add_weight_gradient(steps, op, inputs[0], inputs[1], epilogue)
         case Pool(function, window):

@@ -128,7 +128,7 @@ class Source:
     def write(
         self, epilogue: Epilogue, computed: Sequence[Term], row: str, column: str = "0", split: int | None = None
     ) -> None:
-        """Store through the sink's formula. An operand that the kernel also reads elsewhere is never overwritten."""
+        """Store through the epilogue's formula. An operand that the kernel reads elsewhere too is not overwritten."""
         if not self.slots.in_lockstep:
             self.writes(epilogue.result, *(view for view in epilogue.operands if view not in self.slots.views))
         operands = [*computed, *(self.at(view, row, column, split) for view in epilogue.operands)]

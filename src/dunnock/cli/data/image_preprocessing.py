@@ -1,4 +1,4 @@
-"""Fits pictures to a model's inputs: their size, layout and type."""
+"""Image preprocessing: fits pictures to a model's inputs in size, layout and type."""
 
 from __future__ import annotations
 

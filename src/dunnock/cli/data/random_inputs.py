@@ -1,4 +1,4 @@
-"""Inputs for commands that need some, but not any in particular."""
+"""Random inputs, for commands that need some, but not any in particular."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dunnock.ir.types import Array
 def completed_inputs(
     model: Model, files: Sequence[str] | None, shapes: Sequence[str] | None
 ) -> tuple[dict[str, Array], list[str]]:
-    """All the inputs, and the names of those that were made up."""
+    """All the inputs, and the names of those that are random."""
     given = read_inputs(files, [info.name for info in model.inputs])
     bound = input_shapes(model, _merge_shapes(parse_shapes(shapes), given))
     made = _seeded_inputs([info for info in model.inputs if info.name not in given], bound)

@@ -28,7 +28,7 @@ RUN_KEYS: Schema = {
     "model_tensor_type": (p.one_of("fp32-fp32", because="other precisions are not supported"), None),
     **dict.fromkeys(("fsu", "memory_swap"), (_no_swapping, False)),
     **{f"{name}_path": (p.path, None) for name in ("fsu", "memory_swap")},
-    **{f"{name}_lookahead": (p.whole(0), 0) for name in ("fsu", "memory_swap")},
+    **{f"{name}_prefetch": (p.whole(0), 0) for name in ("fsu", "memory_swap")},
 }
 MODEL_KEYS: Schema = {
     **RUN_KEYS,

@@ -1,4 +1,4 @@
-"""Finds the faults of nodes that lie behind a faulty one, without blaming them for what it failed to give.
+"""Error recovery: finds the faults of nodes behind a faulty one, without blaming them for what it failed to give.
 
 A missing tensor gets a stand-in: of the type that the file declares, or else a guess with open sizes. A node that reads
 guesses is at fault only if no guess would suit it, or if it contradicts a size that earlier weights have fixed.

@@ -1,4 +1,4 @@
-"""Keeps a file's own nodes without a second copy of its weights, and puts the two together again."""
+"""Passthrough saving: keeps a file's own nodes without a second copy of its weights, and joins the two again."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Products with weights of 4 bits, quantised in blocks along the depth."""
+"""Matrix products with int4 weights, quantised in blocks along the depth."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dunnock.ops.primitives.movement import Concat, narrow, reshape, unsqueeze
 
 @dataclass(frozen=True)
 class Int4MatMul(Composite):
-    """`a` by (nibble - zero_point) * scale. A back end that claims it never holds the weights whole as floats.
+    """`a` by (int4 - zero_point) * scale. A back end that claims it never holds the weights whole as floats.
 
     `packed` is uint8 [blocks * block / 2, columns], with the earlier of two depths in the low bits; the last block may
     run past the depth of `a`. `scales` is [blocks, columns], and `zero_points`, of any type, broadcasts to that.

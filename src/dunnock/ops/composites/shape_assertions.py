@@ -1,4 +1,4 @@
-"""Nodes that compute nothing, and only hold a rule about sizes until the sizes are known."""
+"""Shape assertions: nodes that compute nothing, and only hold a rule about sizes until the sizes are known."""
 
 from __future__ import annotations
 

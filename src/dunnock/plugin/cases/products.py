@@ -81,7 +81,7 @@ def product_cases() -> Cases:
     )
 
 
-def nibble_cases() -> Cases:
+def int4_cases() -> Cases:
     for depth, block, columns in [(64, 32, 70), (21, 16, 17), (2, 2, 1)]:
         blocks = -(-depth // block)
         for zeros in (fixed(1, 1, dtype=np.uint8, values=[8]), fixed(blocks, columns, values=range(16))):
@@ -108,4 +108,4 @@ def _attention(query: Value, key: Value, value: Value, mask: Value) -> Value:
     return reshape(transpose(matmul(Softmax(3)(scores), value), (0, 2, 1, 3)), (batch, length, width))
 
 
-FAMILIES = (product_cases, nibble_cases, recurrence_cases)
+FAMILIES = (product_cases, int4_cases, recurrence_cases)

@@ -36,7 +36,7 @@ class Score:
 
 
 def _micro_batch_size(network: Network) -> int | None:
-    """A batch taken in parts needs a sum for each weight, which repays itself where results dwarf the weights."""
+    """Micro-batches need a sum for each weight, which repays itself where results dwarf the weights."""
     if network.mixes_samples or any(h.node.layer.type == "constant_derivative" for h in network.heads.values()):
         return None
     results = sum(network.sizes(value.type.nbytes) for value in set().union(*network.results.values()))

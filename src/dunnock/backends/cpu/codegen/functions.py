@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dunnock.backends.cpu.codegen import halves, transcendental
+from dunnock.backends.cpu.codegen import float16, transcendental
 from dunnock.backends.cpu.codegen.memory import embedded
 from dunnock.backends.cpu.codegen.vectors import Vec, from_lanes, scalar_type
 from dunnock.ir.types import FLOAT16, FLOAT32, INT32, DType, is_half
@@ -89,10 +89,10 @@ def cast(x: Vec, dtype: DType) -> Vec:
     if x.dtype == dtype:
         return x
     if is_half(x.dtype):
-        return cast(halves.to_float32(x), dtype)
+        return cast(float16.to_float32(x), dtype)
     if is_half(dtype):
         is_exact = x.dtype == FLOAT32 or x.dtype.itemsize < FLOAT32.itemsize
-        return halves.from_float32(cast(x, FLOAT32) if is_exact else halves.rounded_to_odd(x), dtype)
+        return float16.from_float32(cast(x, FLOAT32) if is_exact else float16.rounded_to_odd(x), dtype)
     if dtype.kind == "b":
         return x.apply("unequal", 0)
     if source == "f":

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions, as one kernel: rows of patches by panels of weights."""
+"""The GEMM kernel. It serves convolution too, by implicit im2col: the rows of patches are read where they lie."""
 
 from __future__ import annotations
 
@@ -86,6 +86,10 @@ class Im2col:
 class GemmKernel(Kernel):
     """A task is one panel of columns by `block_tiles` tiles of rows. Packed weights are panels, group by group.
 
+    The blocking has two levels. The micro-kernel keeps one tile of accumulators in registers over the whole depth, so
+    each weight that it loads serves all the tile's rows. The task then takes its other tiles through the same panel,
+    which is by then in the cache. A panel too deep for that is taken in `passes`.
+
     The groups follow one another along the result's rows, as a batch does, or along its columns.
     """
 
@@ -98,7 +102,7 @@ class GemmKernel(Kernel):
     left: Im2col
     right_slot: int
     unpacked: Unpacked | None
-    looks_ahead: bool
+    prefetches: bool
     output: Output
     int4: Int4Weights | None = None
     shares_weights: bool = False
@@ -111,9 +115,9 @@ class GemmKernel(Kernel):
 
     @property
     def title(self) -> str:
-        return (
-            "bfloat16 product" if self.left.is_bfloat else "gemm" if self.left.zero_point is None else "8-bit product"
-        )
+        if self.left.is_bfloat:
+            return "bfloat16 gemm"
+        return "gemm" if self.left.zero_point is None else "8-bit gemm"
 
     @property
     def _blocks(self) -> Dim:
@@ -178,7 +182,7 @@ class _Task:
         self._pass: Dim = 0
         self._block_row: Dim = 0
         self._stack = on_stack(k, self._tile.rows * self._tile.columns, word)
-        self._lookahead: Prefetch | None = None
+        self._prefetch: Prefetch | None = None
         right = operand(
             k, kernel.right_slot, word if kernel.unpacked is None else UINT8 if kernel.int4 else kernel.left.dtype
         )
@@ -211,9 +215,9 @@ class _Task:
         whole, size = kernel.rows // height, kernel._panel_size // kernel.passes
         self._block_row = first * height
         for self._pass in k.loop(kernel.passes):
-            if kernel.looks_ahead:
+            if kernel.prefetches:
                 steps = tiles * (kernel.left.taps.size // kernel.passes) * dims.maximum(kernel.left.steps // UNROLL, 1)
-                self._lookahead = Prefetch(self._panel + (self._pass + 1) * size, size, steps)
+                self._prefetch = Prefetch(self._panel + (self._pass + 1) * size, size, steps)
             for tile in k.loop(dims.minimum(first + tiles, whole) if whole != all_tiles else first + tiles, first):
                 self._whole_tile(tile * height)
             if whole != all_tiles:
@@ -225,23 +229,23 @@ class _Task:
         return dims.equal(self._pass, self._kernel.passes - 1)
 
     def _spill(self, row: Dim) -> Pointer:
-        """Where the sums of the tile at `row` wait for the next pass, or for the epilogue."""
+        """Where the accumulators of the tile at `row` wait for the next pass, or for the epilogue."""
         if self._kernel.passes == 1:
             return self._stack
         return scratch(self._k, self._stack.dtype) + (row - self._block_row) * self._tile.columns
 
     def _whole_tile(self, row: Dim) -> None:
         k, tile, output = self._k, self._tile, self._kernel.output
-        sums = self._sums([row + offset for offset in range(tile.rows)], UNROLL)
+        accumulators = self._accumulate([row + offset for offset in range(tile.rows)], UNROLL)
         width = self._width if isinstance(self._width, int) else tile.columns
         is_inline = dims.equal(self._width, width) * (output.cost <= _MOST_INLINE_COST) * self._is_last_pass
         for _ in k.when(is_inline):
-            for offset, values in enumerate(sums.rows()):
+            for offset, values in enumerate(accumulators.rows()):
                 writer = output.row(k, self._first_row + row + offset)
                 for column, value in zip(range(0, width, k.lanes), values):
                     writer.write(self._first_column + column, min(k.lanes, width - column), value)
         for _ in k.when(1 - is_inline):
-            sums.store(self._spill(row), tile.columns)
+            accumulators.store(self._spill(row), tile.columns)
             self._write_spilled(row, tile.rows)
 
     def _last_tile(self, row: Dim, count: Dim) -> None:
@@ -250,7 +254,7 @@ class _Task:
         for lower, height in zip([0, *heights], heights):
             for _ in self._k.when(dims.at_least(count, lower + 1) * dims.at_least(height, count)):
                 rows = [row + (at if at <= lower else dims.minimum(at, count - 1)) for at in range(height)]
-                self._sums(rows, 2).store(self._spill(row), self._tile.columns)
+                self._accumulate(rows, 2).store(self._spill(row), self._tile.columns)
         self._write_spilled(row, count)
 
     def _write_spilled(self, row: Dim, count: Dim) -> None:
@@ -262,7 +266,7 @@ class _Task:
                     value = (self._spill(row) + (offset * self._tile.columns + column)).load()
                     writer.write(self._first_column + column, size, value)
 
-    def _first_sums(self, rows: Sequence[Dim]) -> Accumulators:
+    def _accumulators(self, rows: Sequence[Dim]) -> Accumulators:
         k, kernel, shape = self._k, self._kernel, (len(rows), self._tile.vectors)
         if kernel.dot is not None:
             return IntegerAccumulators(k, *shape, self._panel, kernel.dot)
@@ -284,8 +288,8 @@ class _Task:
         share = taps.size // passes
         return (list(map(k.hold, unflatten(self._pass * share + tap, taps.extents))) for tap in k.loop(share))
 
-    def _sums(self, rows: Sequence[Dim], unroll: int) -> Accumulators:
-        k, left, sums = self._k, self._kernel.left, self._first_sums(rows)
+    def _accumulate(self, rows: Sequence[Dim], unroll: int) -> Accumulators:
+        k, left, accumulators = self._k, self._kernel.left, self._accumulators(rows)
         starts = [self._left + left.rows.offset(row) for row in rows]
         for tap in self._taps():
             pointers = [start + left.taps.offset_at(tap) for start in starts]
@@ -298,5 +302,5 @@ class _Task:
                 self._panel
                 + (left.header_rows + self._kernel.has_byte_weights + number * left.steps) * self._tile.columns
             )
-            sums.accumulate(pointers, left.stride, panel, left.depth, self._lookahead, unroll)
-        return sums
+            accumulators.accumulate(pointers, left.stride, panel, left.depth, self._prefetch, unroll)
+        return accumulators

@@ -1,4 +1,8 @@
-"""The register tile at the heart of every matrix product."""
+"""The GEMM micro-kernel: a tile of accumulators that stays in registers.
+
+At each step of the depth it loads one row of the packed panel, broadcasts one element from each left row, and does a
+multiply-add for every pair. So `rows + vectors` loads feed `rows * vectors` multiply-adds.
+"""
 
 from __future__ import annotations
 
@@ -59,12 +63,12 @@ class Accumulators:
         self, k: Builder, rows: int, vectors: int, initial: Pointer | None = None, row_stride: Dim = 0
     ) -> None:
         self._k, self._vectors = k, vectors
-        self._sums: list[list[Variable]] = []
+        self._registers: list[list[Variable]] = []
         first = [literal(k, 0, FLOAT32)] * vectors
         for row in range(rows):
             if initial is not None and (row_stride != 0 or not row):
                 first = self._load_row(initial + row * row_stride)
-            self._sums.append([Variable(value) for value in first])
+            self._registers.append([Variable(value) for value in first])
 
     def accumulate(
         self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, prefetch: Prefetch | None, unroll: int
@@ -84,7 +88,7 @@ class Accumulators:
         counts = [k.hold(dims.minimum(width - vector * k.lanes, k.lanes)) for vector in range(self._vectors)]
         for step in k.loop(depth):
             weights = self._load_row(panel + step * self._vectors * k.lanes)
-            for vector, (count, weight, total) in enumerate(zip(counts, weights, self._sums[0])):
+            for vector, (count, weight, total) in enumerate(zip(counts, weights, self._registers[0])):
                 total.value = (
                     (source + (step * stride + vector * k.lanes)).load(count).multiply_add(weight, total.value)
                 )
@@ -94,12 +98,12 @@ class Accumulators:
 
     def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
         weights = self._load_row(panel)
-        for element, sums in zip(elements, self._sums):
-            for weight, total in zip(weights, sums):
+        for element, row in zip(elements, self._registers):
+            for weight, total in zip(weights, row):
                 total.value = element.multiply_add(weight, total.value)
 
     def rows(self) -> Iterator[list[Vec]]:
-        return ([total.value for total in row] for row in self._sums)
+        return ([total.value for total in row] for row in self._registers)
 
     def store(self, destination: Pointer, row_stride: Dim) -> None:
         for row, values in enumerate(self.rows()):
@@ -138,8 +142,8 @@ class BfloatAccumulators(Accumulators):
 
     def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
         weights = self._load_row(panel)
-        for element, sums in zip(elements, self._sums):
-            for weight, total in zip(weights, sums):
+        for element, row in zip(elements, self._registers):
+            for weight, total in zip(weights, row):
                 total.value = dot.bfloat_product(total.value, element, weight)
 
 
@@ -164,9 +168,9 @@ class IntegerAccumulators(Accumulators):
 
     def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
         weights = [dot.split_right(self._method, weight) for weight in self._load_row(panel)]
-        for element, sums in zip(elements, self._sums):
+        for element, row in zip(elements, self._registers):
             left = dot.split_left(self._method, element)
-            for weight, total in zip(weights, sums):
+            for weight, total in zip(weights, row):
                 total.value = dot.dot_product(self._method, total.value, left, weight)
 
 

@@ -1,6 +1,6 @@
-"""Packs a right operand that arrives at run time into the panel that a register tile reads.
+"""Packs a right operand that arrives at run time into the panel that the micro-kernel reads.
 
-A float32 panel is [depth][column]. An 8-bit one is words: a row of the sums' first values, which allow for the left
+A float32 panel is [depth][column]. An 8-bit one is words: a row of initial accumulators, which allow for the left
 operand's zero point, and then [tap][depth / 4][column] with four weights to a word.
 """
 

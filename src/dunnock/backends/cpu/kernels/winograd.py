@@ -111,7 +111,7 @@ class WinogradKernel(Kernel):
     """For the `OutlierGuard`."""
     taps_slot: int | None
     """The weights as [panel][tap][channel][column]. Without them, a direct tile works them out from the points."""
-    looks_ahead: bool
+    prefetches: bool
     output: Output
 
     @property
@@ -230,13 +230,15 @@ class WinogradKernel(Kernel):
         tiles = k.hold(dims.ceil_div(count, height))
         for point in k.loop(points):
             steps = tiles * max(self.channels // UNROLL, 1)
-            prefetch = Prefetch(weights + (point + 1) * size, size, steps) if self.looks_ahead else None
+            prefetch = Prefetch(weights + (point + 1) * size, size, steps) if self.prefetches else None
 
             def multiply(first: Dim, rows: int, point: Dim = point, prefetch: Prefetch | None = prefetch) -> None:
                 starts = [inputs + (point * self._plane_size + (first + row) * self._row_size) for row in range(rows)]
-                sums = Accumulators(k, rows, self.tile.vectors)
-                sums.accumulate(starts, 1, weights + point * size, self.channels, prefetch, UNROLL)
-                sums.store(products + (first * self._products_size + point * self.tile.columns), self._products_size)
+                accumulators = Accumulators(k, rows, self.tile.vectors)
+                accumulators.accumulate(starts, 1, weights + point * size, self.channels, prefetch, UNROLL)
+                accumulators.store(
+                    products + (first * self._products_size + point * self.tile.columns), self._products_size
+                )
 
             for tile in k.loop(dims.minimum(tiles, whole)):
                 multiply(tile * height, height)
@@ -251,9 +253,11 @@ class WinogradKernel(Kernel):
         for y, x in k.nest([(0, 3), (0, 3)]):
             weights = self._tap(k, panel, 3 * y + x, spare)
             for row in k.loop(place.rows):
-                sums = Accumulators(k, self.side, self.tile.vectors, results + row * line, self.tile.columns)
-                sums.accumulate([pixel(row + y, at + x) for at in range(self.side)], 1, weights, self.channels, None, 1)
-                sums.store(results + row * line, self.tile.columns)
+                accumulators = Accumulators(k, self.side, self.tile.vectors, results + row * line, self.tile.columns)
+                accumulators.accumulate(
+                    [pixel(row + y, at + x) for at in range(self.side)], 1, weights, self.channels, None, 1
+                )
+                accumulators.store(results + row * line, self.tile.columns)
 
     def _tap(self, k: Builder, panel: Dim, tap: Dim, spare: Pointer) -> Pointer:
         """One tap's weights, as [channel][column]. They may be put in `spare`."""

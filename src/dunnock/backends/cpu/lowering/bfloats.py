@@ -1,4 +1,4 @@
-"""Chooses the products that take their operands in bfloat16, where a session allows that."""
+"""Chooses the GEMMs that take their operands in bfloat16, where a session allows that."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from dunnock.ops.primitives.matmul import MatMul
 from dunnock.passes.rewrite import Rewriter
 
 _LEAST_DEPTH = 64
-"""A shallower product saves less than rounding its input costs."""
+"""A shallower GEMM saves less than rounding its input costs."""
 _SPEED = 2
 """An instruction does twice the multiply-adds of a float32 one."""
 
 
 @dataclass(frozen=True)
 class BfloatGemm(Composite):
-    """Of a bfloat16 input, by float32 weights that are rounded to bfloat16. The sums are float32."""
+    """Of a bfloat16 input, by float32 weights that are rounded to bfloat16. It accumulates in float32."""
 
     product: Conv | MatMul
 

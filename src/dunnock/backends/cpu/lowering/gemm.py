@@ -1,4 +1,4 @@
-"""Lowers matrix products, and convolutions that are made into them."""
+"""Lowers matrix products and convolutions to the GEMM kernel."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.primitives.matmul import MatMul
 
 _MOST_BYTE_WEIGHT_ROWS = 2
-"""With so few rows a product waits for its weights, so that widening each one costs less than reading it wide."""
+"""With so few rows a GEMM waits for its weights, so that widening each one costs less than reading it wide."""
 
 
 def as_panels(steps: Steps, weights: View, columns: int) -> View:
@@ -47,7 +47,7 @@ def _repays_lines(unit: VectorUnit, left: Im2col, columns: int, depth: int) -> b
     return tuning.repays_lines(unit, count, length, columns, depth, left.zero_point is not None)
 
 
-def add_product(
+def add_gemm(
     steps: Steps,
     operands: Operands,
     left: Im2col,
@@ -123,7 +123,7 @@ def add_product(
         left=left,
         right_slot=operands.slot(right),
         unpacked=layout if data is None and not is_laid_out else None,
-        looks_ahead=blocking.looks_ahead,
+        prefetches=blocking.prefetches,
         output=operands.output(epilogue, len(epilogue.result.shape) - 1),
         int4=int4,
         shares_weights=by_lines,
@@ -146,7 +146,7 @@ def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, epilogue: Epilogue)
     split = len(batch) - shared
     a, batched = a.broadcast((*batch, rows, depth)), b.broadcast((*batch, *b.shape[-2:]))
     operands = Operands()
-    add_product(
+    add_gemm(
         steps,
         operands,
         Im2col(
@@ -172,7 +172,7 @@ def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, epilogue: Epilogue)
 
 def lower_int4_matmul(steps: Steps, op: Int4MatMul, inputs: list[View], epilogue: Epilogue) -> None:
     (a, packed, scales, zero_points), operands = inputs, Operands()
-    add_product(
+    add_gemm(
         steps,
         operands,
         Im2col(operands.slot(a), Axes(), a.axes(0, -1), Axes(), a.shape[-1], a.strides[-1]),

@@ -1,4 +1,4 @@
-"""Lays constant weights out as the panels that register tiles read."""
+"""Lays constant weights out as the panels that the GEMM micro-kernel reads."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ def _cycles(tile: Tile, rows: int, columns: int, dot: Dot | None = None) -> floa
         if dot is Dot.MAGNITUDES:
             # Four instructions for each sum, and three to prepare each vector of weights.
             return ((4 * height + 3) * tile.vectors + height / 2 + 2) / 3
-        # Eight sums are needed to hide the latency of each. Loads take slots even when they are not the limit.
+        # It takes eight accumulators to hide the latency of each. Loads take slots even when they are not the limit.
         return max(height * tile.vectors, height + tile.vectors, 8) / 2 + (height + 1.5 * tile.vectors) / 6
 
     whole, rest = divmod(rows, tile.rows)
@@ -103,7 +103,7 @@ def choose_whole_tile(unit: VectorUnit, rows: int, columns: int) -> Tile:
 
 
 def choose_gradient_block(unit: VectorUnit, threads: int, tile: Tile, tiles: int, panels: int) -> int:
-    """As many tiles to a task as keep their sums in the cache, while the tasks share out evenly."""
+    """As many tiles to a task as keep their accumulators in the cache, while the tasks share out evenly."""
     blocks = math.ceil(tiles / max(unit.cache_bytes // 4 // (4 * tile.rows * tile.columns), 1))
     while blocks < tiles and blocks * panels % threads and blocks * panels < 8 * threads:
         blocks += 1
@@ -113,7 +113,7 @@ def choose_gradient_block(unit: VectorUnit, threads: int, tile: Tile, tiles: int
 @dataclass(frozen=True)
 class Blocking:
     tiles: int
-    looks_ahead: bool
+    prefetches: bool
 
 
 def choose_blocking(
@@ -133,7 +133,7 @@ class WinogradPlan:
     side: int
     tile: Tile
     block: int
-    looks_ahead: bool
+    prefetches: bool
     cycles: float
 
 
@@ -147,7 +147,7 @@ def _plan_winograd(
     most = max(unit.cache_bytes // (1 if streams else 4) // (4 * points * channels), 16)
     blocks = math.ceil(count / most)
 
-    def product_cycles(tile: Tile, block: int) -> float:
+    def gemm_cycles(tile: Tile, block: int) -> float:
         whole, rest = divmod(count, block)
         last = min(math.ceil(rest / tile.rows) * tile.rows, block)
         return points * channels * (whole * _cycles(tile, block, filters) + _cycles(tile, last, filters))
@@ -159,13 +159,13 @@ def _plan_winograd(
         if tile.vectors <= 4 and (is_constant or filters % tile.columns == 0)
         for block in (even, math.ceil(even / tile.rows) * tile.rows if blocks > 1 else even)
     ]
-    tile, block = min(options, key=lambda option: product_cycles(*option))
+    tile, block = min(options, key=lambda option: gemm_cycles(*option))
     transforms = count * points * 4 * (channels + filters) / unit.lanes
-    cycles = max(product_cycles(tile, block), weight_bytes / _MEMORY_BYTES_PER_CYCLE) + transforms
+    cycles = max(gemm_cycles(tile, block), weight_bytes / _MEMORY_BYTES_PER_CYCLE) + transforms
     if is_batched and blocks == 1 and weight_bytes > 3 * unit.cache_bytes:
         # Small images share each reading of the weights, if whole tiles serve a lone image about as well.
-        exact = min((t for t, _ in options if count % t.rows == 0), key=lambda t: product_cycles(t, count))
-        if product_cycles(exact, count) < 1.1 * product_cycles(tile, block):
+        exact = min((t for t, _ in options if count % t.rows == 0), key=lambda t: gemm_cycles(t, count))
+        if gemm_cycles(exact, count) < 1.1 * gemm_cycles(tile, block):
             tile, block = exact, count * (2 * most // count)
     return WinogradPlan(side, tile, block, streams, cycles)
 

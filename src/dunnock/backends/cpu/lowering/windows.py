@@ -11,7 +11,7 @@ from dunnock.backends.cpu.gemm.kernel import Border, Im2col
 from dunnock.backends.cpu.gemm.packing import Unpacked
 from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.lowering import tuning
-from dunnock.backends.cpu.lowering.gemm import add_product
+from dunnock.backends.cpu.lowering.gemm import add_gemm
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.winograd import DirectConv, lower_winograd, prepare_weights
 from dunnock.backends.cpu.target import VectorUnit
@@ -145,7 +145,7 @@ def lower_direct(steps: Steps, op: Conv, x: View, weights: View, epilogue: Epilo
     )
     layout = Unpacked(Axes.of([op.groups], [columns * weights.strides[-1]]), weights.axes(0, -1), weights.strides[-1])
     rows = dims.product(epilogue.result.shape[:-1])
-    add_product(
+    add_gemm(
         steps,
         operands,
         im2col,

@@ -126,7 +126,7 @@ def lower_winograd(
         weights_slot=operands.slot(weights.points),
         peaks_slot=operands.slot(weights.peaks),
         taps_slot=None if weights.taps is None else operands.slot(weights.taps),
-        looks_ahead=plan.looks_ahead,
+        prefetches=plan.prefetches,
         output=operands.output(epilogue, 3),
     )
     steps.add(kernel, operands)

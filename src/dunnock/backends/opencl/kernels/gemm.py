@@ -1,4 +1,4 @@
-"""Matrix products, and convolution and its gradient as products whose patches are never stored."""
+"""Matrix products, convolution and its gradient, each as a GEMM. Convolutions use implicit im2col."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.backends.opencl.expressions import Term, cast
 from dunnock.backends.opencl.kernels.reductions import add_reduction
-from dunnock.backends.opencl.kernels.tiles import Factor, Product, add_product
+from dunnock.backends.opencl.kernels.tiles import Factor, Gemm, add_gemm
 from dunnock.backends.opencl.kernels.windows import Image, add_window, centered
 from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
@@ -36,7 +36,7 @@ def _add_matrices(steps: Steps, a: View, zero_point: int, right: Factor, split: 
         k.write(epilogue, [total], k.index(f"{group} * {k.n(rows)} + {row}"), column, len(leading))
 
     factors = Factor(left, a.strides[-1] == 1), right
-    add_product(steps, Product(dtype, dims.product(leading[:split]), rows, columns, 1, a.shape[-1], *factors, write))
+    add_gemm(steps, Gemm(dtype, dims.product(leading[:split]), rows, columns, 1, a.shape[-1], *factors, write))
 
 
 def add_matmul(steps: Steps, op: MatMul, a: View, b: View, epilogue: Epilogue) -> None:
@@ -52,7 +52,7 @@ def add_matmul(steps: Steps, op: MatMul, a: View, b: View, epilogue: Epilogue) -
     _add_matrices(steps, a, op.zero_point, Factor(right, b.strides[-1] != 1), split, epilogue)
 
 
-def add_nibble_matmul(steps: Steps, op: Int4MatMul, inputs: list[View], epilogue: Epilogue) -> None:
+def add_int4_matmul(steps: Steps, op: Int4MatMul, inputs: list[View], epilogue: Epilogue) -> None:
     a, packed, scales, zero_points = inputs
 
     def right(k: Source, _: str, column: str, __: str, depth: str) -> Term:
@@ -86,7 +86,7 @@ def add_conv(steps: Steps, op: Conv, x: View, weights: View, epilogue: Epilogue)
 
     sizes = op.groups, dims.product(positions), columns, image.taps, depth
     factors = Factor(left, x.strides[-1] == 1), Factor(right, weights.strides[-1] != 1)
-    add_product(steps, Product(INT32 if x.dtype == UINT8 else FLOAT32, *sizes, *factors, write))
+    add_gemm(steps, Gemm(INT32 if x.dtype == UINT8 else FLOAT32, *sizes, *factors, write))
 
 
 def add_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient: View, epilogue: Epilogue) -> None:
@@ -114,4 +114,4 @@ def add_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient:
         k.write(epilogue, [total], row, k.index(f"{group} * {k.n(columns)} + {column}"), last)
 
     factors = Factor(left, False), Factor(right, False)
-    add_product(steps, Product(FLOAT32, op.groups, taps * depth, columns, 1, pixels, *factors, write))
+    add_gemm(steps, Gemm(FLOAT32, op.groups, taps * depth, columns, 1, pixels, *factors, write))

@@ -1,4 +1,4 @@
-"""The tiled matrix product, over operands that say for themselves where each element lies."""
+"""The tiled GEMM, over operands that say for themselves where each element lies."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Product:
+class Gemm:
     """The depth is `outer` runs of `inner` elements. `write(k, sum, group, row, column)` stores a result."""
 
     dtype: DType
@@ -60,11 +60,11 @@ class Product:
     write: Callable[[Source, Term, str, str, str], None]
 
 
-def _ranked(product: Product, limits: Limits) -> list[Tile]:
+def _ranked(gemm: Gemm, limits: Limits) -> list[Tile]:
     """By the work of the busiest compute unit, with the cost of loading set against a tile's size."""
     groups, rows, columns = (
         n if isinstance(n, int) else max(n.terms.values()) if max(n.terms.values()) >= 32 else _UNKNOWN_EXTENT
-        for n in (product.groups, product.rows, product.columns)
+        for n in (gemm.groups, gemm.rows, gemm.columns)
     )
 
     def cost(tile: Tile) -> tuple[bool, bool, float]:
@@ -77,34 +77,32 @@ def _ranked(product: Product, limits: Limits) -> list[Tile]:
     return sorted(fitting, key=cost)
 
 
-def add_product(steps: Steps, product: Product) -> None:
+def add_gemm(steps: Steps, gemm: Gemm) -> None:
     def write(k: Source, tile: Tile) -> None:
-        (_staged if tile.side else _direct)(k, tile, product)
+        (_staged if tile.side else _direct)(k, tile, gemm)
 
-    steps.add("gemm", write, _ranked(product, steps.limits))
+    steps.add("gemm", write, _ranked(gemm, steps.limits))
 
 
-class _Sums:
-    def __init__(self, k: Source, tile: Tile, product: Product) -> None:
-        self._k, self._tile, self._product = k, tile, product
-        k.do(f"{c_type(product.dtype)} sums[{tile.rows}][{tile.columns}] = {{{{0}}}};")
+class _Accumulators:
+    def __init__(self, k: Source, tile: Tile, gemm: Gemm) -> None:
+        self._k, self._tile, self._gemm = k, tile, gemm
+        k.do(f"{c_type(gemm.dtype)} sums[{tile.rows}][{tile.columns}] = {{{{0}}}};")
 
     def add(self, left: list[Term], right: list[Term]) -> None:
         for (i, a), (j, b) in itertools.product(enumerate(left), enumerate(right)):
             self._k.do(f"sums[{i}][{j}] = {multiply_add(a, b, f'sums[{i}][{j}]')};")
 
     def write(self, group: str, first_row: str, first_column: str, spacing: int) -> None:
-        k, product, (rows, columns) = self._k, self._product, (self._tile.rows, self._tile.columns)
+        k, gemm, (rows, columns) = self._k, self._gemm, (self._tile.rows, self._tile.columns)
         # A copy, so that the sums stay in registers even where the epilogue stays a loop, which compiles far sooner.
         listed = ", ".join(f"sums[{i}][{j}]" for i in range(rows) for j in range(columns))
-        k.do(
-            f"const {c_type(product.dtype)} results[] = {{{listed}}};", "#pragma unroll" + " 1" * (not self._tile.side)
-        )
+        k.do(f"const {c_type(gemm.dtype)} results[] = {{{listed}}};", "#pragma unroll" + " 1" * (not self._tile.side))
         with k.loop(rows * columns) as place:
             i, j = k.unflatten(place, (rows, columns))
             row, column = k.index(f"{first_row} + {i} * {spacing}"), k.index(f"{first_column} + {j} * {spacing}")
-            with k.block(f"if ({row} < {k.n(product.rows)} && {column} < {k.n(product.columns)})"):
-                product.write(k, Term(f"results[{place}]", product.dtype), group, row, column)
+            with k.block(f"if ({row} < {k.n(gemm.rows)} && {column} < {k.n(gemm.columns)})"):
+                gemm.write(k, Term(f"results[{place}]", gemm.dtype), group, row, column)
 
 
 def _within(k: Source, line: str, count: Dim, multiple: int) -> str:
@@ -112,32 +110,32 @@ def _within(k: Source, line: str, count: Dim, multiple: int) -> str:
     return k.index(line if count == count // multiple * multiple else f"min({line}, {k.n(count)} - 1)")
 
 
-def _direct(k: Source, tile: Tile, product: Product) -> None:
-    grid = product.groups, dims.ceil_div(product.rows, tile.rows), dims.ceil_div(product.columns, tile.columns)
+def _direct(k: Source, tile: Tile, gemm: Gemm) -> None:
+    grid = gemm.groups, dims.ceil_div(gemm.rows, tile.rows), dims.ceil_div(gemm.columns, tile.columns)
     group, down, across = k.unflatten(k.each(dims.product(grid)), grid)
     top, start = k.index(f"{down} * {tile.rows}"), k.index(f"{across} * {tile.columns}")
-    rows = [_within(k, f"{top} + {i}", product.rows, tile.rows) for i in range(tile.rows)]
-    columns = [_within(k, f"{start} + {j}", product.columns, tile.columns) for j in range(tile.columns)]
-    sums = _Sums(k, tile, product)
-    with k.loop(product.outer) as outer, k.loop(product.inner) as inner:
+    rows = [_within(k, f"{top} + {i}", gemm.rows, tile.rows) for i in range(tile.rows)]
+    columns = [_within(k, f"{start} + {j}", gemm.columns, tile.columns) for j in range(tile.columns)]
+    accumulators = _Accumulators(k, tile, gemm)
+    with k.loop(gemm.outer) as outer, k.loop(gemm.inner) as inner:
         left, right = (
             [k.hold(factor.read(k, group, line, outer, inner)) for line in lines]
-            for factor, lines in ((product.left, rows), (product.right, columns))
+            for factor, lines in ((gemm.left, rows), (gemm.right, columns))
         )
-        sums.add(left, right)
-    sums.write(group, top, start, 1)
+        accumulators.add(left, right)
+    accumulators.write(group, top, start, 1)
 
 
-def _staged(k: Source, tile: Tile, product: Product) -> None:
-    height, width, depth = tile.side * tile.rows, tile.side * tile.columns, product.outer * product.inner
-    grid = product.groups, dims.ceil_div(product.rows, height), dims.ceil_div(product.columns, width)
+def _staged(k: Source, tile: Tile, gemm: Gemm) -> None:
+    height, width, depth = tile.side * tile.rows, tile.side * tile.columns, gemm.outer * gemm.inner
+    grid = gemm.groups, dims.ceil_div(gemm.rows, height), dims.ceil_div(gemm.columns, width)
     k.groups, item = dims.product(grid), k.index("get_local_id(0)")
     group, down, across = k.unflatten(k.index("get_group_id(0)"), grid)
     top, start = k.index(f"{down} * {height}"), k.index(f"{across} * {width}")
     y, x = k.unflatten(item, (tile.side, tile.side))
     # A row of one more than its lines keeps neighbouring items in different banks.
-    left, right = (k.local(c_type(product.dtype), tile.depth * (lines + 1)) for lines in (height, width))
-    sums = _Sums(k, tile, product)
+    left, right = (k.local(c_type(gemm.dtype), tile.depth * (lines + 1)) for lines in (height, width))
+    accumulators = _Accumulators(k, tile, gemm)
 
     def stage(factor: Factor, held: str, lines: int, first: str, count: Dim, done: str) -> None:
         for part in range(lines * tile.depth // tile.size):
@@ -147,23 +145,23 @@ def _staged(k: Source, tile: Tile, product: Product) -> None:
             else:
                 step, line = k.unflatten(number, (tile.depth, lines))
             place = _within(k, f"{done} + {step}", depth, tile.depth)
-            runs = ["0", place] if product.outer == 1 else k.unflatten(place, (product.outer, product.inner))
+            runs = ["0", place] if gemm.outer == 1 else k.unflatten(place, (gemm.outer, gemm.inner))
             value = factor.read(k, group, _within(k, f"{first} + {line}", count, lines), runs[0], runs[1])
-            zero = literal(0, product.dtype)
+            zero = literal(0, gemm.dtype)
             k.do(f"{held}[{step} * {lines + 1} + {line}] = {done} + {step} < {k.n(depth)} ? {value} : {zero};")
 
     with k.loop(depth, step=tile.depth) as done:
-        stage(product.left, left, height, top, product.rows, done)
-        stage(product.right, right, width, start, product.columns, done)
+        stage(gemm.left, left, height, top, gemm.rows, done)
+        stage(gemm.right, right, width, start, gemm.columns, done)
         k.do(BARRIER)
         with k.loop(tile.depth) as step:
             a, b = (
                 [
-                    k.hold(Term(f"{held}[{step} * {lines + 1} + {at} + {n}]", product.dtype))
+                    k.hold(Term(f"{held}[{step} * {lines + 1} + {at} + {n}]", gemm.dtype))
                     for n in range(0, lines, tile.side)
                 ]
                 for held, lines, at in ((left, height, y), (right, width, x))
             )
-            sums.add(a, b)
+            accumulators.add(a, b)
         k.do(BARRIER)
-    sums.write(group, f"{top} + {y}", f"{start} + {x}", tile.side)
+    accumulators.write(group, f"{top} + {y}", f"{start} + {x}", tile.side)

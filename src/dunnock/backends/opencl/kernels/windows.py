@@ -19,7 +19,7 @@ from dunnock.ops.window import Window, tap_count
 
 
 def centered(x: Term, zero_point: int) -> Term:
-    """As a product's operand: float32, or int32 less its zero point."""
+    """As a GEMM's operand: float32, or int32 less its zero point."""
     return cast(x, FLOAT32) if kind_of(x.dtype) == "f" else Term(f"((int){x} - {zero_point})", INT32)
 
 

@@ -20,8 +20,8 @@ def _adagrad(node: Node, rate: Value, step: Value, x: Value, gradient: Value, *s
 def _momentum(node: Node, rate: Value, step: Value, x: Value, gradient: Value, *states: Value) -> tuple[Value, ...]:
     alpha = node.number("alpha")
     velocity = states[0] * alpha + where(step > 0, gradient * node.number("beta"), gradient)
-    looks_ahead = node.choice("mode", ("standard", "nesterov")) == "nesterov"
-    return x - cast(rate, x.dtype) * (gradient + velocity * alpha if looks_ahead else velocity), velocity
+    prefetches = node.choice("mode", ("standard", "nesterov")) == "nesterov"
+    return x - cast(rate, x.dtype) * (gradient + velocity * alpha if prefetches else velocity), velocity
 
 
 def _adam(node: Node, rate: Value, step: Value, x: Value, gradient: Value, *states: Value) -> tuple[Value, ...]:
