@@ -9,11 +9,10 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 import dunnock
-from dunnock.api.model import module_of, source_of
+from dunnock.api.model import module_of
 from dunnock.formats.onnx.converters import DOMAINS
 from dunnock.formats.tflite.converters.registry import BUILTINS, CUSTOMS
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Module
 from dunnock.ir.values import Constant
 from dunnock.ops.primitives.movement import reshape
 from dunnock.ops.primitives.reduction import reduce
@@ -53,7 +52,7 @@ def runs_on_the_cpu(example: Example) -> bool:
 
 def _with_settings_fixed(example: Example) -> dunnock.Model:
     """Node tests pass shapes, axes and scales as inputs, where a real model holds them."""
-    if not isinstance(source_of(example.model), Module):
+    if not module_of(example.model).is_whole:
         model = onnx.load_from_string(example.contents)
         for info in list(model.graph.input)[1:]:
             if isinstance(array := example.inputs.get(info.name), np.ndarray | np.generic):

@@ -5,7 +5,7 @@ import pytest
 
 import dunnock
 from dunnock import train
-from dunnock.api.model import source_of
+from dunnock.api.model import module_of
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.runtime.compiled_graph import CompiledGraph
@@ -32,7 +32,7 @@ def bias_of(seen):
 
 
 def kernels_of(model):
-    graph = source_of(model).graph
+    graph = module_of(model).graph
     compiled = CompiledGraph(graph, create_backends(["cpu"], Options(threads=2)), is_draft=True)
     return [step.kernel for _, step in compiled.steps]
 

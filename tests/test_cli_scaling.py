@@ -15,7 +15,7 @@ from onnx import helper
 from PIL import Image
 
 import dunnock
-from dunnock.api.model import source_of
+from dunnock.api.model import module_of
 from dunnock.ir.types import TensorType
 from tests.test_cli import floats, invoke, report_of, write_model
 from tests.test_cli_pictures import IMAGENET, PIXELS, stage
@@ -274,7 +274,7 @@ def test_an_exported_header_states_the_scaling() -> None:
 @pytest.mark.skipif(not STORED_MODELS.is_dir(), reason="the published models are absent")
 def test_published_metadata_is_read() -> None:
     path = STORED_MODELS / "deeplabv3_float.tflite"
-    metadata = source_of(dunnock.load(path)).metadata
+    metadata = module_of(dunnock.load(path)).metadata
     assert (metadata["name"], metadata["author"], metadata["version"]) == ("DeepLabV3", "TensorFlow", "v1")
     (scaling,) = json.loads(metadata["dunnock.input_scaling"]).values()
     assert (scaling["mean"], scaling["std"]) == ([127.5], [127.5])

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import dunnock
 from benchmarks.changing import SILERO
-from dunnock.api.model import source_of
+from dunnock.api.model import module_of
 from dunnock.cli.app import app
 from tests.onnx_import.models import fed, from_text, load, one_node, run_oracle, weights
 from tests.onnx_import.test_microsoft import build, nbits_operands, tokens
@@ -69,7 +69,7 @@ def test_weights_from_other_files_are_saved_inside(tmp_path):
 
 def test_keeping_the_file_holds_no_second_copy_of_its_weights():
     model = load(branching())
-    original = source_of(model).original
+    original = module_of(model).original
     assert len(original.skeleton) < weights(16, 16).nbytes
     assert all(any(np.shares_memory(weight, kept) for kept in original.arrays) for weight in model.weights.values())
 

@@ -9,7 +9,7 @@ import pytest
 
 import dunnock
 from benchmarks.agreement import TOLERANCE, output_error
-from dunnock.api.summary import is_staged
+from dunnock.api.model import module_of
 from dunnock.compat import onnxruntime as compatible
 from tests.saving.files import open_session, saved_bytes
 from tests.tflite_import.cases import CASES
@@ -64,7 +64,7 @@ def test_it_loads_again_with_its_state_and_its_own_ends(make, tmp_path):
         assert_runs_agree([session.run(inputs) for inputs in runs], expected)
         session.reset()
         assert_runs_agree([session.run(runs[0])], expected[:1])
-    assert is_staged(again) == (make is total_in_a_branch)
+    assert module_of(again).is_whole == (make is not total_in_a_branch)
     session = again.with_outputs(list(expected[0])).compile(backends=["reference"])
     assert_runs_agree([session.run(inputs) for inputs in runs], expected)
 

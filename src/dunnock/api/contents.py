@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dunnock.api.model import Model, check_has_weights, source_of
+from dunnock.api.model import Model, check_has_weights, module_of
 from dunnock.api.saving import written
 from dunnock.formats.onnx.passthrough import Draft, restored
-from dunnock.ir.errors import DunnockError, error
+from dunnock.ir.errors import DunnockError
 from dunnock.ir.module import Module
 from dunnock.ir.types import is_numpy_type
 from dunnock.ops.composites.int4 import Int4MatMul
+from dunnock.ops.control import all_nodes
 from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.passes.staging import RUN_NUMBER
 
@@ -25,24 +26,21 @@ def check_saveable(model: Model, *, changed: bool = False) -> None:
 def _draft(model: Model, *, changed: bool) -> Draft:
     if not changed:
         check_has_weights(model)
-    source = source_of(model)
-    original = None if changed else source.original
-    if not isinstance(source, Module):
-        if original is None:
-            raise error("a model whose graph depends on its inputs is saved only unchanged", "save it as it was loaded")
-        return restored(original, source.metadata)
-    if original is not None and _would_lose_by_writing(source):
-        return restored(original, source.metadata)
+    module = module_of(model)
+    original = None if changed else module.original
+    if original is not None and (not module.is_whole or _would_lose_by_writing(module)):
+        return restored(original, module.metadata)
     try:
-        return written(source)
+        return written(module_of(model, "saving a changed model"))
     except DunnockError:
         if original is None:
             raise
-        return restored(original, source.metadata)
+        return restored(original, module.metadata)
 
 
 def _would_lose_by_writing(module: Module) -> bool:
     """Random operators would become simpler ones, narrow types would be computed as floats, and an LSTM as a Scan."""
     return RUN_NUMBER in module.states or any(
-        isinstance(node.op, Int4MatMul | Recurrence) or not is_numpy_type(node.dtype) for node in module.graph.nodes
+        isinstance(node.op, Int4MatMul | Recurrence) or not is_numpy_type(node.dtype)
+        for node in all_nodes(module.graph)
     )

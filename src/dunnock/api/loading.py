@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from dunnock.api.model import Model, source_of, with_metadata, with_random_weights
+from dunnock.api.model import Model, module_of, with_metadata, with_random_weights
 from dunnock.formats.detection import is_ini, is_tflite
 from dunnock.formats.preprocessor import config_places, read_config
 from dunnock.formats.scaling import recorded_scaling, scaling_entry
@@ -73,7 +73,7 @@ def _with_configured_scaling(model: Model, source: object, path: Path) -> Model:
     names = [info.name for info in model.inputs if _may_be_picture(info)]
     if "pixel_values" in names:  # The processor's own name for them. Other inputs are masks or embeddings.
         names = ["pixel_values"]
-    if not names or any(recorded_scaling(source_of(model).metadata, name) for name in names):
+    if not names or any(recorded_scaling(module_of(model).metadata, name) for name in names):
         return model
     config = next(_configs(source, path), None)
     scaling = None if config is None else read_config(config)

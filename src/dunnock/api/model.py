@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import copy
 import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from dunnock.api import tensors
+from dunnock.api import specializing, tensors
 from dunnock.backends.cores import usable_cores
 from dunnock.backends.protocol import Options
 from dunnock.formats.atomic import write_atomically
-from dunnock.ir.dims import Sizes
-from dunnock.ir.errors import error, quoted
+from dunnock.ir.collector import young_collections_only
+from dunnock.ir.dims import substitute
+from dunnock.ir.errors import error, quoted, within_memory
 from dunnock.ir.info import TensorInfo, shown
-from dunnock.ir.module import Module
+from dunnock.ir.module import Declared, Module
 from dunnock.ir.types import TEXT, Array
-from dunnock.ir.values import Value
-from dunnock.passes.staging import RUN_NUMBER, Declared, Staged
+from dunnock.passes.staging import RUN_NUMBER
 from dunnock.runtime.session import Session
 
 _PRECISIONS = ("float32", "bfloat16", "float16")
@@ -39,15 +37,14 @@ _OTHER_FORMATS = re.compile(
 """Not all but `.onnx`, since a temporary name, or one such as `model_v1.2`, promises no format."""
 
 
-def _describe(ends: Mapping[str, Value] | Mapping[str, Declared], source: Module | Staged) -> tuple[TensorInfo, ...]:
-    def info(name: str, end: Value | Declared) -> TensorInfo:
+def _describe(ends: Mapping[str, Declared], module: Module) -> tuple[TensorInfo, ...]:
+    sizes = module.default_sizes if module.shows_default_sizes else {}
+
+    def info(name: str, end: Declared) -> TensorInfo:
         dtype: Any = np.dtype(object) if end.dtype == TEXT else end.dtype
-        shape: Any = end.shape and shown(end.shape)
-        if isinstance(end, Value):
-            if isinstance(source, Module) and source.shows_default_sizes:
-                shape = Sizes(source.default_sizes).shape(end.shape)
-            return TensorInfo(name=name, dtype=dtype, shape=shape, quantization=end.type.quantization)
-        return TensorInfo(name=name, dtype=dtype, shape=shape, is_sequence=end.is_sequence, is_optional=end.is_optional)
+        shape: Any = end.shape and shown(tuple(substitute(extent, sizes) for extent in end.shape))
+        kinds = {"is_sequence": end.is_sequence, "is_optional": end.is_optional}
+        return TensorInfo(name=name, dtype=dtype, shape=shape, quantization=end.quantization, **kinds)
 
     return tuple(info(name, end) for name, end in ends.items())
 
@@ -77,21 +74,21 @@ class Model:
 
     __slots__ = ("_module",)
 
-    def __init__(self, module: Module | Staged) -> None:
+    def __init__(self, module: Module) -> None:
         self._module = module
         for array in module.weights.values():
             array.flags.writeable = False
 
-    def __reduce__(self) -> tuple[type[Model], tuple[Module | Staged]]:
+    def __reduce__(self) -> tuple[type[Model], tuple[Module]]:
         return Model, (self._module,)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return _describe(self._module.inputs, self._module)
+        return _describe(self._module.declared_inputs, self._module)
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return _describe(self._module.outputs, self._module)
+        return _describe(self._module.declared_outputs, self._module)
 
     @property
     def weights(self) -> Mapping[str, Array]:
@@ -101,11 +98,31 @@ class Model:
     @property
     def tensor_names(self) -> tuple[str, ...]:
         """Of all that its nodes compute, in order, outside any branch or loop."""
-        return tuple(tensors.tensor_names(self._module))
+        return tuple(self._module.tensor_names)
 
     def with_outputs(self, names: Sequence[str]) -> Model:
         """A model that gives these tensors, in the file's layout and types. A node's name stands for its result."""
         return Model(tensors.with_outputs(self._module, names))
+
+    @within_memory()
+    @young_collections_only()
+    def specialize(
+        self, *, shapes: Mapping[str, Sequence[int]] | None = None, values: Mapping[str, Any] | None = None
+    ) -> Model:
+        """A model whose inputs have these `shapes` and no others, and that holds `values` in the place of those inputs.
+
+        A value is an array, a number or a list, that its input's type can hold. What depended on them is settled now.
+        """
+        return Model(specializing.specialize(self._module, shapes, values))
+
+    @within_memory()
+    @young_collections_only()
+    def with_state(self, pairs: Mapping[str, str]) -> Model:
+        """A model in which each of these inputs, and the output that it maps to, are one variable tensor.
+
+        It starts at zero, and a session keeps it from run to run. Its shape must be fixed, if need be by `specialize`.
+        """
+        return Model(specializing.with_states(self._module, pairs))
 
     def compile(
         self,
@@ -145,42 +162,27 @@ class Model:
         return f"<dunnock.Model ({inputs}) -> ({outputs})>"
 
 
-def source_of(model: Model) -> Module | Staged:
+def module_of(model: Model, work: str | None = None) -> Module:
+    """With `work`, an open graph is refused here, in that job's name."""
+    if work is not None:
+        model._module.check_is_whole(work)
     return model._module
 
 
 def with_metadata(model: Model, entries: Mapping[str, str]) -> Model:
     """The same model, which a saved file describes with these entries too."""
-    source = model._module
-    if isinstance(source, Module):
-        return Model(replace(source, metadata={**source.metadata, **entries}).as_read(source.tensors, source.original))
-    source = copy.copy(source)
-    source.metadata = {**source.metadata, **entries}
-    return Model(source)
+    return Model(model._module.relabelled(metadata={**model._module.metadata, **entries}))
 
 
 def check_has_weights(model: Model) -> None:
-    if isinstance(model._module, Module):
-        model._module.check_has_weights()
+    model._module.check_has_weights()
 
 
 def with_random_weights(model: Model) -> Model:
     """Accepts the random numbers in weights that no file gave, as timing can."""
-    source = model._module
-    if isinstance(source, Module) and source.unset_weights:
-        return Model(replace(source, unset_weights=frozenset()))
-    return model
+    return Model(model._module.relabelled(unset_weights=frozenset()))
 
 
 def states_of(model: Model) -> dict[str, Array]:
     """The file's variable tensors, with their first values."""
     return {name: first for name, first in model._module.states.items() if name != RUN_NUMBER}
-
-
-def module_of(model: Model, work: str = "this") -> Module:
-    if not isinstance(model._module, Module):
-        raise error(
-            f"{work} needs the model's whole graph, but a branch, a size or a sequence in it depends on its inputs",
-            "export the model with those fixed",
-        )
-    return model._module

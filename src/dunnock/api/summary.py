@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dunnock.api.model import Model, module_of, source_of, states_of
+from dunnock.api.model import Model, module_of, states_of
 from dunnock.ir.dims import Sizes
-from dunnock.ir.errors import error, quoted
+from dunnock.ir.errors import Problem, error, quoted
 from dunnock.ir.graph import ancestry
 from dunnock.ir.info import TensorInfo
-from dunnock.ir.module import Module
+from dunnock.ir.module import OpenGraph
 from dunnock.ir.values import Composite, Value
 from dunnock.ops.composites.detection import DetectionPostProcess, split_detections
 from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.control import Branch, DataSize, all_nodes, bodies_of
 from dunnock.ops.primitives.movement import Reshape
-from dunnock.runtime.binding import sizes_from_shapes
-from dunnock.runtime.staged_execution import open_signature
+from dunnock.runtime.binding import signature_of, sizes_from_shapes
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """Figures for the model as its file has it, before any pass. `flops` is None until every dimension is bound."""
+    """Figures for the model as its file has it, before any pass. `flops` is None until every dimension has a bound."""
 
     default_sizes: dict[str, int]
     operator_counts: dict[str, int]
@@ -43,13 +43,13 @@ class Detector:
 
 
 def summarize(model: Model, shapes: Shapes | None = None) -> Summary:
-    module, flops = source_of(model), None
-    if isinstance(module, Module):
+    module, flops = module_of(model), None
+    if why_uncounted(model) is None:
         extents = {extent for info in model.inputs for extent in info.shape if isinstance(extent, str)}
         if shapes or extents <= module.default_sizes.keys():
             flops = _count_flops(module.graph.nodes, sizes_from_shapes(module, shapes or {}))
     return Summary(
-        default_sizes=dict(default_sizes(model)),
+        default_sizes=dict(module.default_sizes),
         operator_counts=dict(sorted(module.operator_counts.items(), key=lambda item: (-item[1], item[0]))),
         parameters=sum(weight.size for weight in module.weights.values()),
         parameter_bytes=sum(weight.nbytes for weight in module.weights.values()),
@@ -57,14 +57,22 @@ def summarize(model: Model, shapes: Shapes | None = None) -> Summary:
     )
 
 
-def is_staged(model: Model) -> bool:
-    """Whether its graph depends on its inputs, so that its costs and its fallbacks are known only from a run."""
-    return not isinstance(source_of(model), Module)
+def why_uncounted(model: Model) -> Problem | None:
+    """What keeps its FLOPs and memory from being known before a run, whatever its inputs' shapes."""
+    graph = module_of(model).graph
+    if isinstance(graph, OpenGraph):
+        return graph.obstacle
+    for node in all_nodes(graph):
+        if isinstance(node.op, DataSize) and node.op.bound is None:
+            cause = "the size of its result follows from an input's values, and has no bound"
+            return Problem(cause=cause, remedy="fix those values with --value").at(node.origin)
+    return None
 
 
 def state_tensors(model: Model) -> list[TensorInfo]:
     """The tensors that a session keeps from one run to the next."""
-    inputs = {} if is_staged(model) else module_of(model).graph.inputs
+    module = module_of(model)
+    inputs = module.graph.inputs if module.is_whole else {}
     quantizations = {name: value.type.quantization for name, value in inputs.items()}
     return [
         TensorInfo(name=name, dtype=first.dtype, shape=first.shape, quantization=quantizations.get(name))
@@ -72,17 +80,10 @@ def state_tensors(model: Model) -> list[TensorInfo]:
     ]
 
 
-def default_sizes(model: Model) -> Mapping[str, int]:
-    """For those named dimensions to which the file gives a size."""
-    return {} if is_staged(model) else module_of(model).default_sizes
-
-
 def find_detector(model: Model) -> Detector | None:
     """For a model that ends in the detection post-process. Files differ in the names and order of its outputs."""
-    if is_staged(model):
-        return None
     module = module_of(model)
-    for table in module.graph.nodes:
+    for table in module.graph.nodes if module.is_whole else ():
         if isinstance(table.op, DetectionPostProcess):
             boxes, classes, scores, _ = (
                 next((name for name, output in module.outputs.items() if _is_copy(output, part)), None)
@@ -101,21 +102,25 @@ def _is_copy(value: Value, part: Value) -> bool:
 
 def input_shapes(model: Model, shapes: Shapes) -> dict[str, tuple[int, ...]]:
     """The shape of every input, once `shapes` has bound the dynamic dimensions."""
-    module = source_of(model)
-    if not isinstance(module, Module):
-        if sequences := [info.name for info in model.inputs if info.is_sequence]:
-            raise error(f"a command cannot give the sequence {quoted(sequences)}", "run the model from Python")
-        signature = open_signature(module, shapes)
-        sizes = signature.declared_sizes(shapes)
-        return {name: sizes.shape(type.shape) for name, type in signature.inputs.items()}
+    module = module_of(model)
+    if sequences := [info.name for info in model.inputs if info.is_sequence]:
+        raise error(f"a command cannot give the sequence {quoted(sequences)}", "run the model from Python")
     sizes = sizes_from_shapes(module, shapes)
-    return {name: sizes.shape(value.shape) for name, value in module.inputs.items()}
+    return {name: sizes.shape(type.shape) for name, type in signature_of(module, shapes).inputs.items()}
 
 
-def _count_flops(nodes: Iterable[Value], sizes: Sizes) -> int:
+def _count_flops(nodes: Sequence[Value], sizes: Sizes) -> int:
+    """Extents that data decides count at their bounds, a branch as its dearer arm, and a loop as one turn."""
+    symbols = dict(sizes.symbols)
+    for size in (node.op for node in nodes if isinstance(node.op, DataSize)):
+        symbols[size.name] = 0 if size.bound is None else Sizes(symbols)(size.bound)
+    sizes = Sizes(symbols) if len(symbols) > len(sizes.symbols) else sizes
     total = 0
     for node in nodes:
-        if isinstance(node.op, Composite):
+        if bodies := bodies_of(node.op):
+            counts = [_count_flops(body.graph.nodes, sizes) for body in bodies]
+            total += max(counts) if isinstance(node.op, Branch) else sum(counts)
+        elif isinstance(node.op, Composite):
             total += _count_flops(ancestry([node.op.decompose(*node.inputs)], stop=node.inputs), sizes)
         else:
             total += sizes(node.op.flops(node.type, *(source.type for source in node.inputs)))

@@ -20,6 +20,14 @@ ShapeOption = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=SIZES", help="An input's shape, as in image=1,3,224,224. Repeatable."),
 ]
+ValueOption = Annotated[
+    list[str] | None,
+    typer.Option("--value", metavar="NAME=VALUE", help="Fix an input, as in sr=16000 or mask=file.npy. Repeatable."),
+]
+StateOption = Annotated[
+    list[str] | None,
+    typer.Option("--state", metavar="INPUT=OUTPUT", help="Keep this output as the input of the next run. Repeatable."),
+]
 BackendOption = Annotated[
     list[str] | None,
     typer.Option("--backend", metavar="NAME", help="A back end to use. Repeat it, in order of preference."),

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -17,11 +17,12 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
 from dunnock.api.loading import load
-from dunnock.api.model import Model, source_of, states_of
-from dunnock.formats.onnx.passthrough import restored
+from dunnock.api.model import Model, module_of, states_of
+from dunnock.api.specializing import resized
+from dunnock.formats.onnx.importer import without_states
+from dunnock.ir.dims import symbol
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.info import TensorInfo
-from dunnock.ir.module import Passthrough
 from dunnock.runtime.session import Session
 
 __all__ = [
@@ -130,15 +131,6 @@ def _has_names_at_odds(declared: Sequence[NodeArg], inputs: Mapping[str, Any]) -
     return len(dict(sizes)) < len(sizes)
 
 
-def _with_states_as_ends(original: Passthrough, states: Container[str]) -> Model:
-    """ONNX Runtime keeps no state between runs: its caller feeds each back, or gets the first value."""
-    draft = restored(original, {})
-    initializers = draft.model.graph.initializer
-    for tensor in [tensor for tensor in initializers if tensor.name in states]:
-        initializers.remove(tensor)
-    return load(draft.to_bytes())
-
-
 class InferenceSession:
     def __init__(
         self,
@@ -152,11 +144,12 @@ class InferenceSession:
         if absent := [name for name in named if name != _PROVIDER]:
             warnings.warn(f"{quoted(absent)} is not available, so {_PROVIDER!r} is used", stacklevel=2)
         self._options, self._model = sess_options or SessionOptions(), load(path_or_bytes)
-        metadata = dict(source_of(self._model).metadata)
-        original = source_of(self._model).original
+        metadata = dict(module_of(self._model).metadata)
+        original = module_of(self._model).original
         self._defaults = states_of(self._model) if original else {}
-        if original and self._defaults:
-            self._model = _with_states_as_ends(original, self._defaults)
+        if self._defaults:
+            # ONNX Runtime keeps no state between runs: its caller feeds each back, or gets the first value.
+            self._model = Model(without_states(module_of(self._model)))
         self._inputs = {info.name: info for info in self._model.inputs}
         file = ModelProto.FromString(original.skeleton if original else b"")
         # Described once, since programs ask before every run.
@@ -180,12 +173,15 @@ class InferenceSession:
     @cached_property
     def _untied_session(self) -> Session:
         """ONNX Runtime lets dimensions of one name differ, and files that name two batches alike depend on that."""
-        original = source_of(self._model).original
-        assert original is not None
-        file = ModelProto.FromString(restored(original, {}).to_bytes())
-        for dim in (dim for end in file.graph.input for dim in end.type.tensor_type.shape.dim):
-            dim.ClearField("dim_param")
-        return load(file.SerializeToString()).compile(threads=self._threads)
+        shapes = {
+            info.name: tuple(
+                extent if isinstance(extent, int) else symbol(f"{info.name}_dim{axis}")
+                for axis, extent in enumerate(info.shape)
+            )
+            for info in self._model.inputs
+            if info.shape is not None and not info.is_sequence
+        }
+        return Model(resized(module_of(self._model), shapes)).compile(threads=self._threads)
 
     def _run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         try:

@@ -6,15 +6,14 @@ import os
 from collections.abc import Mapping, Sequence
 
 from dunnock.api.loading import load
-from dunnock.api.model import Model, check_has_weights, checked_options, module_of, source_of, with_random_weights
+from dunnock.api.model import Model, check_has_weights, checked_options, module_of, with_random_weights
 from dunnock.api.queries import Report
 from dunnock.backends.registry import create_backends
 from dunnock.ir.errors import DunnockError, Problem
-from dunnock.ir.module import Module
+from dunnock.ir.module import OpenGraph
 from dunnock.ir.problems import gathering
 from dunnock.runtime.assembler import check_supported
-from dunnock.runtime.binding import sizes_from_shapes
-from dunnock.runtime.staged_execution import open_signature
+from dunnock.runtime.binding import signature_of, sizes_from_shapes
 
 
 def check(
@@ -40,15 +39,14 @@ def check(
         model = source if isinstance(source, Model) else load(source, signature=signature, weights=weights)
     except DunnockError as failure:
         return Report(problems=failure.problems)
-    problems, module = list[Problem](), source_of(model)
+    problems, module = list[Problem](), module_of(model)
     with gathering(problems):
-        if shapes is not None and isinstance(module, Module):
+        if shapes is not None and module.is_whole:
             sizes_from_shapes(module, shapes)
-        elif shapes is not None and not isinstance(module, Module):
-            open_signature(module, shapes).check_shapes(shapes)
-    if isinstance(module, Module):
-        with gathering(problems):
-            check_supported(module.graph, created)
+        else:
+            signature_of(module, shapes).check_shapes(shapes)
+    with gathering(problems):
+        check_supported(module.graph.certain if isinstance(module.graph, OpenGraph) else module.graph, created)
     outputs = model.outputs
     if new_head:
         with gathering(problems):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from dunnock.api.model import Model, source_of
+from dunnock.api.model import Model, module_of
 from dunnock.backends.protocol import Watch
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, copied
@@ -74,14 +74,14 @@ def run_with_taps(
 
     With `as_stored`, those of `tensors` stay the integers that they are.
     """
-    source, seen = source_of(model), set[str]()
-    labelled = Model(_labelled(source, tensors, as_stored)) if isinstance(source, Module) else model
+    source, seen = module_of(model), set[str]()
+    labelled = Model(_labelled(source, tensors, as_stored)) if source.is_whole else model
     session = labelled.compile(**options)
 
     def watcher(stage: Stage, sizes: Sizes, plan: MemoryPlan) -> Watch:
         def on_tensor(labels: tuple[Label, ...], array: Array) -> None:
             for label in labels:
-                if label.name not in seen and label.name not in source.outputs:
+                if label.name not in seen and label.name not in source.declared_outputs:
                     seen.add(label.name)
                     see(label.name, _moved(array, label, sizes))
 

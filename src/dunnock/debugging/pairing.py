@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from dunnock.api.model import Model, source_of
+from dunnock.api.model import Model, module_of
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Module
 from dunnock.ir.values import Value, is_call
 from dunnock.ops.composites.normalization import BatchNorm
 from dunnock.ops.composites.quantization import Dequantize, Quantize
@@ -20,7 +19,7 @@ _FOLDED_FUNCTIONS = ("add", "subtract", "multiply", "divide", "maximum", "minimu
 
 def named_tensors(model: Model) -> dict[str, Value]:
     """In order, and without those that follow from the weights alone."""
-    if not isinstance(source := source_of(model), Module):
+    if not (source := module_of(model)).is_whole:
         return {}
     places = varying_nodes(source.graph)
     named = source.tensors | source.outputs
@@ -59,7 +58,7 @@ def pair_by_layer(model: Model, other: Model) -> dict[str, Value]:
 
 def _layers(model: Model) -> list[tuple[list[str], Mapping[str, Value]]]:
     """For each node with the gains, biases and clamps after it: all its names, and the tensors that hold its result."""
-    if not isinstance(source := source_of(model), Module):
+    if not (source := module_of(model)).is_whole:
         return []
     readers = Readers(source.graph)
     varying = varying_nodes(source.graph)

@@ -10,11 +10,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from dunnock.api.model import Model, source_of
+from dunnock.api.model import Model, module_of
 from dunnock.debugging.debug_taps import run_with_taps, seen_as_integers
 from dunnock.debugging.pairing import varying_nodes
 from dunnock.ir.graph import copied
-from dunnock.ir.module import Module
 from dunnock.ir.types import INT64, Array
 from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.composites.quantization import Quantize, Saturate
@@ -25,8 +24,8 @@ _MOST_TIES = 0.01
 
 
 def _roundings(model: Model) -> dict[str, Value]:
-    source = source_of(model)
-    nodes = varying_nodes(source.graph) if isinstance(source, Module) else {}
+    source = module_of(model)
+    nodes = varying_nodes(source.graph) if source.is_whole else {}
     return {f"(rounding {place})": node for node, place in nodes.items() if isinstance(node.op, Quantize | Saturate)}
 
 
@@ -38,7 +37,7 @@ def following_ties(
     model: Model, inputs: Mapping[str, Any], options: Mapping[str, Any], tensors: Mapping[str, Value]
 ) -> tuple[Model, dict[str, Value]]:
     """A model that rounds ties as this one does under `options`, for these inputs; and `tensors` as they are in it."""
-    if not isinstance(source := source_of(model), Module):
+    if not (source := module_of(model)).is_whole:
         return model, dict(tensors)
     roundings = _roundings(model)
     seen: dict[str, Array] = {}

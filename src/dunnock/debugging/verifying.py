@@ -10,17 +10,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dunnock.api.model import Model, check_has_weights, source_of
+from dunnock.api.model import Model, check_has_weights, module_of
 from dunnock.debugging.debug_taps import as_real, run_with_taps
 from dunnock.debugging.pairing import named_tensors, pair_by_layer, pair_by_name
 from dunnock.debugging.ties import following_ties, has_roundings
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, ancestry
-from dunnock.ir.module import Module
 from dunnock.ir.types import Array
 from dunnock.ir.values import Cast, Value
 from dunnock.ops.composites.dropout import Dropout
 from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.control import all_nodes
 from dunnock.ops.primitives.movement import Movement
 from dunnock.ops.primitives.pooling import Pool
 from dunnock.quantization.differences import Difference
@@ -74,8 +74,8 @@ def distance(found: Array, expected: Array, tags: Array | None = None, *, as_sha
 
 
 def _is_quantized(model: Model) -> bool:
-    if isinstance(source := source_of(model), Module):
-        return any(isinstance(node.op, Quantize | Dequantize) for node in source.graph.nodes)
+    if (source := module_of(model)).is_whole:
+        return any(isinstance(node.op, Quantize | Dequantize) for node in all_nodes(source.graph))
     return any("QuantizeLinear" in name or name == "DequantizeLinear" for name in source.operator_counts)
 
 
@@ -87,8 +87,8 @@ def _may_be_unquantized(model: Model, against: Baseline) -> bool:
 
 
 def _output_tags(model: Model, inputs: Mapping[str, Any]) -> Mapping[str, Array]:
-    source = source_of(model)
-    if not isinstance(source, Module) or not (tags := tags_of(source.outputs)):
+    source = module_of(model)
+    if not source.is_whole or not (tags := tags_of(source.outputs)):
         return {}
     graph = Graph(source.graph.inputs, tags | {name: source.graph.inputs[name] for name in source.states})
     return Model(replace(source, graph=graph)).compile(backends=["reference"]).run(inputs)
@@ -278,13 +278,15 @@ def verify(
     if not gaps:
         raise error(
             "there is nothing to compare",
-            f"give tensors by the model's names, such as {quoted(source_of(model).outputs)}",
+            f"give tensors by the model's names, such as {quoted(module_of(model).declared_outputs)}",
         )
     gaps = {name: gaps[name] for name in [*comparison.tensors, *gaps] if name in gaps}
     failed = [name for name, gap in gaps.items() if gap.error > tolerance]
     if comparison.is_mixed and isinstance(against, Model):
         # Quantising bounds the outputs' error. A sound 8-bit ResNet-18 is 19% off inside, and 1.5% at its end.
-        failed = [name for name in failed if name in source_of(model).outputs or name not in comparison.tensors]
+        failed = [
+            name for name in failed if name in module_of(model).declared_outputs or name not in comparison.tensors
+        ]
     node = comparison.origin_of(_tensor_at_fault(comparison, gaps, failed, tolerance))[0] if failed else None
     return Verification(layers=tuple(_layer(comparison, name, gaps) for name in gaps), tolerance=tolerance, node=node)
 

@@ -2,13 +2,55 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, TypeAlias
 
-from dunnock.ir.errors import error, quoted
+from dunnock.ir.dims import Shape
+from dunnock.ir.errors import DunnockError, Problem, error, quoted
 from dunnock.ir.graph import Graph
 from dunnock.ir.metadata import without_output_entries
-from dunnock.ir.types import Array
+from dunnock.ir.types import Array, DType, Quantization
 from dunnock.ir.values import Value
+
+Importer: TypeAlias = "Callable[[Module, Mapping[str, Shape], Mapping[str, Array | None]], Module]"
+"""Imports a module's file again, with these shapes for its inputs, and with these values in the place of others."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An input or an output. What a file leaves open is None."""
+
+    dtype: DType | None
+    shape: Shape | None
+    is_sequence: bool = False
+    is_optional: bool = False
+    quantization: Quantization | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class OpenGraph(Graph):
+    """The graph of a model in which a value decides a rank, an axis or a sequence. Asking for its nodes raises."""
+
+    declared_inputs: dict[str, Declared]
+    declared_outputs: dict[str, Declared]
+    tensor_names: list[str]
+    certain: Graph
+    """The part that every run computes."""
+    obstacle: Problem
+    """What it takes from the inputs to build the rest."""
+
+    def refusal(self, work: str = "this") -> DunnockError:
+        cause = f"{work} needs the model's whole graph, but that depends on its inputs: {self.obstacle.cause}"
+        return DunnockError(replace(self.obstacle, cause=cause))
+
+    if not TYPE_CHECKING:  # It would hide every misspelt attribute from mypy.
+
+        def __getattr__(self, name: str) -> object:
+            if name in ("nodes", "inputs", "outputs", "updates", "after"):
+                raise self.refusal()
+            raise AttributeError(name)
 
 
 @dataclass(frozen=True)
@@ -17,6 +59,8 @@ class Passthrough:
 
     skeleton: bytes
     arrays: tuple[Array, ...]
+    fixed_inputs: frozenset[str] = frozenset()
+    """The initializers that were inputs until they were specialised. They are no weights, so nothing trains them."""
 
 
 @dataclass(frozen=True)
@@ -47,21 +91,35 @@ class Module:
     """Those that no file gave. They hold random numbers, which serve training and timing but give no answer."""
     original: Passthrough | None = field(default=None, init=False)
     """No argument, so that `dataclasses.replace` drops it: a changed model must never be saved as the file it was."""
-
+    importer: Importer | None = field(default=None, init=False)
+    """Dropped likewise. A module without one is specialised within its graph."""
     _tensors: dict[str, Value] | None = field(default=None, init=False)
 
-    def as_read(self, tensors: dict[str, Value] | None, original: Passthrough | None = None) -> Module:
+    def as_read(
+        self, tensors: dict[str, Value] | None, original: Passthrough | None = None, importer: Importer | None = None
+    ) -> Module:
         """With what holds only as long as the graph is the file's own."""
-        copy = replace(self)
-        object.__setattr__(copy, "original", original)
-        object.__setattr__(copy, "_tensors", tensors)
-        return copy
+        return self.relabelled(_tensors=tensors, original=original, importer=importer)
+
+    def relabelled(self, **fields: object) -> Module:
+        """Like `dataclasses.replace`, for a change that leaves the graph the file's own."""
+        other = copy.copy(self)
+        vars(other).update(fields)
+        return other
+
+    @property
+    def is_whole(self) -> bool:
+        return not isinstance(self.graph, OpenGraph)
+
+    def check_is_whole(self, work: str) -> None:
+        if isinstance(self.graph, OpenGraph):
+            raise self.graph.refusal(work)
 
     def without_output_descriptions(self) -> Module:
         """For a model that is about to be given a new head."""
-        return replace(
-            self,
-            metadata=without_output_entries(self.metadata, [value.shape for value in self.outputs.values()]),
+        shapes = [end.shape for end in self.declared_outputs.values()]
+        return self.relabelled(
+            metadata=without_output_entries(self.metadata, shapes),
             description=replace(self.description, holds_for_outputs=False),
         )
 
@@ -81,9 +139,26 @@ class Module:
         return {node.origin.name: node for node in self.graph.nodes if node.origin and node.inputs} | self.outputs
 
     @property
+    def tensor_names(self) -> list[str]:
+        computed = self.graph.tensor_names if isinstance(self.graph, OpenGraph) else self.tensors
+        return list(dict.fromkeys([*computed, *self.declared_outputs]))
+
+    @property
+    def declared_inputs(self) -> dict[str, Declared]:
+        return self.graph.declared_inputs if isinstance(self.graph, OpenGraph) else _declared(self.inputs)
+
+    @property
+    def declared_outputs(self) -> dict[str, Declared]:
+        return self.graph.declared_outputs if isinstance(self.graph, OpenGraph) else _declared(self.outputs)
+
+    @property
     def inputs(self) -> dict[str, Value]:
         return {name: value for name, value in self.graph.inputs.items() if name not in self.states}
 
     @property
     def outputs(self) -> dict[str, Value]:
         return {name: value for name, value in self.graph.outputs.items() if name not in self.states}
+
+
+def _declared(ends: Mapping[str, Value]) -> dict[str, Declared]:
+    return {name: Declared(x.dtype, x.shape, quantization=x.type.quantization) for name, x in ends.items()}

@@ -5,7 +5,7 @@ No back end is given these nodes. The runtime turns them into the instructions b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from dunnock.ir import dims
@@ -139,6 +139,20 @@ class Result(Control):
 
     def infer(self, check: Checker, token: TensorType) -> TensorType:
         return self.type
+
+
+def bodies_of(op: Op) -> tuple[Body, ...]:
+    if isinstance(op, Branch):
+        return op.chosen, op.otherwise
+    return (op.condition, op.body) if isinstance(op, Loop) else ()
+
+
+def all_nodes(graph: Graph) -> Iterator[Value]:
+    """Its own, and those within its branches and loops."""
+    for node in graph.nodes:
+        yield node
+        for body in bodies_of(node.op):
+            yield from all_nodes(body.graph)
 
 
 def results_of(token: Value) -> list[Value]:

@@ -6,14 +6,16 @@ The runtime computes them, and resumes the import with the answers.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
-from dunnock.ir.dims import Shape
-from dunnock.ir.module import Passthrough
-from dunnock.ir.types import Array, DType
-from dunnock.ir.values import Constant, Value
+from dunnock.ir.dims import Dim, names_in
+from dunnock.ir.errors import Origin, Problem, quoted
+from dunnock.ir.graph import ancestry
+from dunnock.ir.module import Declared, OpenGraph
+from dunnock.ir.values import Constant, Extents, Value
+from dunnock.ops.primitives.sources import Input
 
 Item: TypeAlias = "Value | tuple[Item, ...] | None"
 """A tensor, a sequence, or an optional that holds nothing. One that holds something is that thing."""
@@ -40,20 +42,12 @@ def map_item(item: Item, change: Callable[[Value], Value]) -> Item:
 
 
 @dataclass(frozen=True)
-class Declared:
-    """An input or an output as the file describes it. What the file leaves open is None."""
-
-    dtype: DType | None
-    shape: Shape | None
-    is_sequence: bool = False
-    is_optional: bool = False
-
-
-@dataclass(frozen=True)
 class Question:
     value: Value
     is_size: bool
     """Whether named dimensions may stand for its elements, so that one graph serves all their values."""
+    origin: Origin | None = None
+    """The node that asks."""
 
 
 @dataclass(frozen=True)
@@ -67,33 +61,40 @@ class Stage:
     """Takes a constant or an `Extents` node for each question."""
 
 
-class Staged(Protocol):
-    metadata: dict[str, str]
+@dataclass(frozen=True, eq=False)
+class StagedGraph(OpenGraph):
+    """An open graph, with the means to build it in stages as a run answers its questions."""
 
-    @property
-    def inputs(self) -> dict[str, Declared]: ...
+    start: Callable[[Mapping[str, Item]], Stage]
+    """Takes an item for each input, each state, and `RUN_NUMBER`. The last stage gives the next states too."""
 
-    @property
-    def outputs(self) -> dict[str, Declared]: ...
 
-    @property
-    def weights(self) -> dict[str, Array]: ...
+def obstacle_of(questions: Sequence[Question], inputs: Mapping[str, Declared]) -> Problem:
+    """Names the first node that asks, and the inputs whose values or shapes would answer it."""
+    origin = questions[0].origin
+    nodes = ancestry(question.value for question in questions if question.origin == origin)
+    read = {node.op.name for node in nodes if isinstance(node.op, Input)}
+    sizes = _names_in(extent for node in nodes if isinstance(node.op, Extents) for extent in node.op.values)
+    by_value = [name for name in inputs if name in read]
+    by_shape = [name for name, end in inputs.items() if name not in read and sizes & _names_in(end.shape or ())]
+    return needing(by_value, by_shape, "this node").at(origin)
 
-    @property
-    def states(self) -> dict[str, Array]:
-        """Tensors kept between runs, with their first values. The last stage gives the next ones under these names."""
 
-    @property
-    def operator_counts(self) -> dict[str, int]: ...
+def _names_in(extents: Iterable[Dim]) -> set[str]:
+    return {name for extent in extents for name in names_in(extent)}
 
-    @property
-    def original(self) -> Passthrough | None: ...
 
-    @property
-    def tensor_names(self) -> list[str]:
-        """Of what its nodes compute, outside any branch or loop."""
-
-    def with_outputs(self, names: Sequence[str]) -> Staged: ...
-
-    def start(self, inputs: Mapping[str, Item]) -> Stage:
-        """`inputs` holds an item for each declared input, each state, and `RUN_NUMBER`."""
+def needing(by_value: Sequence[str], by_shape: Sequence[str], subject: str) -> Problem:
+    needs, arguments, options = list[str](), list[str](), list[str]()
+    for kind, placeholder, names in (("value", "VALUE", by_value), ("shape", "SIZES", by_shape)):
+        if names:
+            needs.append(f"the {kind} of {quoted(names)}")
+            arguments.append(f"{kind}s={{{', '.join(f'{name!r}: ...' for name in names)}}}")
+            options.extend(f"--{kind} {name}={placeholder}" for name in names)
+    if not needs:
+        cause = f"{subject} needs a value that only a run can give, such as a state or a random number"
+        return Problem(cause=cause, remedy="export the model with that value fixed")
+    return Problem(
+        cause=f"{subject} needs {' and '.join(needs)}",
+        remedy=f"call model.specialize({', '.join(arguments)}), or pass {' '.join(options)}",
+    )

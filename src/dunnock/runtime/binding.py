@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set, Sized
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ from dunnock.ir.dims import Dim, Expr, Sizes
 from dunnock.ir.errors import DunnockError, Problem, error, located, quoted, raise_any
 from dunnock.ir.graph import Graph
 from dunnock.ir.limits import check_shape
-from dunnock.ir.module import Module
+from dunnock.ir.module import Declared, Module
 from dunnock.ir.rules import Checker
 from dunnock.ir.types import BOOL, TEXT, Array, DType, TensorType, is_numpy_type
 from dunnock.ir.values import Value
@@ -217,9 +217,25 @@ def _names(type: TensorType) -> set[str]:
     return {name for extent in type.shape if (name := dims.symbol_name(extent)) is not None}
 
 
-def signature_of(module: Module) -> Signature:
-    return Signature({name: value.type for name, value in module.inputs.items()}, module.default_sizes)
+def open_type(name: str, declared: Declared, rank: int) -> TensorType:
+    """`rank` serves where the file leaves that open. The tensors of a sequence need not share their dimensions."""
+    assert declared.dtype is not None
+    if declared.shape is not None and not declared.is_sequence:
+        return TensorType(declared.dtype, declared.shape, declared.quantization)
+    return TensorType(declared.dtype, tuple(dims.symbol(f"{name}_dim{axis}") for axis in range(rank)))
+
+
+def signature_of(module: Module, shapes: ShapesByName | None = None) -> Signature:
+    """The inputs that are no sequences. One whose rank the file leaves open has that of its shape, or else one axis."""
+
+    def rank(name: str) -> int:
+        shape = shapes.get(name) if isinstance(shapes, Mapping) else None
+        return len(shape) if isinstance(shape, Sized) else 1
+
+    plain = {name: declared for name, declared in module.declared_inputs.items() if not declared.is_sequence}
+    return Signature({name: open_type(name, end, rank(name)) for name, end in plain.items()}, module.default_sizes)
 
 
 def sizes_from_shapes(module: Module, shapes: ShapesByName | None) -> Sizes:
-    return input_requirements(module.graph).check(signature_of(module).declared_sizes(shapes))
+    sizes = signature_of(module, shapes).declared_sizes(shapes)
+    return input_requirements(module.graph).check(sizes) if module.is_whole else sizes

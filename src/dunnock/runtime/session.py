@@ -17,7 +17,7 @@ from dunnock.ir.collector import young_collections_only
 from dunnock.ir.errors import Problem, error, out_of_memory, quoted, raise_any, within_memory
 from dunnock.ir.module import Module
 from dunnock.ir.types import Array
-from dunnock.passes.staging import Staged
+from dunnock.ops.control import all_nodes
 from dunnock.runtime.binding import ShapesByName
 from dunnock.runtime.compiled_graph import MemoryUse
 from dunnock.runtime.partition import Hints
@@ -36,22 +36,19 @@ class Session:
     @young_collections_only()
     def __init__(
         self,
-        source: Module | Staged,
+        module: Module,
         backends: Sequence[str],
         options: Options,
         shapes: ShapesByName | None,
         hints: Hints | None = None,
     ) -> None:
         created = create_backends(backends, options)
-        hints = _checked_hints(hints, source, backends)
-        self._engine = (
-            StaticExecution(source, created, shapes, hints)
-            if isinstance(source, Module)
-            else StagedExecution(source, created, shapes, hints)
-        )
+        hints = _checked_hints(hints, module, backends)
+        execution = StaticExecution if module.is_whole else StagedExecution
+        self._engine = execution(module, created, shapes, hints)
         self._threads, self._stop = options.threads, options.stop
         # Such a model still compiles, since its memory and placement do not depend on the weights.
-        self._weightless = source if isinstance(source, Module) and source.unset_weights else None
+        self._weightless = module if module.unset_weights else None
         self._turn = threading.Lock()
         self._queue = RunQueue()
         _SESSIONS.add(self)
@@ -117,7 +114,7 @@ class Session:
             self._engine.reset()
 
 
-def _checked_hints(hints: Hints | None, source: Module | Staged, backends: Sequence[str]) -> Hints:
+def _checked_hints(hints: Hints | None, module: Module, backends: Sequence[str]) -> Hints:
     if hints is None:
         return {}
     if not isinstance(hints, Mapping):
@@ -127,8 +124,8 @@ def _checked_hints(hints: Hints | None, source: Module | Staged, backends: Seque
         for node, name in hints.items()
         if name not in backends
     ]
-    if isinstance(source, Module):
-        names = {origin.name for node in source.graph.nodes for origin in node.origins}
+    if module.is_whole:
+        names = {origin.name for node in all_nodes(module.graph) for origin in node.origins}
         for node in (node for node in hints if node not in names):
             near = quoted(difflib.get_close_matches(str(node), names, cutoff=0))
             problems.append(Problem(cause=f"the model has no node {node!r}", remedy=f"the nearest names are {near}"))

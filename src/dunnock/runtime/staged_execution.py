@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dunnock.backends.protocol import Backend
-from dunnock.ir.dims import symbol
-from dunnock.ir.errors import Problem, error, quoted, raise_any
+from dunnock.ir.errors import Problem, quoted, raise_any
+from dunnock.ir.module import Declared, Module
 from dunnock.ir.types import Array, TensorType
 from dunnock.ir.values import Value
 from dunnock.ops.primitives.sources import Input
-from dunnock.passes.staging import RUN_NUMBER, Declared, Item, Staged
-from dunnock.runtime.binding import ShapesByName, Signature, check_is_mapping, for_caller
+from dunnock.passes.staging import RUN_NUMBER, Item, StagedGraph
+from dunnock.runtime.binding import ShapesByName, Signature, check_is_mapping, for_caller, open_type, signature_of
 from dunnock.runtime.buffers import check_buffers
 from dunnock.runtime.compiled_graph import MemoryUse
 from dunnock.runtime.graph_cache import GraphCache
@@ -36,33 +36,16 @@ class _Root:
     piece: CompiledStage
 
 
-def _open_type(name: str, declared: Declared, rank: int) -> TensorType:
-    """The tensors of a sequence need not share their dynamic dimensions."""
-    assert declared.dtype is not None
-    if declared.shape is not None and not declared.is_sequence:
-        return TensorType(declared.dtype, declared.shape)
-    return TensorType(declared.dtype, tuple(symbol(f"{name}_dim{axis}") for axis in range(rank)))
-
-
-def open_signature(staged: Staged, shapes: ShapesByName) -> Signature:
-    """The inputs that are no sequences. One whose rank the file leaves open has that of its shape, or else one axis."""
-
-    def rank(name: str) -> int:
-        shape = shapes.get(name) if isinstance(shapes, Mapping) else None
-        return len(shape) if isinstance(shape, Sized) else 1
-
-    plain = {name: declared for name, declared in staged.inputs.items() if not declared.is_sequence}
-    return Signature({name: _open_type(name, declared, rank(name)) for name, declared in plain.items()})
-
-
 class StagedExecution:
-    def __init__(self, staged: Staged, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
-        self._staged, self._schedules, self._runs = staged, GraphCache(backends, hints), 0
+    def __init__(self, module: Module, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
+        assert isinstance(module.graph, StagedGraph)
+        self._graph = module.graph
+        self._schedules = GraphCache(backends, hints)
+        self._runs = 0
         self._has_run = False
-        self._states = staged.states
+        self._first_states = self._states = module.states
         self._forget()
-        if shapes is not None:
-            open_signature(staged, shapes).check_shapes(shapes)
+        signature_of(module, shapes).check_shapes(shapes)
 
     def _forget(self) -> None:
         self._roots: dict[Hashable, _Root] = {}
@@ -79,10 +62,7 @@ class StagedExecution:
 
     def memory(self) -> MemoryUse:
         if not self._has_run:
-            raise error(
-                "this model's graph depends on the values of its inputs, so its memory cannot be known before a run",
-                "run it once, and ask again for what it then holds",
-            )
+            raise self._graph.refusal("knowing its memory before a run")
         weights = sum(compiled.weight_bytes for compiled in self._schedules)
         return MemoryUse(weights=weights, activations=self._schedules.arena.block.size, scratch=0)
 
@@ -91,7 +71,7 @@ class StagedExecution:
 
     def reset(self) -> None:
         self._runs = 0
-        self._states = self._staged.states
+        self._states = self._first_states
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Any]:
         piece, arrays, symbols = self._enter(inputs)
@@ -124,7 +104,7 @@ class StagedExecution:
 
     def _flatten(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], Hashable]:
         """The tensors by name, and what of their arrangement the file leaves open."""
-        declared = self._staged.inputs
+        declared = self._graph.declared_inputs
         check_is_mapping(inputs, declared)
         remedy = f"use its own names: {quoted(declared)}"
         problems = [Problem(cause=f"the model has no input {n!r}", remedy=remedy) for n in inputs if n not in declared]
@@ -152,10 +132,10 @@ class StagedExecution:
         values: dict[str, Value] = {}
 
         def tensor(name: str, declared: Declared, given: Any) -> Value:
-            return values.setdefault(name, Input(name, _open_type(name, declared, np.ndim(given)))())
+            return values.setdefault(name, Input(name, open_type(name, declared, np.ndim(given)))())
 
         items: dict[str, Item] = {}
-        for name, declared in self._staged.inputs.items():
+        for name, declared in self._graph.declared_inputs.items():
             if (given := inputs.get(name)) is None:
                 items[name] = None
             elif declared.is_sequence:
@@ -167,7 +147,7 @@ class StagedExecution:
         for name, first in self._states.items():
             items[name] = values[name] = Input(name, TensorType(first.dtype, first.shape))()
         self._pieces += 1
-        piece = CompiledStage(self._staged.start(items), frozenset(values.values()), 0, self._schedules)
+        piece = CompiledStage(self._graph.start(items), frozenset(values.values()), 0, self._schedules)
         return _Root(signature, list(values.values()), piece)
 
 

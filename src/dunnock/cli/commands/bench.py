@@ -12,10 +12,10 @@ import numpy as np
 import typer
 
 import dunnock
-from dunnock.api.model import with_random_weights
-from dunnock.api.summary import is_staged
+from dunnock.api.model import module_of, with_random_weights
 from dunnock.cli.data.random_inputs import completed_inputs
 from dunnock.cli.fallbacks import describe_fallbacks, mention_fallbacks
+from dunnock.cli.opening import open_model
 from dunnock.cli.options import (
     BackendOption,
     InputsArgument,
@@ -23,7 +23,9 @@ from dunnock.cli.options import (
     ModelArgument,
     ShapeOption,
     SignatureOption,
+    StateOption,
     ThreadsOption,
+    ValueOption,
     WeightsOption,
     compile_model,
 )
@@ -43,6 +45,8 @@ def bench(
     runs: Annotated[int | None, typer.Option(metavar="N", help="Time exactly this many runs instead.")] = None,
     tune: Annotated[bool, typer.Option("--tune", help="First find the fastest OpenCL kernels, and keep them.")] = False,
     shapes: ShapeOption = None,
+    values: ValueOption = None,
+    states: StateOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
     backends: BackendOption = None,
@@ -55,10 +59,13 @@ def bench(
         if tune:
             os.environ["DUNNOCK_OPENCL_TUNE"] = "1"
         start = perf_counter()
-        model = with_random_weights(dunnock.load(source, signature=signature, weights=weights))
+        model, given = open_model(
+            source, signature=signature, weights=weights, shapes=shapes, values=values, states=states
+        )
+        model = with_random_weights(model)
         load_seconds = perf_counter() - start
 
-        inputs, made_up = completed_inputs(model, files, shapes)
+        inputs, made_up = completed_inputs(model, files, given)
         bound = {name: array.shape for name, array in inputs.items()}
         start = perf_counter()
         session = compile_model(model, backends, threads, bound)
@@ -68,7 +75,7 @@ def bench(
         times = _time_runs(session, inputs, runs or _LEAST_RUNS, 0 if runs else seconds)
         report = {
             "inputs": [{"name": name, "shape": shape, "seeded": name in made_up} for name, shape in bound.items()],
-            **({"is_staged": True} if is_staged(model) else {}),
+            **({} if module_of(model).is_whole else {"is_staged": True}),
             "threads": session.threads,
             "memory_bytes": session.memory.total,
             "load_ms": load_seconds * 1e3,

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import dunnock
+from dunnock.cli.opening import open_model
 from dunnock.cli.options import (
     DEFAULT_BACKENDS,
     BackendOption,
@@ -15,6 +16,8 @@ from dunnock.cli.options import (
     ModelArgument,
     ShapeOption,
     SignatureOption,
+    StateOption,
+    ValueOption,
     WeightsOption,
     parse_shapes,
 )
@@ -31,6 +34,8 @@ def check(
     saving: Annotated[bool, typer.Option("--saving", help="Also what could not be saved.")] = False,
     exporting: Annotated[bool, typer.Option("--exporting", help="Also what could not be exported.")] = False,
     shapes: ShapeOption = None,
+    values: ValueOption = None,
+    states: StateOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
     backends: BackendOption = None,
@@ -38,18 +43,24 @@ def check(
 ) -> None:
     """List every problem of a model, each with its node, cause and remedy."""
     with errors_reported(as_json):
-        report = dunnock.check(
-            source,
-            backends=backends or DEFAULT_BACKENDS,
-            shapes=parse_shapes(shapes) or None,
-            new_head=new_head,
-            training=training,
-            quantizing=quantizing,
-            saving=saving or training or quantizing,  # Both commands end by saving.
-            exporting=exporting,
-            signature=signature,
-            weights=weights,
-        )
+        parse_shapes(shapes)  # A misspelt option is an error of the command, and no problem of the model.
+        try:
+            model, given = open_model(
+                source, signature=signature, weights=weights, shapes=shapes, values=values, states=states
+            )
+        except dunnock.DunnockError as failure:
+            report = dunnock.Report(problems=failure.problems)
+        else:
+            report = dunnock.check(
+                model,
+                backends=backends or DEFAULT_BACKENDS,
+                shapes=given or None,
+                new_head=new_head,
+                training=training,
+                quantizing=quantizing,
+                saving=saving or training or quantizing,  # Both commands end by saving.
+                exporting=exporting,
+            )
     if as_json:
         print_json({"ok": report.ok, "problems": [asdict(problem) for problem in report.problems]})
     elif report.ok:

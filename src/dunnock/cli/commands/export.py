@@ -11,17 +11,18 @@ import typer
 
 import dunnock
 from dunnock.api.exporting import exported_paths
-from dunnock.api.loading import model_files
 from dunnock.cli.destinations import check_destinations
+from dunnock.cli.opening import files_read, open_model
 from dunnock.cli.options import (
     JsonOption,
     ModelArgument,
     PrecisionOption,
     ShapeOption,
     SignatureOption,
+    StateOption,
     TensorOption,
+    ValueOption,
     WeightsOption,
-    parse_shapes,
 )
 from dunnock.cli.printing import errors_reported, format_amount, print_json, print_table
 
@@ -38,6 +39,8 @@ def export(
     threads: Annotated[int, typer.Option(metavar="N", help="How many threads to compute on.")] = 1,
     tensors: TensorOption = None,
     shapes: ShapeOption = None,
+    values: ValueOption = None,
+    states: StateOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
     precision: PrecisionOption = "float32",
@@ -50,14 +53,16 @@ def export(
         name = identifier(Path(source).stem) if name is None else name
         if os.path.isdir(os.path.expanduser(folder)):
             written = {f"-o (for {path.name})": path for path in exported_paths(folder, name)}
-            check_destinations(written, model_files(source, weights))
-        model = dunnock.load(source, signature=signature, weights=weights)
+            check_destinations(written, files_read(source, weights, values))
+        model, given = open_model(
+            source, signature=signature, weights=weights, shapes=shapes, values=values, states=states, tensors=tensors
+        )
         result = dunnock.export_c(
-            model.with_outputs(tensors) if tensors else model,
+            model,
             folder,
             target=target,
             name=name,
-            shapes=parse_shapes(shapes) or None,
+            shapes=given or None,
             threads=threads,
             precision=precision,
         )

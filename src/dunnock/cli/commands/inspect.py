@@ -10,20 +10,22 @@ import numpy as np
 import typer
 
 import dunnock
-from dunnock.api.loading import model_files
-from dunnock.api.summary import is_staged, state_tensors, summarize
+from dunnock.api.model import module_of
+from dunnock.api.summary import state_tensors, summarize, why_uncounted
 from dunnock.cli.destinations import check_destinations
 from dunnock.cli.fallbacks import FALLBACK_FIELDS, describe_fallbacks
+from dunnock.cli.opening import files_read, open_model
 from dunnock.cli.options import (
     BackendOption,
     JsonOption,
     ModelArgument,
     ShapeOption,
     SignatureOption,
+    StateOption,
     ThreadsOption,
+    ValueOption,
     WeightsOption,
     compile_model,
-    parse_shapes,
 )
 from dunnock.cli.printing import errors_reported, format_amount, format_shape, print_json, print_line, print_table
 from dunnock.formats.atomic import write_atomically
@@ -34,6 +36,8 @@ _MEMORY_PARTS = ("weights", "activations", "scratch")
 def inspect(
     source: ModelArgument,
     shapes: ShapeOption = None,
+    values: ValueOption = None,
+    states: StateOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
     backends: BackendOption = None,
@@ -43,9 +47,10 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, operators, parameters, FLOPs and planned memory."""
     with errors_reported(as_json):
-        given = parse_shapes(shapes)
-        check_destinations({"--dot": dot}, model_files(source, weights))
-        model = dunnock.load(source, signature=signature, weights=weights)
+        check_destinations({"--dot": dot}, files_read(source, weights, values))
+        model, given = open_model(
+            source, signature=signature, weights=weights, shapes=shapes, values=values, states=states
+        )
         summary = summarize(model, given)
         session = compile_model(model, backends, threads, given)
         if dot is not None:
@@ -57,9 +62,12 @@ def inspect(
             "states": [_describe_tensor(info) for info in state_tensors(model)],
             **asdict(summary),
             "memory": memory and {part: getattr(memory, part) for part in ("total", *_MEMORY_PARTS)},
-            "fallbacks": None if is_staged(model) else describe_fallbacks(session),
+            "fallbacks": describe_fallbacks(session) if module_of(model).is_whole else None,
         }
-    (print_json if as_json else _print_report)(report)
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report, why_uncounted(model))
 
 
 def _describe_tensor(info: dunnock.TensorInfo) -> dict[str, Any]:
@@ -83,7 +91,7 @@ def _format_quantization(quantization: dict[str, Any] | None) -> str:
     return f"scales from {scales.min():.6g} to {scales.max():.6g} along axis {quantization['axis']}"
 
 
-def _print_report(report: dict[str, Any]) -> None:
+def _print_report(report: dict[str, Any], obstacle: dunnock.Problem | None) -> None:
     for title, tensors in (("Input", report["inputs"]), ("Output", report["outputs"]), ("State", report["states"])):
         if tensors or title != "State":
             _print_tensors(title, tensors)
@@ -94,12 +102,15 @@ def _print_report(report: dict[str, Any]) -> None:
     print_table(("Operator", "Count"), report["operator_counts"].items())
     print()
     _print_costs(report)
+    if obstacle is not None:
+        print_line("FLOPs and memory cannot be known ahead. `dunnock bench` tells the memory that a run takes.")
+        for line in str(obstacle).split("\n"):
+            print_line(line)
+    elif not report["memory"]:
+        _print_needed_shapes(report["inputs"])
     print()
     if report["fallbacks"] is None:
-        print_line(
-            "The graph depends on the inputs, so FLOPs, memory and fallbacks cannot be known ahead. "
-            "`dunnock bench` tells the memory that a run takes."
-        )
+        print_line("The graph depends on the inputs, so fallbacks are known only from a run.")
     elif report["fallbacks"]:
         fallbacks = [[fallback[field] for field in FALLBACK_FIELDS] for fallback in report["fallbacks"]]
         print_table(("Node", "Operator", "Falls back to", "Why"), fallbacks)
@@ -124,10 +135,12 @@ def _print_costs(report: dict[str, Any]) -> None:
         rows.append(("FLOPs", format_amount(report["flops"], "FLOP")))
         rows.append(("Planned memory", f"{format_amount(memory['total'], 'B')} ({parts})"))
     print_table(None, rows)
-    if not memory and report["fallbacks"] is not None:
-        dynamic = [tensor for tensor in report["inputs"] if any(isinstance(size, str) for size in tensor["shape"])]
-        needed = " ".join(_shape_option(tensor["name"], tensor["shape"]) for tensor in dynamic)
-        print_line(f"FLOPs and planned memory need the sizes of the dynamic dimensions: add {needed}")
+
+
+def _print_needed_shapes(inputs: list[dict[str, Any]]) -> None:
+    dynamic = [tensor for tensor in inputs if any(isinstance(size, str) for size in tensor["shape"])]
+    needed = " ".join(_shape_option(tensor["name"], tensor["shape"]) for tensor in dynamic)
+    print_line(f"FLOPs and planned memory need the sizes of the dynamic dimensions: add {needed}")
 
 
 def _shape_option(name: str, shape: tuple[int | str, ...]) -> str:

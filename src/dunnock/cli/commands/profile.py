@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 import dunnock
-from dunnock.api.loading import model_files
 from dunnock.cli.data.arrays import input_files
 from dunnock.cli.data.random_inputs import completed_inputs
 from dunnock.cli.destinations import check_destinations
+from dunnock.cli.opening import files_read, open_model
 from dunnock.cli.options import (
     DEFAULT_BACKENDS,
     BackendOption,
@@ -23,7 +23,9 @@ from dunnock.cli.options import (
     PrecisionOption,
     ShapeOption,
     SignatureOption,
+    StateOption,
     ThreadsOption,
+    ValueOption,
     WeightsOption,
 )
 from dunnock.cli.plots import check_plot, plot_profile
@@ -38,6 +40,8 @@ def profile(
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON that Perfetto opens.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw time per step, and memory over time.")] = None,
     shapes: ShapeOption = None,
+    values: ValueOption = None,
+    states: StateOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
     backends: BackendOption = None,
@@ -49,10 +53,12 @@ def profile(
     with errors_reported(as_json):
         if plot is not None:
             check_plot(plot)
-        model = dunnock.load(source, signature=signature, weights=weights)
+        model, given = open_model(
+            source, signature=signature, weights=weights, shapes=shapes, values=values, states=states
+        )
         written = {"--trace": trace, "--plot": plot}
-        check_destinations(written, chain(input_files(files, model), model_files(source, weights)))
-        inputs, _ = completed_inputs(model, files, shapes)
+        check_destinations(written, chain(input_files(files, model), files_read(source, weights, values)))
+        inputs, _ = completed_inputs(model, files, given)
         result = dunnock.profile(
             model, inputs, backends=backends or DEFAULT_BACKENDS, threads=threads, precision=precision, seconds=seconds
         )

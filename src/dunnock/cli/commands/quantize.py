@@ -11,12 +11,12 @@ from typing import Annotated
 import typer
 
 import dunnock
-from dunnock.api.loading import model_files
 from dunnock.api.summary import input_shapes
 from dunnock.cli.data.image_preprocessing import PictureFitter
 from dunnock.cli.data.samples import Samples
 from dunnock.cli.data.scaling import parse_scaling
 from dunnock.cli.destinations import check_destinations, check_onnx_suffix
+from dunnock.cli.opening import files_read, open_model
 from dunnock.cli.options import (
     JsonOption,
     MeanOption,
@@ -24,9 +24,10 @@ from dunnock.cli.options import (
     ScalingOption,
     ShapeOption,
     SignatureOption,
+    StateOption,
     StdOption,
+    ValueOption,
     WeightsOption,
-    parse_shapes,
 )
 from dunnock.cli.printing import errors_reported, format_amount, print_json, print_line
 from dunnock.formats.atomic import target_of
@@ -47,6 +48,8 @@ def quantize(
     mean: MeanOption = None,
     std: StdOption = None,
     shapes: ShapeOption = None,
+    values: ValueOption = None,
+    states: StateOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
     as_json: JsonOption = False,
@@ -54,13 +57,14 @@ def quantize(
     """Quantise a float model to 8 bits, and report the size, speed and error of each layer."""
     with errors_reported(as_json):
         check_onnx_suffix(destination)
-        model = dunnock.load(source, signature=signature, weights=weights)
-        given = parse_shapes(shapes)
+        model, given = open_model(
+            source, signature=signature, weights=weights, shapes=shapes, values=values, states=states
+        )
         if given:
             given = input_shapes(model, given)
         fitter = PictureFitter(model, given, parse_scaling(mean, std, scaling))
         samples = Samples(files, {info.name: given.get(info.name, info.shape) for info in model.inputs}, fitter)
-        check_destinations({"-o": destination}, chain(samples.files, model_files(source, weights)))
+        check_destinations({"-o": destination}, chain(samples.files, files_read(source, weights, values)))
         samples.check_pictures()
         reports: list[dunnock.QuantizationReport] = []
         try:

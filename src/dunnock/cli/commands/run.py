@@ -9,8 +9,6 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-import dunnock
-from dunnock.api.loading import model_files
 from dunnock.api.model import check_has_weights
 from dunnock.api.summary import Detector, find_detector
 from dunnock.cli.classes import print_classes, top_classes
@@ -22,6 +20,7 @@ from dunnock.cli.destinations import check_destinations
 from dunnock.cli.detections import list_detections, print_detections
 from dunnock.cli.drawing import check_drawing, draw_detections
 from dunnock.cli.fallbacks import describe_fallbacks, mention_fallbacks
+from dunnock.cli.opening import files_read, open_model
 from dunnock.cli.options import (
     BackendOption,
     InputsArgument,
@@ -31,12 +30,13 @@ from dunnock.cli.options import (
     ScalingOption,
     ShapeOption,
     SignatureOption,
+    StateOption,
     StdOption,
     TensorOption,
     ThreadsOption,
+    ValueOption,
     WeightsOption,
     compile_model,
-    parse_shapes,
 )
 from dunnock.cli.printing import errors_reported, format_shape, print_json, print_line, print_table
 from dunnock.ir.errors import error, quoted
@@ -66,6 +66,8 @@ def run(
     mean: MeanOption = None,
     std: StdOption = None,
     shapes: ShapeOption = None,
+    values: ValueOption = None,
+    states: StateOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
     backends: BackendOption = None,
@@ -76,9 +78,10 @@ def run(
     with errors_reported(as_json):
         _check_limits(top, min_score)
         labels = None if labels_file is None else read_labels(labels_file)
-        model, given = dunnock.load(source, signature=signature, weights=weights), parse_shapes(shapes)
+        model, given = open_model(
+            source, signature=signature, weights=weights, shapes=shapes, values=values, states=states, tensors=tensors
+        )
         check_has_weights(model)
-        model = model.with_outputs(tensors) if tensors else model
         fitter = PictureFitter(model, given, parse_scaling(mean, std, scaling))
         inputs = read_inputs(files, [info.name for info in model.inputs], fitter)
         if missing := [info.name for info in model.inputs if info.name not in inputs and not info.is_optional]:
@@ -90,7 +93,7 @@ def run(
         if drawing is not None:
             _check_something_to_draw(pictures, detector)
             check_drawing(drawing)
-        read = chain(input_files(files, model), [labels_file], model_files(source, weights))
+        read = chain(input_files(files, model), [labels_file], files_read(source, weights, values))
         check_destinations({"-o": destination, "--draw": drawing}, read)
 
         session = compile_model(model, backends, threads, given)

@@ -13,14 +13,13 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
-import dunnock
-from dunnock.api.loading import model_files
 from dunnock.api.summary import input_shapes
 from dunnock.cli.data.datasets import LabelledData, read_data
 from dunnock.cli.data.image_preprocessing import PictureFitter
 from dunnock.cli.data.labels import labels_text
 from dunnock.cli.data.scaling import parse_scaling
 from dunnock.cli.destinations import check_destinations, check_onnx_suffix
+from dunnock.cli.opening import files_read, open_model
 from dunnock.cli.options import (
     DEFAULT_BACKENDS,
     BackendOption,
@@ -30,10 +29,11 @@ from dunnock.cli.options import (
     ScalingOption,
     ShapeOption,
     SignatureOption,
+    StateOption,
     StdOption,
     ThreadsOption,
+    ValueOption,
     WeightsOption,
-    parse_shapes,
 )
 from dunnock.cli.plots import check_plot
 from dunnock.cli.printing import errors_reported, format_amount, print_line
@@ -146,6 +146,8 @@ def train(
     mean: MeanOption = None,
     std: StdOption = None,
     shapes: ShapeOption = None,
+    values: ValueOption = None,
+    states: StateOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
     backends: BackendOption = None,
@@ -181,12 +183,14 @@ def train(
         destination = destination or Path(f"{Path(source).stem}_tuned.onnx")
         check_onnx_suffix(destination)
         written = {"-o": destination, "--checkpoint": checkpoint, "--plot": plot}
-        check_destinations(written, chain([data_path, validation], model_files(source, weights)))
+        check_destinations(written, chain([data_path, validation], files_read(source, weights, values)))
         if plot is not None:
             check_plot(plot)
         if (validation and hold_out) or (adapt and not adapters):
             raise error("--hold-out cannot go with --validation, nor --adapt without --adapters", "leave it out")
-        model, given = dunnock.load(source, signature=signature, weights=weights), parse_shapes(shapes)
+        model, given = open_model(
+            source, signature=signature, weights=weights, shapes=shapes, values=values, states=states
+        )
         given = input_shapes(model, given) if given else given
         inputs = [replace(info, shape=given.get(info.name, info.shape)) for info in model.inputs]
         fitter = PictureFitter(

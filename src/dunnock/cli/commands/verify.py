@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import dunnock
 from dunnock.cli.data.arrays import read_arrays
 from dunnock.cli.data.random_inputs import completed_inputs
+from dunnock.cli.opening import open_model
 from dunnock.cli.options import (
     DEFAULT_BACKENDS,
     BackendOption,
@@ -20,7 +22,9 @@ from dunnock.cli.options import (
     PrecisionOption,
     ShapeOption,
     SignatureOption,
+    StateOption,
     ThreadsOption,
+    ValueOption,
     WeightsOption,
 )
 from dunnock.cli.printing import errors_reported, format_nodes, print_json, print_line, print_table
@@ -39,6 +43,8 @@ def verify(
     ] = None,
     tolerance: Annotated[float | None, typer.Option(metavar="E", help="The largest error that still agrees.")] = None,
     shapes: ShapeOption = None,
+    values: ValueOption = None,
+    states: StateOption = None,
     signature: SignatureOption = None,
     weights: WeightsOption = None,
     backends: BackendOption = None,
@@ -49,13 +55,16 @@ def verify(
     """Run a model two ways, and name the first node where they part. Inputs that are left out are made up."""
     with errors_reported(as_json):
         ways = against or ["reference"]
-        paths = [source, *ways] if len(ways) == 1 and _suffix(ways[0]) in _MODEL_SUFFIXES else [source]
-        model, *others = _load_forms(paths, signature, weights)
-        inputs, made_up = completed_inputs(model, files, shapes)
+        other = ways[0] if len(ways) == 1 and _suffix(ways[0]) in _MODEL_SUFFIXES else None
+        opener = partial(open_model, shapes=shapes, values=values, states=states)
+        options = _options_of_forms([source] if other is None else [source, other], signature, weights)
+        model, given = opener(source, **options[0])
+        baseline = _baseline(ways, model) if other is None else opener(other, **options[1], is_other_form=True)[0]
+        inputs, made_up = completed_inputs(model, files, given)
         result = dunnock.verify(
             model,
             inputs,
-            against=others[0] if others else _baseline(ways, model),
+            against=baseline,
             backends=backends or DEFAULT_BACKENDS,
             threads=threads,
             precision=precision,
@@ -77,7 +86,7 @@ def verify(
         print_table(("Tensor", "Operator", "Nodes", "Error", ""), rows)
         if made_up:
             print_line(f"Made up: {', '.join(made_up)}")
-        if made_up and others and not result.ok:
+        if made_up and other and not result.ok:
             print_line("Give real inputs if either model is quantised: it is close only on those like its samples.")
         print_line(f"They agree within {result.tolerance:g}." if result.ok else f"They part at the node {result.node}")
     if not result.ok:
@@ -88,15 +97,13 @@ def _suffix(path: str) -> str:
     return Path(path).suffix.lower()
 
 
-def _load_forms(paths: list[str], signature: str | None, weights: str | None) -> list[dunnock.Model]:
+def _options_of_forms(paths: list[str], signature: str | None, weights: str | None) -> list[dict[str, Any]]:
     """Each option goes to the first file of the format that has a use for it."""
     suffixes = [_suffix(path) for path in paths]
     signed, weighted = (suffixes.index(suffix) if suffix in suffixes else 0 for suffix in (".tflite", ".ini"))
     return [
-        dunnock.load(
-            path, signature=signature if place == signed else None, weights=weights if place == weighted else None
-        )
-        for place, path in enumerate(paths)
+        {"signature": signature if place == signed else None, "weights": weights if place == weighted else None}
+        for place in range(len(paths))
     ]
 
 

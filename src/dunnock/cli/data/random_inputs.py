@@ -9,18 +9,15 @@ import numpy as np
 from dunnock.api.model import Model
 from dunnock.api.summary import Shapes, input_shapes
 from dunnock.cli.data.arrays import read_inputs
-from dunnock.cli.options import parse_shapes
 from dunnock.ir.errors import error
 from dunnock.ir.info import TensorInfo
 from dunnock.ir.types import Array
 
 
-def completed_inputs(
-    model: Model, files: Sequence[str] | None, shapes: Sequence[str] | None
-) -> tuple[dict[str, Array], list[str]]:
+def completed_inputs(model: Model, files: Sequence[str] | None, shapes: Shapes) -> tuple[dict[str, Array], list[str]]:
     """All the inputs, and the names of those that are random."""
     given = read_inputs(files, [info.name for info in model.inputs])
-    bound = input_shapes(model, _merge_shapes(parse_shapes(shapes), given))
+    bound = input_shapes(model, _merge_shapes(shapes, given))
     made = _seeded_inputs([info for info in model.inputs if info.name not in given], bound)
     return {info.name: (given | made)[info.name] for info in model.inputs}, list(made)
 

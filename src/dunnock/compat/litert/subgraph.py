@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from dunnock.api.model import Model
+from dunnock.api.specializing import resized
 from dunnock.compat.litert.details import describe
 from dunnock.compat.litert.errors import StateError, bad_argument, bad_state, raised_as
 from dunnock.formats.tflite.file import Entry, File, Tensor
 from dunnock.formats.tflite.importer import import_model
 from dunnock.formats.tflite.tensors import RESOURCE
 from dunnock.formats.tflite.variables import Variables
-from dunnock.ir.dims import Sizes
+from dunnock.ir.dims import Sizes, names_in
 from dunnock.ir.errors import DunnockError
 from dunnock.ir.module import Module
 from dunnock.ir.types import Array
@@ -62,7 +63,10 @@ class Runnable:
         with raised_as(StateError):
             module, sizes = self._compile({name: self._shapes[index] for name, index in self._entry.inputs.items()})
         for name, index in self._entry.outputs.items():
-            self._shapes[index] = sizes.shape(module.graph.outputs[name].shape)
+            shape = module.graph.outputs[name].shape
+            # An extent that data decides is the file's until a run has found it.
+            is_known = all(names_in(extent) <= sizes.symbols.keys() for extent in shape)
+            self._shapes[index] = sizes.shape(shape) if is_known else self.subgraph.tensors[index].shape
         for index in (*self._entry.inputs.values(), *self._entry.outputs.values()):
             if index not in self._arrays or self._arrays[index].shape != self._shapes[index]:
                 self._arrays[index] = np.zeros(self._shapes[index], self.subgraph.tensors[index].dtype)
@@ -71,12 +75,12 @@ class Runnable:
         self.reset_variable_tensors()
 
     def _compile(self, shapes: dict[str, tuple[int, ...]]) -> tuple[Module, Sizes]:
-        """One session serves all the sizes that the file leaves free. Any other needs the model imported for it."""
+        """One session serves all the sizes that the file leaves free. LiteRT permits any other too."""
         if self._compiled is not None and (sizes := _sizes(self._compiled[0], shapes)) is not None:
             return self._compiled[0], sizes
         module = import_model(self._file, self._entry)
         if (sizes := _sizes(module, shapes)) is None:
-            module, sizes = import_model(self._file, self._entry, shapes), Sizes({})
+            module, sizes = resized(module, shapes), Sizes({})
         self._compiled = module, Model(replace(module, states={})).compile(threads=self._threads)
         return module, sizes
 
@@ -98,6 +102,7 @@ class Runnable:
             raise StateError(*failure.problems) from None
         for name, index in self._entry.outputs.items():
             self._arrays[index] = results[name]
+            self._shapes[index] = results[name].shape
         for name in module.states:
             self._states[name] = results[name]
 

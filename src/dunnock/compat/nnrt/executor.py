@@ -162,7 +162,7 @@ class Executor(Handle):
             return None if deadline is None else max(deadline - time.monotonic(), 0)
 
         with coded(ReturnCode.INVALID_PARAMETER):
-            session, feed = self._program.session_for(inputs), dict(zip(self._program.names, inputs))
+            session, feed = self._program.session, dict(zip(self._program.names, inputs))
             with GATE.turn(self._priority, left()):
                 try:
                     named = session.run(feed) if deadline is None else session.run_async(feed, timeout=left()).result()

@@ -140,13 +140,16 @@ def translate(
     return translator.g.build({str(place): translator.read(index) for place, index in enumerate(network.outputs)})
 
 
+def check_supported_by(model: Model, backends: Sequence[str]) -> None:
+    check_supported(module_of(model).graph, create_backends(backends, checked_options(1, "float32")))
+
+
 def is_available(network: Network, number: int, names: Sequence[str]) -> bool:
     operation = network.operations[number]
     inputs = tuple(index for index in dict.fromkeys(operation.inputs) if network.tensors[index].data is None)
-    backends = create_backends(names, checked_options(1, "float32"))
     try:
         alone = translate(replace(network, operations=[operation], inputs=inputs, outputs=operation.outputs))
-        check_supported(module_of(alone).graph, backends)
+        check_supported_by(alone, names)
     except NeedsValues:
         return True
     except DunnockError:

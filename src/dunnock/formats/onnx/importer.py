@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import copy
 import secrets
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
 from dunnock.formats.names import distinct_names
+from dunnock.formats.onnx import editing
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
 from dunnock.formats.onnx.error_recovery import recovered_problems
 from dunnock.formats.onnx.extent import check_extent
 from dunnock.formats.onnx.inlining import inline_functions
 from dunnock.formats.onnx.partial_evaluation import PartialEvaluator
+from dunnock.formats.onnx.passthrough import HeldTensors
 from dunnock.formats.onnx.protobuf_stream import Parsed
 from dunnock.formats.onnx.quantized_ends import mark_quantized_ends
 from dunnock.formats.onnx.scopes import Conversion, Source
@@ -23,67 +25,53 @@ from dunnock.formats.onnx.signature import Declarations
 from dunnock.formats.onnx.states import stale_pairs, state_pairs
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wiring import subgraphs_of
-from dunnock.ir.errors import Problem, raise_any
+from dunnock.ir.dims import Shape
+from dunnock.ir.errors import Problem, quoted, raise_any
 from dunnock.ir.graph import Graph
-from dunnock.ir.module import Description, Module, Passthrough
+from dunnock.ir.module import Declared, Description, Module
 from dunnock.ir.problems import gathering
 from dunnock.ir.types import Array, TensorType
-from dunnock.ir.values import Value, data_of
-from dunnock.ops.primitives.movement import reshape
+from dunnock.ir.values import Value, constant, data_of
 from dunnock.ops.primitives.sources import Input
-from dunnock.passes.staging import RUN_NUMBER, Declared, Item, Stage, map_item
+from dunnock.passes.specializing import as_next_state
+from dunnock.passes.staging import RUN_NUMBER, Item, Stage, StagedGraph, map_item, needing, obstacle_of
 
 _FIRST_RUN = np.zeros((), np.uint64)
 
 
-class StagedOnnx:
+class _File:
     """The file, ready to be converted as far as what is known allows."""
 
-    def __init__(self, parsed: Parsed, tensors: TensorReader) -> None:
+    def __init__(self, parsed: Parsed, tensors: TensorReader, fixed_inputs: frozenset[str]) -> None:
         check_extent(parsed.model)
         model = inline_functions(parsed.model) if parsed.model.functions else parsed.model
-        self.operator_counts = dict(Counter(node.op_type for node in _all_nodes(parsed.model.graph)))
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.source = Source(model, parsed.raw_weights, tensors, _opset_of(model), secrets.randbits(63))
-        original = self.source.hollower.finish(model)
-        self.original: Passthrough | None = original
-        self.description = Description(original.skeleton)
-        declarations, stored = Declarations(model.graph), {tensor.name for tensor in model.graph.initializer}
+        self.original = replace(self.source.hollower.finish(model), fixed_inputs=fixed_inputs)
+        top = self.source.top
+        stored = {name: data for name, value in top.stored.items() if (data := data_of(value)) is not None}
+        top.stored.update((name, constant(stored[name])) for name in fixed_inputs & stored.keys())
+        declarations, initialized = Declarations(model.graph), {tensor.name for tensor in model.graph.initializer}
         self.problems: list[Problem] = list(self.source.problems)
         self.inputs: dict[str, Declared] = {}
-        for info in (info for info in model.graph.input if info.name not in stored):
+        for info in (info for info in model.graph.input if info.name not in initialized):
             with gathering(self.problems):
                 self.inputs[info.name] = declarations.input(info)
-        self._output_names = distinct_names(self.source.top.output_names, self.source.top.defined)
+        self._output_names = distinct_names(top.output_names, top.defined)
         self.outputs = dict(zip(self._output_names, map(declarations.output, model.graph.output)))
-        self._find_states()
+        self._find_states(stored)
 
-    def _find_states(self) -> None:
+    def _find_states(self, stored: Mapping[str, Array]) -> None:
         """The output that holds a state's next value takes the state's name, and is no output of the model."""
-        stored = {name: data for name, value in self.source.top.stored.items() if (data := data_of(value)) is not None}
-        pairs = state_pairs(self.metadata, stored, self.outputs)
-        self.states = {name: stored[name] for name in pairs}
-        state_of = {output: name for name, output in pairs.items()}
+        self._pairs = state_pairs(self.metadata, stored, self.outputs)
+        self.states = {name: stored[name] for name in self._pairs}
+        state_of = {output: name for name, output in self._pairs.items()}
         self._output_names = [state_of.get(name, name) for name in self._output_names]
         self.outputs = {name: declared for name, declared in self.outputs.items() if name not in state_of}
 
     @property
-    def weights(self) -> dict[str, Array]:
-        return {name: data for name, data in self.source.weights().items() if name not in self.states}
-
-    @property
     def tensor_names(self) -> list[str]:
         return [name for node, _ in self.source.top.nodes for name in node.output if name in self.source.top.needed]
-
-    def with_outputs(self, names: Sequence[str]) -> StagedOnnx:
-        other = copy.copy(self)
-        other.source, other.original = copy.copy(self.source), None
-        other.source.top = copy.copy(self.source.top)
-        in_file = dict(zip(self._output_names, self.source.top.output_names))
-        other.source.top.output_names = [in_file.get(name, name) for name in (*names, *self.states)]
-        other._output_names = [*names, *self.states]
-        other.outputs = {name: self.outputs.get(name, Declared(None, None)) for name in names}
-        return other
 
     def start(self, inputs: Mapping[str, Item]) -> Stage:
         return self.stage(inputs, Conversion(self.source, PartialEvaluator(), {}))
@@ -107,9 +95,9 @@ class StagedOnnx:
 
     def _as_state(self, name: str, item: Item) -> Value:
         first = self.states[name]
-        if not isinstance(item, Value) or (item.dtype, item.rank) != (first.dtype, first.ndim):
-            raise stale_pairs(f"pairs {name!r} with an output of another type")
-        return reshape(item, first.shape)
+        if not isinstance(item, Value):
+            raise stale_pairs(f"pairs {name!r} with an output that is no tensor")
+        return as_next_state(item, TensorType(first.dtype, first.shape), name, self._pairs[name])
 
     def _wrong_types(self, outputs: Mapping[str, Item]) -> Iterator[Problem]:
         for name, value in outputs.items():
@@ -124,31 +112,89 @@ class StagedOnnx:
                 yield Problem(cause=cause, remedy=remedy).at(value.origin)
 
 
-def import_model(parsed: Parsed, tensors: TensorReader) -> Module | StagedOnnx:
-    staged = StagedOnnx(parsed, tensors)
+def import_model(parsed: Parsed, tensors: TensorReader, fixed_inputs: frozenset[str] = frozenset()) -> Module:
+    """Converts all that can be before a run. Where that is not everything, the graph is a `StagedGraph`."""
+    file = _File(parsed, tensors, fixed_inputs)
     inputs = {
         name: Input(name, TensorType(declared.dtype, declared.shape))()
-        for name, declared in staged.inputs.items()
+        for name, declared in file.inputs.items()
         if declared.dtype is not None and declared.shape is not None
         if not declared.is_sequence and not declared.is_optional
     }
-    kept = {name: Input(name, TensorType(first.dtype, first.shape))() for name, first in staged.states.items()}
+    inputs |= {name: Input(name, TensorType(first.dtype, first.shape))() for name, first in file.states.items()}
     run_number = Input(RUN_NUMBER, TensorType(_FIRST_RUN.dtype, ()))()
-    conversion = Conversion(staged.source, PartialEvaluator(), {})
-    stage = staged.stage(inputs | kept | {RUN_NUMBER: run_number}, conversion)
+    conversion = Conversion(file.source, PartialEvaluator(), {})
+    stage = file.stage(inputs | {RUN_NUMBER: run_number}, conversion)
     outputs = {name: item for name, item in stage.outputs.items() if isinstance(item, Value)}
-    if stage.questions or inputs.keys() != staged.inputs.keys() or outputs.keys() != {*staged.outputs, *kept}:
-        return staged
-    graph = Graph(inputs | kept, outputs)
-    states = dict(staged.states)
-    if run_number in graph.nodes:
-        graph = Graph(graph.inputs | {RUN_NUMBER: run_number}, outputs | {RUN_NUMBER: run_number + 1})
-        states[RUN_NUMBER] = _FIRST_RUN
-    graph, named = mark_quantized_ends(graph, conversion.tensors())
-    module = Module(
-        graph, staged.weights, staged.operator_counts, states, metadata=staged.metadata, description=staged.description
-    )
-    return module.as_read(named, staged.original)
+    states, named = dict(file.states), None
+    graph: Graph
+    if obstacle := _obstacle(file, stage, inputs, outputs):
+        computed = [*outputs.values(), *(question.value for question in stage.questions)]
+        certain = Graph(inputs | {RUN_NUMBER: run_number}, {str(n): value for n, value in enumerate(computed)})
+        graph = StagedGraph(file.inputs, file.outputs, file.tensor_names, certain, obstacle, file.start)
+    else:
+        graph = Graph(inputs, outputs)
+        if run_number in graph.nodes:
+            graph = Graph(inputs | {RUN_NUMBER: run_number}, outputs | {RUN_NUMBER: run_number + 1})
+            states[RUN_NUMBER] = _FIRST_RUN
+        graph, named = mark_quantized_ends(graph, conversion.tensors())
+    weights = {name: data for name, data in file.source.weights().items() if name not in states}
+    operator_counts = dict(Counter(node.op_type for node in _all_nodes(parsed.model.graph)))
+    description = Description(file.original.skeleton)
+    module = Module(graph, weights, operator_counts, states, metadata=file.metadata, description=description)
+    return module.as_read(named, file.original, _specialized)
+
+
+def _obstacle(file: _File, stage: Stage, inputs: Collection[str], outputs: Collection[str]) -> Problem | None:
+    """Why the first stage is not the whole graph. `inputs` and `outputs` are those that it holds as tensors."""
+    absent = {name: declared for name, declared in file.inputs.items() if name not in inputs}
+    if sequences := [name for name, declared in absent.items() if declared.is_sequence]:
+        cause = f"the length of the sequence {quoted(sequences)} is open"
+        return Problem(cause=cause, remedy="export the model with plain tensors as its inputs")
+    if absent:
+        optional = [name for name, declared in absent.items() if declared.is_optional]
+        return needing(optional, [name for name in absent if name not in optional], "it")
+    if stage.questions:
+        return obstacle_of(stage.questions, file.inputs)
+    if others := [name for name in file.outputs if name not in outputs]:
+        cause = f"its output {quoted(others)} is a sequence or an empty optional"
+        return Problem(cause=cause, remedy="choose tensors as its outputs, with model.with_outputs or --tensor")
+    return None
+
+
+def _specialized(module: Module, shapes: Mapping[str, Shape], values: Mapping[str, Array | None]) -> Module:
+    model = editing.skeleton_of(module)
+    editing.set_shapes(model, shapes)
+    editing.set_values(model, values)
+    return _imported_again(module, model, values)
+
+
+def with_states(module: Module, pairs: Mapping[str, str], firsts: Mapping[str, Array]) -> Module:
+    """For a module that is still its file's. `pairs` has the output that gives each state's next value."""
+    model = editing.skeleton_of(module)
+    editing.add_states(model, pairs, firsts)
+    return _imported_again(module, model)
+
+
+def without_states(module: Module) -> Module:
+    """For a module that is still its file's. Its caller then feeds each state back."""
+    model = editing.skeleton_of(module)
+    editing.remove_states(model)
+    return _imported_again(module, model)
+
+
+def with_outputs(module: Module, names: Sequence[str]) -> Module:
+    """For a module that is still its file's. Only the nodes that these tensors need are converted."""
+    model = editing.skeleton_of(module)
+    editing.set_outputs(model, names)
+    return _imported_again(module, model)
+
+
+def _imported_again(module: Module, model: ModelProto, fixed_inputs: Collection[str] = ()) -> Module:
+    original = module.original
+    assert original is not None
+    again = import_model(Parsed(model, {}), HeldTensors(original.arrays), original.fixed_inputs.union(fixed_inputs))
+    return again.relabelled(description=module.description, operator_counts=module.operator_counts)
 
 
 def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:

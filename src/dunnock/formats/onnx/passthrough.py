@@ -28,15 +28,35 @@ def hollow(tensor: TensorProto, place: int) -> None:
     tensor.external_data.add(key=_PLACE, value=str(place))
 
 
+def _place_of(tensor: TensorProto) -> int | None:
+    """For a tensor that `hollow` has left."""
+    if not tensor.data_type and [entry.key for entry in tensor.external_data] == [_PLACE]:
+        return int(tensor.external_data[0].value)
+    return None
+
+
+class HeldTensors(TensorReader):
+    """Reads the tensors of a skeleton, so that a file can be imported again with no copy of its weights."""
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        super().__init__(None)
+        self.arrays = arrays
+
+    def __call__(self, tensor: TensorProto, name: str, raw_data: bytes | None = None) -> Array:
+        place = _place_of(tensor)
+        return super().__call__(tensor, name, raw_data) if place is None else self.arrays[place]
+
+
 class Hollower:
     """Empties the tensors of a parsed model, once they have been read. Each is left with its place in a list."""
 
     def __init__(self, tensors: TensorReader) -> None:
         self._tensors = tensors
-        self._arrays: list[Array] = []
+        self._arrays = list(tensors.arrays) if isinstance(tensors, HeldTensors) else []
 
     def take(self, tensor: TensorProto, data: Array) -> None:
-        if data.dtype != TEXT:
+        is_held = isinstance(self._tensors, HeldTensors) and _place_of(tensor) is not None
+        if data.dtype != TEXT and not is_held:
             hollow(tensor, len(self._arrays))
             self._arrays.append(data)
 
@@ -88,9 +108,9 @@ class Draft:
         for tensor in _tensors_of(self.model.graph):
             if tensor.data_location == TensorProto.EXTERNAL:  # It could not be read, so no node that runs needs it.
                 tensor.CopyFrom(numpy_helper.from_array(np.zeros(0, np.float32), tensor.name))
-            elif not tensor.data_type and [entry.key for entry in tensor.external_data] == [_PLACE]:
-                data = self.arrays[int(tensor.external_data.pop().value)]
-                tensor.MergeFrom(numpy_helper.from_array(data))
+            elif (place := _place_of(tensor)) is not None:
+                tensor.ClearField("external_data")
+                tensor.MergeFrom(numpy_helper.from_array(self.arrays[place]))
         return bytes(self.model.SerializeToString())
 
 

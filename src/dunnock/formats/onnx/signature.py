@@ -9,7 +9,7 @@ from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir.dims import Dim, symbol
 from dunnock.ir.errors import DunnockError, error
-from dunnock.passes.staging import Declared
+from dunnock.ir.module import Declared
 
 _PLACEHOLDERS = ("", "?", "-1", "None")
 """What exporters write for "any size". Two such dimensions need not be equal."""

@@ -20,13 +20,19 @@ def with_state_pairs(metadata: Mapping[str, str], pairs: Mapping[str, str]) -> d
     return others | ({STATES_KEY: json.dumps(pairs, ensure_ascii=False)} if pairs else {})
 
 
-def state_pairs(metadata: Mapping[str, str], initializers: Container[str], outputs: Container[str]) -> dict[str, str]:
+def stated_pairs(metadata: Mapping[str, str]) -> dict[str, str]:
     """The output that each state's input takes in the next run."""
     pairs = None
     with contextlib.suppress(ValueError, RecursionError):
         pairs = json.loads(metadata.get(STATES_KEY, "{}"))
     if not isinstance(pairs, dict) or not all(isinstance(output, str) for output in pairs.values()):
         raise stale_pairs("is no JSON object of names")
+    return pairs
+
+
+def state_pairs(metadata: Mapping[str, str], initializers: Container[str], outputs: Container[str]) -> dict[str, str]:
+    """The stated pairs, held to the file."""
+    pairs = stated_pairs(metadata)
     for name, output in pairs.items():
         if name not in initializers or name in outputs or output not in outputs:
             raise stale_pairs(f"pairs {name!r} with {output!r}, which are not an initializer and an output")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
 from dunnock.formats.tflite.importer import import_model
@@ -16,4 +15,4 @@ def read(source: Path | bytes, signature: str | None = None) -> Module:
     file = parse(source)
     entry = file.entry(signature)
     module = import_model(file, entry)
-    return replace(module, metadata=metadata_of(file, entry)).as_read(module.tensors)
+    return module.relabelled(metadata=metadata_of(file, entry))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from dunnock.formats.tflite.converters import converter_of
 from dunnock.formats.tflite.file import ABSENT, Entry, File, Operator, Subgraph, Tensor
@@ -15,26 +16,38 @@ from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.module import Module
 from dunnock.ir.problems import unsupported
-from dunnock.ir.types import TensorType
-from dunnock.ir.values import Value
+from dunnock.ir.types import Array, TensorType
+from dunnock.ir.values import Value, constant
 from dunnock.ops.composites.quantization import declared_as
 from dunnock.ops.primitives.sources import Input
 
 _MOST_NAMED_TENSORS = 3
 
 
-def import_model(file: File, entry: Entry, shapes: Mapping[str, tuple[int, ...]] | None = None) -> Module:
-    """`shapes` fixes the shape of every input, in the place of the file's."""
+def import_model(file: File, entry: Entry) -> Module:
     tensors = file.subgraphs[entry.subgraph].tensors
     inputs = {name: tensors[index] for name, index in entry.inputs.items()}
     refusals = [*_refusals(file.reachable(entry.subgraph))]
-    *hopeful, last = [dict(shapes)] if shapes is not None else _shape_choices(inputs)
+    *hopeful, last = _shape_choices(inputs)
     for choice in [] if refusals else hopeful:
         try:
-            return _import(file, entry, choice, [])
+            return _import(file, entry, choice, {}, [])
         except DunnockError:
             continue
-    return _import(file, entry, last, refusals)
+    return _import(file, entry, last, {}, refusals)
+
+
+def _specialized(
+    file: File,
+    entry: Entry,
+    fixed: Mapping[str, Array],
+    module: Module,
+    shapes: Mapping[str, Shape],
+    values: Mapping[str, Array | None],
+) -> Module:
+    """`fixed` are the values that `module` was itself specialised with."""
+    given = {name: value for name, value in values.items() if value is not None}
+    return _import(file, entry, shapes, {**fixed, **given}, []).relabelled(metadata=module.metadata)
 
 
 def _shape_choices(inputs: Mapping[str, Tensor]) -> list[Mapping[str, Shape]]:
@@ -78,7 +91,9 @@ def _refusal(operator: Operator) -> DunnockError:
     return unsupported("this custom operator", "convert the model with builtin operators only")
 
 
-def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: list[Problem]) -> Module:
+def _import(
+    file: File, entry: Entry, shapes: Mapping[str, Shape], values: Mapping[str, Array], refusals: list[Problem]
+) -> Module:
     subgraph = file.subgraphs[entry.subgraph]
     tensors = subgraph.tensors
     for tensor in (tensors[index] for index in (*entry.inputs.values(), *entry.outputs.values())):
@@ -89,9 +104,13 @@ def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: lis
     inputs = {
         name: Input(name, TensorType(tensors[index].dtype, shapes[name], tensors[index].quantization))()
         for name, index in entry.inputs.items()
+        if name not in values
     }
     walk = Walk(file, entry)
-    given = {index: inputs[name] for name, index in entry.inputs.items()}
+    given = {
+        index: inputs.get(name) or declared_as(constant(values[name]), tensors[index].quantization)
+        for name, index in entry.inputs.items()
+    }
     results = walk.run(entry.subgraph, given, list(entry.outputs.values()))
     raise_any(refusals + walk.problems)
 
@@ -116,8 +135,8 @@ def _import(file: File, entry: Entry, shapes: Mapping[str, Shape], refusals: lis
         states={name: variables.first[name] for name in states},
         default_sizes={
             symbol: size
-            for name, index in entry.inputs.items()
-            for extent, size in zip(shapes[name], tensors[index].shape)
+            for name in inputs
+            for extent, size in zip(shapes[name], tensors[entry.inputs[name]].shape)
             if (symbol := dims.symbol_name(extent)) is not None
         },
-    ).as_read(walk.tensors)
+    ).as_read(walk.tensors, importer=partial(_specialized, file, entry, values))
