@@ -76,9 +76,11 @@ def _described(node: Value, names: Mapping[Value, str], sizes: Sizes | None) -> 
         return TensorInfo(name=names.get(value, ""), dtype=value.dtype, shape=shape)
 
     op = map_dims(node.op, str) if sizes is None else sizes.bind(node.op)  # type: ignore[arg-type]
+    attributes = {} if isinstance(op, Elementwise) else asdict(op)
+    attributes.pop("is_as_stated", None)  # A check of sizes, and no part of what a reshape computes.
     return Node(
         operator=op.function if isinstance(op, Elementwise) else _PINNED_NAMES.get(type(op), type(op).__name__),
-        attributes={} if isinstance(op, Elementwise) else asdict(op),
+        attributes=attributes,
         inputs=tuple(map(info, node.inputs)),
         output=info(node),
         constants=tuple(map(data_of, node.inputs)),
