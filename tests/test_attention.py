@@ -197,3 +197,30 @@ def test_nntrainers_multi_head_attention(dropout, tmp_path):
     feed = {info.name: noise(seed, *info.shape) for seed, info in enumerate(model.inputs)}
     heads = [(x @ w).reshape(-1, 3, 2, 2).swapaxes(1, 2) for x, w in zip(feed.values(), matrices)]
     check(model, feed, expected(*heads).swapaxes(1, 2).reshape(-1, 1, 3, 4) @ matrices[3], products=4)
+
+
+def test_verify_sees_no_scaled_tensor_that_the_kernel_left_unscaled():
+    proto = from_text(
+        """(float[2,5,4,8] x, float[2,4,8,7] k, float[2,4,7,3] v) => (float[2,4,5,3] y) <float gain = {0.5}> {
+            scaled = Mul (x, gain)
+            q = Transpose <perm = [0, 2, 1, 3]> (scaled)
+            scores = MatMul (q, k)
+            p = Softmax (scores)
+            y = MatMul (p, v)
+        }"""
+    )
+    feed = {"x": noise(0, 2, 5, 4, 8), "k": noise(1, 2, 4, 8, 7), "v": noise(2, 2, 4, 7, 3)}
+    assert kernels_of(load(proto)) == ["attention"]
+    assert max(layer.error for layer in dunnock.verify(load(proto), feed).layers) < 1e-5
+
+
+def test_the_quantiser_reports_its_products_and_keeps_the_kernel():
+    g = dunnock.GraphBuilder()
+    x = g.input("x", np.float32, (2, 4, 5, 64))
+    projected = g.linear(x, g.constant(noise(7, 64, 64) / 8, name="w"))
+    feed = {"x": noise(8, 2, 4, 5, 64)}
+    reports = []
+    model = g.build({"y": g.attention(projected, x, x, name="mix")})
+    small = dunnock.quantize(model, [feed], measure_speed=False, report=reports.append)
+    assert [layer.node for layer in reports[0].layers].count("mix") == 2
+    assert kernels_of(small).count("attention") == 1

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import dunnock
 from benchmarks.published import inputs_of, path_of
 from dunnock.backends.cpu.kernels.window import WindowKernel
-from dunnock.backends.cpu.lowering import chains, windows, winograd
+from dunnock.backends.cpu.lowering import line_buffer, windows, winograd
 from dunnock.cli.app import app
 from dunnock.debugging.verifying import distance
 from dunnock.ir.values import Elementwise
@@ -74,7 +74,7 @@ def test_names_the_node_of_a_wrong_fusion_that_exposing_would_undo(monkeypatch):
 @pytest.mark.slow
 def test_names_a_node_within_a_wrong_band(monkeypatch):
     model, inputs = real("mobilenetv2")
-    band = chains.LineBufferKernel
+    band = line_buffer.LineBufferKernel
 
     def shifted(before, window, *rest):
         assert isinstance(window.kernel, WindowKernel)
@@ -82,7 +82,7 @@ def test_names_a_node_within_a_wrong_band(monkeypatch):
         kernel = dataclasses.replace(window.kernel, window=(down, dataclasses.replace(across, before=0, after=2)))
         return band(before, dataclasses.replace(window, kernel=kernel), *rest)
 
-    monkeypatch.setattr(chains, "BandKernel", shifted)
+    monkeypatch.setattr(line_buffer, "LineBufferKernel", shifted)
     first_depthwise = [node.name for node in onnx.load(path_of("mobilenetv2")).graph.node if node.op_type == "Conv"][1]
     assert dunnock.verify(model, inputs).node == first_depthwise
 

@@ -175,7 +175,7 @@ def _without_gain(factor: Value, lone: set[Value]) -> tuple[Value, float]:
         return factor, 1
     if isinstance(factor.op, Transpose | Reshape):
         source, gain = _without_gain(factor.inputs[0], lone)
-        return factor.with_inputs((source,)), gain
+        return (factor, 1) if gain == 1 else (factor.op(source), gain)  # A new node, since its labels would be untrue.
     if is_call(factor, "multiply"):
         source, other = factor.inputs
         is_epilogue = source in lone and isinstance(source.op, Pointwise | MatMul)
@@ -195,8 +195,8 @@ def _without_repeats(x: Value, axis: int) -> tuple[Value, int]:
     if axis < 0:
         return x, 1
     if isinstance(x.op, Transpose):
-        source, repeats = _without_repeats(x.inputs[0], x.op.order[axis])
-        return (x, 1) if repeats == 1 else (x.op(source), repeats)
+        source, count = _without_repeats(x.inputs[0], x.op.order[axis])
+        return (x, 1) if count == 1 else (x.op(source), count)
     if not (isinstance(x.op, Reshape) and isinstance(x.inputs[0].op, BroadcastTo) and x.inputs[0].rank == x.rank + 1):
         return x, 1
     repeated = x.inputs[0]
