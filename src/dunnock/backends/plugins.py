@@ -133,7 +133,10 @@ class _PluginProgram:
         return self._bind
 
     def _bind(self, sizes: Sizes, watch: Watch | None) -> Executable:
-        graph, plugin, (entries, exits) = self._graph, self._plugin, self._ends
+        """Have the plug-in prepare for these sizes. A tensor that its other pieces use stays in a device buffer."""
+        graph = self._graph
+        plugin = self._plugin
+        (entries, exits) = self._ends
         names = {node: f"t{number}" for number, node in enumerate(graph.nodes)}
         with _blaming(self._name, "to prepare"):
             measured = ((node, sizes.bind(node.op)) for node in graph.nodes if isinstance(node.op, Extents))

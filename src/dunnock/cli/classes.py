@@ -35,10 +35,13 @@ def top_classes(
             raise error(f"--labels needs an output with one score for each class, but {shapes}", "leave out --labels")
         name, names, note = _labelled_output(rows, labels)
     elif len(rows) == len(infos) == 1:
-        name, names, note = infos[0].name, {}, None
+        name = infos[0].name
+        names = {}
+        note = None
     else:
         return [], []
-    scores, notes = rows[name][:samples], [note] if note else []
+    scores = rows[name][:samples]
+    notes = [note] if note else []
     if np.isnan(scores).any() or np.isposinf(scores).any() or np.isneginf(scores).all(axis=1).any():
         raise error(f"output {name!r} holds NaN or infinity, so no class is best", "check the input and its scaling")
     if len(infos) > 1:

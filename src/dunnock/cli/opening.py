@@ -41,7 +41,9 @@ def open_model(
     texts = _pairs("--value", "sr=16000", values, names)
     pairs = _pairs("--state", "state=stateN", states, names)
     if is_other_form:
-        given, texts, pairs = _only(names, given), _only(names, texts), _only(names, pairs)
+        given = _only(names, given)
+        texts = _only(names, texts)
+        pairs = _only(names, pairs)
     fixed = {name: _value(model, name, text) for name, text in texts.items()}
     model = model.specialize(shapes=_only(fixed, given), values=fixed)
     given = {name: shape for name, shape in given.items() if name not in fixed}

@@ -69,7 +69,9 @@ def plot_epochs(history: Sequence[Epoch], path: Path) -> None:
 
 
 def plot_profile(profile: Profile, path: Path) -> None:
-    steps, figure = profile.steps, new_figure(13, 7)
+    """Three charts: every step's time by kernel, the slowest steps by name, and the live memory through the run."""
+    steps = profile.steps
+    figure = new_figure(13, 7)
     charts = figure.subplot_mosaic([["all", "slowest"], ["memory", "slowest"]], width_ratios=[3, 2])
     times = [step.seconds * 1e3 for step in steps]
     kernels = list(dict.fromkeys(step.kernel for step in sorted(steps, key=lambda step: -step.seconds)))

@@ -39,7 +39,8 @@ def check(
         model = source if isinstance(source, Model) else load(source, signature=signature, weights=weights)
     except DunnockError as failure:
         return Report(problems=failure.problems)
-    problems, module = list[Problem](), module_of(model)
+    problems = list[Problem]()
+    module = module_of(model)
     with gathering(problems):
         if shapes is not None and module.is_whole:
             sizes_from_shapes(module, shapes)

@@ -74,7 +74,8 @@ def run_with_taps(
 
     With `as_stored`, those of `tensors` stay the integers that they are.
     """
-    source, seen = module_of(model), set[str]()
+    source = module_of(model)
+    seen = set[str]()
     labelled = Model(_labelled(source, tensors, as_stored)) if source.is_whole else model
     session = labelled.compile(**options)
 

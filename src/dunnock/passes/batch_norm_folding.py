@@ -58,7 +58,8 @@ def fold_batch_norm(graph: Graph) -> Graph:
         # Narrower floats have too little range to take a gain into their weights.
         if node.dtype not in (np.float32, np.float64) or (outer := _split_constant(node)) is None:
             return None
-        function, (biased, amount) = node.op.function, outer
+        function = node.op.function
+        (biased, amount) = outer
         product, bias = (_split_constant(biased) if is_call(biased, "add") else None) or (biased, None)
         if not isinstance(product.op, Conv | MatMul) or (weights := data_of(product.inputs[1])) is None:
             return None

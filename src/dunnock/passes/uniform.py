@@ -38,10 +38,13 @@ def split_uniform_channels(graph: Graph) -> Graph:
     def split(node: Value) -> Value | None:
         if not _is_pointwise(node) or node.dtype not in (np.float32, np.float64):
             return None
-        joined, weights, join = node.inputs[0], data_of(node.inputs[1]), Concat(node.rank - 1)
+        joined = node.inputs[0]
+        weights = data_of(node.inputs[1])
+        join = Concat(node.rank - 1)
         if joined.op != join or weights is None or rewriter.is_shared(joined):
             return None
-        parts, counts = joined.inputs, tuple(part.shape[-1] for part in joined.inputs)
+        parts = joined.inputs
+        counts = tuple(part.shape[-1] for part in joined.inputs)
         # Extents that agree only at run time are checked by the Concat, which must then stay.
         if not dims.is_static(counts) or any(part.shape[:-1] != joined.shape[:-1] for part in parts):
             return None

@@ -41,13 +41,16 @@ class Calibration:
 
 def calibrate(module: Module, tensors: Sequence[Value], batches: Iterable[Batch]) -> Calibration:
     """States carry over from one batch to the next, as in a session."""
-    graph, states = module.graph, module.states
+    graph = module.graph
+    states = module.states
     watched = list(dict.fromkeys([*tensors, *(graph.outputs[name] for name in states)]))
     session = compile_graph(Graph(graph.inputs, {str(index): value for index, value in enumerate(watched)}), None)
     histograms = {tensor: Histogram() for tensor in tensors}
     kept: list[Batch] = []
     carried = tuple(name for name in states if name != RUN_NUMBER)
-    draws, signature, count = random.Random(0), signature_of(module), 0
+    draws = random.Random(0)
+    signature = signature_of(module)
+    count = 0
     for count, batch in enumerate(_iterate(batches, module), start=1):
         try:
             inputs = dict(zip(module.inputs, signature.arrays(batch))) | states

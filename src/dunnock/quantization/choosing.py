@@ -37,6 +37,11 @@ class Choice:
 def choose_layers(
     quantizer: GraphQuantizer, layers: list[Layer], calibration: Calibration, max_error: float, timed_at: Sizes | None
 ) -> Choice:
+    """Leave layers in float until the model's output is within `max_error`.
+
+    The cheap tests come first: each layer by itself. Only then is the whole model run, without the layers that
+    spoil its output alone, and last without those whose absence helps most.
+    """
     choice = Choice(layers)
     regions = quantizer.regions(layers)
     choice.errors = layer_errors(quantizer, regions, calibration.kept)

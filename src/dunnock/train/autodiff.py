@@ -24,9 +24,12 @@ def differentiate(
     loss: Value, variables: Collection[Value], custom_vjps: Mapping[Value, CustomVjp] | None = None
 ) -> dict[Value, Value]:
     """The gradient of a scalar, for those of `variables` that one reaches. Nothing before the earliest is visited."""
-    nodes, varying, custom_vjps = ancestry([loss]), set(variables), custom_vjps or {}
+    nodes = ancestry([loss])
+    varying = set(variables)
+    custom_vjps = custom_vjps or {}
     varying.update(node for node in nodes if node.dtype.kind == "f" and not varying.isdisjoint(node.inputs))
-    gradients, problems = {loss: constant(1, loss.dtype)} if loss in varying else {}, list[Problem]()
+    gradients = {loss: constant(1, loss.dtype)} if loss in varying else {}
+    problems = list[Problem]()
     remedy = "freeze the weights before this node, by naming only later ones in trainable="
     # Beside a float path, such as a residual one, it would give only part of the gradient, and silently.
     rounded = (node for node in nodes if isinstance(node.op, Saturate) and node.inputs[0] in varying)

@@ -46,7 +46,8 @@ def with_head(
     all pixels or tokens; `mask` names an input that is 0 for those to leave out. `output` chooses among several.
     """
     module = module_of(model, "a new head")
-    classes, rate = check_count("classes", classes), check_number("dropout", dropout, below=1)
+    classes = check_count("classes", classes)
+    rate = check_number("dropout", dropout, below=1)
     end = module.outputs[chosen_output(module, output)]
     features = _pooled(_last_layer(end).inputs[0] if replace else _channels_last(end), module, mask)
     if not isinstance(width := features.shape[1], int):

@@ -57,7 +57,8 @@ def _is_single(count: dims.Dim) -> Value | None:
 
 
 def _batch_norm(op: BatchNorm, inputs: tuple[Value, ...], mode: TrainingMode) -> Value:
-    x, gain, bias = inputs[0], *(along(cast(value, inputs[0].dtype), op.axis, inputs[0].rank) for value in inputs[1:3])
+    x = inputs[0]
+    gain, bias = (along(cast(value, x.dtype), op.axis, x.rank) for value in inputs[1:3])
     axes = tuple(axis for axis in range(x.rank) if axis != op.axis)
     count = dims.product(x.shape[axis] for axis in axes)
     mean = total(x, axes) / count

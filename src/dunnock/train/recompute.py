@@ -69,22 +69,28 @@ class Recomputer:
         """
         place = {node: number for number, node in enumerate(self._nodes)}
         last_use = {source: place[node] for node in self._nodes for source in node.inputs if source in self._large}
-        changes, saved = [0] * (len(place) + 1), [0] * len(place)
+        changes = [0] * (len(place) + 1)
+        saved = [0] * len(place)
         for value, last in last_use.items():
             size = self._sizes(value.type.nbytes) if value.inputs else 0
             changes[place[value]] += size
             changes[last] -= size
         for value in self._saved:
             saved[place[value]] = self._sizes(value.type.nbytes) if value.inputs else 0
-        cuts, crossing, gathered, options = [], 0, 0, []
+        cuts = []
+        crossing = 0
+        gathered = 0
+        options = []
         for number in range(len(place)):
-            crossing, gathered = crossing + changes[number], gathered + saved[number]
+            crossing = crossing + changes[number]
+            gathered = gathered + saved[number]
             if gathered >= most_bytes / 2:
                 options.append((crossing, -number, gathered))
             if gathered > most_bytes and saved[number] and len(options) > 1:
                 _, before, spent = min(options[:-1])
                 cuts.append(-before)
-                gathered, options = gathered - spent, []
+                gathered = gathered - spent
+                options = []
         segment = {node: sum(cut < number for cut in cuts) for node, number in place.items()}
         return {
             value: segment[value]

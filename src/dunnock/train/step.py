@@ -111,7 +111,8 @@ class StepGraphs:
             inputs[name := slot_name(variable, "weight")] = variable.input
             if variable.input in self._statistics:
                 outputs[name] = where(commits, self._statistics[variable.input], variable.input)
-        gradients, sums = dict(zip(self._trained, self.recomputer.rewrite(dropped))), {}
+        gradients = dict(zip(self._trained, self.recomputer.rewrite(dropped)))
+        sums = {}
         for variable in self._trained if in_micro_batches else ():
             earlier = where(self._settings["(is first)"], 0, state(slot_name(variable, "sum"), variable.input))
             share = cast(self._settings["(share)"], earlier.dtype)

@@ -75,6 +75,7 @@ class Trainer:
         shapes: ShapesByName | None = None,
         seed: int = 0,
     ) -> None:
+        """Every option is checked before the step is compiled, which is the slow part."""
         optimizer = SGD() if optimizer is None else optimizer
         if not (isinstance(model, Model) and isinstance(optimizer, Optimizer) and isinstance(adapters, LowRank | None)):
             raise error(

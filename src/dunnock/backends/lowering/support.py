@@ -30,6 +30,7 @@ def _are_last_axes(axes: tuple[int, ...], rank: int) -> bool:
 
 
 def refusal_of(node: Value) -> str | None:
+    """Why `node` has no generated kernel, or None if it has one. The first case that fits decides."""
     match node.op:
         case (
             OptimizationBarrier()

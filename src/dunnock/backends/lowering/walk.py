@@ -27,7 +27,8 @@ def walk(graph: Graph, steps: ProgramBuilder, lower: Lowering) -> list[Storage]:
     aliases = alias_outputs(steps, graph, {value: view for value, view in outputs.items() if value not in updated})
     for node in graph.nodes:
         if node not in views:
-            steps.origins, first_step = node.origins, len(steps.infos)
+            steps.origins = node.origins
+            first_step = len(steps.infos)
             inputs = [views[source] for source in node.inputs]
             if (view := _as_view(steps, node, inputs)) is None:
                 view = aliases.get(node) or steps.allocate(node.type)

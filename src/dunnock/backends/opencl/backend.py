@@ -76,6 +76,7 @@ class OpenclBackend:
 
 
 def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, _: Value) -> None:
+    """Add the steps of an operator that `refusal` accepted. Views and formulas never get here."""
     match op:
         case Conv():
             gemm.add_conv(steps, op, inputs[0], inputs[1], epilogue)

@@ -70,14 +70,18 @@ def _integer_division(function: str, a: Term, b: Term) -> str:
 
 
 def _call(function: str, *operands: Term) -> str:
-    a, b, is_float = operands[0], operands[-1], operands[-1].dtype.kind == "f"
+    """An element-wise function in OpenCL C. The cases are where C differs from NumPy in meaning or in name."""
+    a = operands[0]
+    b = operands[-1]
+    is_float = operands[-1].dtype.kind == "f"
     match function:
         case _ if function in _SIGNS:
             return f"{_wrapping(a)} {_SIGNS[function]} {_wrapping(b)}"
         case _ if function in _COMPARISONS:
             return f"{a} {_COMPARISONS[function]} {b}"
         case "maximum" | "minimum":
-            return f"{a} {'<' if function == 'maximum' else '>'} {b}{f' || isnan({b})' * is_float} ? {b} : {a}"
+            or_nan = f" || isnan({b})" if is_float else ""
+            return f"{a} {'<' if function == 'maximum' else '>'} {b}{or_nan} ? {b} : {a}"
         case "divide" | "fmod" if not is_float:
             return _integer_division(function, a, b)
         case "divide":

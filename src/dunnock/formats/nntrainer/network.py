@@ -128,7 +128,8 @@ class _Builder:
             is_trained=weight.is_trained and node.layer.properties["trainable"],
             clip_norm=self._settings["clip_grad_by_norm"] or node.layer.properties["clip_grad_by_norm"],
         )
-        values, first = self.network.weights, self._weights.setdefault(weight.name, weight)
+        values = self.network.weights
+        first = self._weights.setdefault(weight.name, weight)
         if first is weight:
             check_fits("the weights", sum(each.nbytes for each in self._weights.values()))
             values[first] = self._value_of(first)

@@ -55,14 +55,16 @@ def _read_array(file: BinaryIO, weight: Weight, path: Path) -> Array:
 
 def read_weights(path: Path, weights: Sequence[Weight], *, with_moments: bool) -> tuple[dict[str, Array], Progress]:
     """Moments are left out where the file has them for other layers than those that now train."""
-    needed, trained = sum(weight.nbytes for weight in weights), [weight for weight in weights if weight.is_trained]
+    needed = sum(weight.nbytes for weight in weights)
+    trained = [weight for weight in weights if weight.is_trained]
     with opening(path):
         size = path.stat().st_size
         if not path.is_file():
             raise error(f"{str(path)!r} is not a plain file", "give the path of a weight file")
         with path.open("rb") as file:
             file.seek(min(needed, size))
-            rest, is_marked = size - needed, file.read(len(_MARKER)) == _MARKER
+            rest = size - needed
+            is_marked = file.read(len(_MARKER)) == _MARKER
             moment_bytes = rest - len(_MARKER) - _COUNTERS.size
             is_adam = is_marked and 0 <= moment_bytes <= 2 * needed and moment_bytes % 8 == 0
             if not is_adam and (is_marked or rest not in (0, _COUNTERS.size)):
@@ -72,7 +74,8 @@ def read_weights(path: Path, weights: Sequence[Weight], *, with_moments: bool) -
                     "give a whole file that was saved from a model with these layers",
                 )
             file.seek(0)
-            arrays, progress = {weight.name: _read_array(file, weight, path) for weight in weights}, Progress()
+            arrays = {weight.name: _read_array(file, weight, path) for weight in weights}
+            progress = Progress()
             if with_moments and is_adam and moment_bytes == 2 * sum(weight.nbytes for weight in trained):
                 file.read(len(_MARKER))
                 progress.moments = {w.name: (_read_array(file, w, path), _read_array(file, w, path)) for w in trained}

@@ -62,7 +62,9 @@ def _realized(nodes: list[Node]) -> list[Node]:
     realized: list[Node] = []
     renamed: dict[Port, Port] = {}
     for node in nodes:
-        name, properties, last = node.name, node.layer.properties, Port(node.name)
+        name = node.name
+        properties = node.layer.properties
+        last = Port(node.name)
         realized.append(node)
         if node.layer.type != "activation" and (function := properties["activation"]) != "none":
             realized.append(_added("activation", f"{name}/activation_realized", last, name, activation=function))

@@ -126,7 +126,8 @@ def import_model(parsed: Parsed, tensors: TensorReader, fixed_inputs: frozenset[
     conversion = Conversion(file.source, PartialEvaluator(), {})
     stage = file.stage(inputs | {RUN_NUMBER: run_number}, conversion)
     outputs = {name: item for name, item in stage.outputs.items() if isinstance(item, Value)}
-    states, named = dict(file.states), None
+    states = dict(file.states)
+    named = None
     graph: Graph
     if obstacle := _obstacle(file, stage, inputs, outputs):
         computed = [*outputs.values(), *(question.value for question in stage.questions)]

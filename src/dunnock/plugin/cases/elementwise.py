@@ -23,6 +23,7 @@ from dunnock.plugin.cases.harness import Cases, Tensor, case, given
 
 
 def elementwise_cases() -> Cases:
+    """Every function and cast on the edge values of its types, then lengths and broadcasts round a vector's edge."""
     for name, function in FUNCTIONS.items():
         if name == "where":
             continue

@@ -28,6 +28,7 @@ POSITIVE = tuple(np.linspace(0.3, 1.3, 1009))
 
 
 def functions() -> Cases:
+    """The functions whose gradients are tested. Those with a narrow domain are given positive operands."""
     function: Any
     for name in SLOPES.keys() - {"where"}:
         values = POSITIVE if name in ("sqrt", "log", "power", "divide", "tan", "remainder", "fmod") else None

@@ -25,6 +25,7 @@ from dunnock.plugin.cases.harness import Cases, case, fixed, given
 
 
 def movement_cases() -> Cases:
+    """Views, the copies that they sometimes need, and results that are written straight into a concatenation."""
     dtype: Any
     for order in itertools.permutations(range(3)):
         yield f"transpose-{order}", case(functools.partial(transpose, order=order), given(3, 17, 130), tolerance=0)
@@ -80,6 +81,7 @@ def _dense_block(x: Value, first: Value, second: Value) -> Value:
 
 
 def ordering_cases() -> Cases:
+    """Sorts and scatters, whose results depend on the order of ties and of repeated indices."""
     lengths = over(n=[0, 1, 2, 17, 256, 257, 700])
     for dtype, descending in itertools.product((np.float32, np.float64, np.int8, np.int64, np.uint64), (False, True)):
         operand = given(2, "n", dtype=dtype, values=SPECIALS if np.dtype(dtype).kind == "f" else integer_edges(dtype))

@@ -24,6 +24,7 @@ from dunnock.plugin.cases.harness import Cases, case, fixed, given
 
 
 def product_cases() -> Cases:
+    """GEMMs with sizes on each side of a tile's edges, with weights packed ahead or at run time, and epilogues."""
     for columns in VECTOR_EDGES:
         yield (
             f"packed-{columns}-columns",

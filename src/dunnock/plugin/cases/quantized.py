@@ -49,6 +49,7 @@ def bias_of(size: int) -> Tensor:
 
 
 def product_cases() -> Cases:
+    """8-bit GEMMs, which must be exact: depths that end inside a word, and extreme bytes that could saturate."""
     for columns in VECTOR_EDGES:
         operands = given("m", 22, **u8), fixed(22, columns, **s8)
         yield f"bytes-packed-{columns}-columns", exact(MatMul(131), *operands, sizes=over(m=ROW_EDGES))
@@ -80,6 +81,7 @@ def product_cases() -> Cases:
 
 
 def layer_cases() -> Cases:
+    """Whole quantised layers as importers write them, so that the pass to integers is tested with the kernels."""
     operands: tuple[Tensor, ...]
     images = over(b=[1, 2], w=[5, 9, 23])
     for (name, geometry), (title, channels, depth, filters) in itertools.product(
@@ -120,6 +122,7 @@ def layer_cases() -> Cases:
 
 
 def other_cases() -> Cases:
+    """Rounding and saturation, per-channel scales, and the quantised operators that are no GEMM."""
     ties = (*SPECIALS, *(n / 2 for n in range(-9, 9)), 126.5, 127.5, 254.5, 255.5, 32766.5, -32768.5)
     forms: list[tuple[DType, int, int, int]] = [
         (UINT8, 0, 0, 255),
@@ -136,7 +139,8 @@ def other_cases() -> Cases:
         dtype = np.dtype(kind["dtype"])
 
         def several(x: Value, dtype: DType = dtype, scale: float = scale) -> list[Value]:
-            x, fine = real(x, scale), 256.0**-dtype.itemsize
+            x = real(x, scale)
+            fine = 256.0**-dtype.itemsize
             return [
                 store(x * apply("sigmoid", x), dtype, scale, 0),
                 store(Softmax(3)(x * 0.5), dtype, fine, int(np.iinfo(dtype).min)),

@@ -21,6 +21,7 @@ from dunnock.plugin.cases.harness import Cases, case, given
 
 
 def reduction_cases() -> Cases:
+    """Each choice of axes, and the inputs on which a naive sum, softmax or variance loses its accuracy."""
     function: Any
     for function, axes in itertools.product(("add", "maximum"), [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2), (0, 1, 2)]):
         build = Reduce(function, axes)

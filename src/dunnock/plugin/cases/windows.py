@@ -27,6 +27,7 @@ WINOGRAD_TOLERANCE = 1e-4
 
 
 def window_cases() -> Cases:
+    """Convolution and pooling in every geometry, at fixed and at dynamic sizes, which get different kernels."""
     images = over(b=[1, 2], h=[5, 6], w=[5, 8, 9, 10, 16, 17, 23]) + over(b=[0], h=[5], w=[5])
     for (name, geometry), (kind, shape, sizes) in itertools.product(
         GEOMETRIES.items(), [("fixed", (2, 7, 24), [{}]), ("dynamic", ("b", "h", "w"), images)]
@@ -65,7 +66,8 @@ def window_cases() -> Cases:
         ),
     )
     for rank in (1, 3):
-        shape, size = (2, *(4, 5, 11)[-rank:]), (3,) * rank
+        shape = (2, *(4, 5, 11)[-rank:])
+        size = (3,) * rank
         yield f"conv-{rank}d", case(same, given(*shape, 8), fixed(*size, 8, 5))
         yield f"depthwise-{rank}d", case(functools.partial(same, groups=6), given(*shape, 6), fixed(*size, 1, 6))
     yield (

@@ -48,7 +48,9 @@ def _remainder(a: Vec, b: Vec) -> Vec:
 
 
 def call(function: str, *operands: Vec) -> Vec:
-    x, is_float = operands[0], operands[-1].dtype.kind == "f"
+    """One element-wise function. What has no case of its own is a single LLVM instruction on two operands."""
+    x = operands[0]
+    is_float = operands[-1].dtype.kind == "f"
     match function:
         case _ if function in _GENERATED and x.dtype == FLOAT32:
             return _GENERATED[function](x)  # type: ignore[no-any-return]

@@ -148,7 +148,8 @@ class GemmKernel(Kernel):
     @property
     def scratch_bytes(self) -> Dim:
         if self.unpacked is None:
-            return (self.passes > 1) * self.block_tiles * self.tile.rows * self.tile.columns * FLOAT32.itemsize
+            spilled_tiles = self.block_tiles if self.passes > 1 else 0
+            return spilled_tiles * self.tile.rows * self.tile.columns * FLOAT32.itemsize
         depth = self._depth if self.int4 is None else 2 * self.unpacked.depths.size
         return depth * self.tile.columns * FLOAT32.itemsize
 
@@ -298,9 +299,7 @@ class _Task:
                 padding = embedded(k, np.full(left.depth, left.zero_point or 0, left.dtype))
                 pointers = [start.unless(left.border.excludes(row, tap), padding) for start, row in zip(pointers, rows)]
             number = sum(at * dims.product(left.taps.extents[axis + 1 :]) for axis, at in enumerate(tap))
-            panel = (
-                self._panel
-                + (left.header_rows + self._kernel.has_byte_weights + number * left.steps) * self._tile.columns
-            )
+            header_rows = 1 if self._kernel.has_byte_weights else left.header_rows  # Their scales come first.
+            panel = self._panel + (header_rows + number * left.steps) * self._tile.columns
             accumulators.accumulate(pointers, left.stride, panel, left.depth, self._prefetch, unroll)
         return accumulators

@@ -95,8 +95,10 @@ def pack_bytes(
     zero: int,
 ) -> None:
     """`run` is the depth at each tap. Columns beyond `width` keep stale integers, whose sums nothing reads."""
-    words, nothing = dims.ceil_div(run, BYTES_PER_WORD), literal(k, 0, INT32)
-    method, zeros = k.unit.dot, int.from_bytes(bytes([zero] * BYTES_PER_WORD), "little", signed=True)
+    words = dims.ceil_div(run, BYTES_PER_WORD)
+    nothing = literal(k, 0, INT32)
+    method = k.unit.dot
+    zeros = int.from_bytes(bytes([zero] * BYTES_PER_WORD), "little", signed=True)
     zero_points = dot.split_left(method, nothing.like(zeros))
     for column, count in k.vectors(width):
         excess = Variable(nothing)

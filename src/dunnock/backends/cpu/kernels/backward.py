@@ -98,18 +98,24 @@ class WeightGradientKernel(Kernel):
         return (self._sums_size + self._chunk_lines * self.image.positions[-1] * self.tile.columns) * FLOAT32.itemsize
 
     def emit(self, k: Builder) -> None:
-        tile, sums = self.tile, scratch(k)
-        taps, lines, width = (
-            math.prod(self.image.sizes),
-            dims.product(self.image.positions[:-1]),
-            self.image.positions[-1],
-        )
-        all_tiles, chunk = math.ceil(self.channels / tile.rows) * taps, sums + self._sums_size
+        """Clear a task's accumulators, add to them a chunk of lines at a time, and write them out.
+
+        A chunk of the gradient is packed once and serves all the task's tiles, so it is sized to stay in the cache.
+        """
+        tile = self.tile
+        sums = scratch(k)
+        taps = math.prod(self.image.sizes)
+        lines = dims.product(self.image.positions[:-1])
+        width = self.image.positions[-1]
+        all_tiles = math.ceil(self.channels / tile.rows) * taps
+        chunk = sums + self._sums_size
         for task in k.tasks(self.tasks):
             group, panel, block = (k.hold(at, (0, math.inf)) for at in unflatten(task, self._grid))
-            column, first = group * self.filters + panel * tile.columns, block * self.block
+            column = group * self.filters + panel * tile.columns
+            first = block * self.block
             columns = k.hold(block_length(self.filters, tile.columns, panel * tile.columns), (1, tile.columns))
-            count, step = k.hold(block_length(all_tiles, self.block, first)), k.hold(self._chunk_lines, (1, math.inf))
+            count = k.hold(block_length(all_tiles, self.block, first))
+            step = k.hold(self._chunk_lines, (1, math.inf))
             for vector in k.loop(self._sums_size // k.lanes):
                 (sums + vector * k.lanes).store(literal(k, 0, FLOAT32))
             for number in k.loop(dims.ceil_div(lines, step)):
@@ -140,14 +146,18 @@ class WeightGradientKernel(Kernel):
     def _accumulate(
         self, k: Builder, number: Dim, channel: Dim, columns: Dim, start: Dim, lines: Dim, chunk: Pointer, own: Pointer
     ) -> None:
-        image, tile, axis, width = self.image, self.tile, self.image.window[-1], self.image.positions[-1]
+        image = self.image
+        tile = self.tile
+        axis = self.image.window[-1]
+        width = self.image.positions[-1]
         rows, *tap = (k.hold(at, (0, math.inf)) for at in unflatten(number, (0, *image.sizes)))
         shifts = [at * each.dilation - each.before for at, each in zip(tap, image.window)]
         left = k.hold(dims.maximum(dims.ceil_div(-shifts[-1], axis.stride), 0) if axis.is_padded else 0)
         right = (
             dims.minimum(dims.ceil_div(image.extents[-1] - shifts[-1], axis.stride), width) if axis.is_padded else width
         )
-        count, step = k.hold(dims.maximum(right - left, 0), (0, math.inf)), axis.stride * image.strides[-2]
+        count = k.hold(dims.maximum(right - left, 0), (0, math.inf))
+        step = axis.stride * image.strides[-2]
         # A tile that runs past the last channel repeats it.
         is_whole = self.channels % tile.rows == 0
         channels = [rows * tile.rows + row for row in range(tile.rows)]

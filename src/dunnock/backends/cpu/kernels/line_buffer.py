@@ -72,15 +72,18 @@ class LineBufferKernel(Kernel):
         return sum(self._sizes) + spare_bytes(self.before, self.after)
 
     def emit(self, k: Builder) -> None:
-        window, marks = self._window, scratch(k, INT64)
+        window = self._window
+        marks = scratch(k, INT64)
         ring, middle, spare = (scratch(k, UINT8) + sum(self._sizes[:count]) for count in (1, 2, 3))
-        axis, (images, height, _) = window.window[0], window.extents
+        axis = window.window[0]
+        (images, height, _) = window.extents
         for _ in k.when(_is_first_call(k)):
             for mark in range(axis.size):
                 (marks + mark).set_scalar("-1")
         for task in k.tasks(self.tasks):
             image, first, number = unflatten(task, (images, self._classes, dims.ceil_div(self._lines, self._classes)))
-            image, line = k.hold(image), k.hold(number * self._classes + first)
+            image = k.hold(image)
+            line = k.hold(number * self._classes + first)
             for _ in k.when(dims.at_least(self._lines - 1, line) if self._classes > 1 else 1):
                 origin = k.hold(line * axis.stride - axis.before)
                 start, stop = taps_inside(k, axis, origin, height)
@@ -98,7 +101,8 @@ class LineBufferKernel(Kernel):
 
                 if self.before is not None:
                     for tap in k.loop(stop, start):
-                        wanted, place = origin + tap * axis.dilation, place_of(tap)
+                        wanted = origin + tap * axis.dilation
+                        place = place_of(tap)
                         for _ in k.when(k.integer((marks + place).scalar()) - (image * height + wanted)):
                             (marks + place).set_scalar(k.index(image * height + wanted))
                             self.before.emit(k, (image, wanted), [ring + place * self.ring_line_bytes], spare)

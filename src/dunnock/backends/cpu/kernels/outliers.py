@@ -89,7 +89,8 @@ class OutlierGuard:
 
     def spoils(self, side: int, pixel: Callable[[Dim, Dim], Pointer], rows: Dim, columns: Dim) -> Dim:
         """1 for a tile that must be convolved directly, or else 0. It has `rows` by `columns` outputs in the image."""
-        k, span = self._k, side + 2
+        k = self._k
+        span = side + 2
         lowest = literal(k, _LOWEST, INT32)
         triples = on_stack(k, span * side * k.lanes, INT32)
         top = Variable(lowest)

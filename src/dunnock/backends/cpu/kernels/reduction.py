@@ -108,6 +108,7 @@ class ReduceKernel(Kernel):
             self._reduce(k, row, block * self.width)
 
     def _reduce(self, k: Builder, row: Dim, first: Dim) -> None:
+        """One task. Each vector of columns has a total of its own, so that their additions overlap."""
         columns = [first + offset for offset in range(0, self.width, k.lanes)]
         count, totals = (
             block_length(self.columns, k.lanes, first),

@@ -79,7 +79,9 @@ class SortKernel(Kernel):
 
     def _keep_best(self, k: Builder, keys: Pointer) -> Pointer:
         """The best so far are a heap with the last of them on top. In the end it is sorted in place."""
-        heap, gap, wanted = keys + self.length, on_stack(k, 1, INT64), self.wanted
+        heap = keys + self.length
+        gap = on_stack(k, 1, INT64)
+        wanted = self.wanted
 
         def follows(a: Dim, b: Dim) -> Dim:
             return k.hold(dims.maximum(_precedes(keys, b, a), (1 - _precedes(keys, a, b)) * dims.at_least(a, b + 1)))
@@ -115,13 +117,15 @@ class SortKernel(Kernel):
 
     def _merge(self, k: Builder, keys: Pointer) -> Pointer:
         """Runs double in length with each pass, and move between two halves of the scratch."""
-        length, (width, half, left, right) = self.length, (on_stack(k, 1, INT64) for _ in range(4))
+        length = self.length
+        (width, half, left, right) = (on_stack(k, 1, INT64) for _ in range(4))
         for position in k.loop(length):
             (keys + (length + position)).set_integer(position)
         width.set_integer(1)
         half.set_integer(length)
         for _ in k.repeat_while(lambda: dims.at_least(length - 1, width.integer())):
-            run, start = k.integer(width.scalar(), (1, dims.bounds(length)[1])), half.integer()
+            run = k.integer(width.scalar(), (1, dims.bounds(length)[1]))
+            start = half.integer()
             old, new = keys + start, keys + (3 * length - start)
             for pair in k.loop(dims.ceil_div(length, 2 * run)):
                 first = k.hold(pair * 2 * run)

@@ -153,7 +153,12 @@ class WindowKernel(Kernel):
         channel: Dim,
         size: Dim,
     ) -> list[Vec]:
-        axis, step = self.window[-1], self.source_strides[-1]
+        """One vector of channels, for `count` neighbouring pixels from `first`.
+
+        Their windows overlap, so each input column is loaded once and given to every pixel and tap that covers it.
+        """
+        axis = self.window[-1]
+        step = self.source_strides[-1]
         origin = first * axis.stride - axis.before
         dtype = self.dtype if self.zero_point is None else INT32
         totals = [Variable(literal(k, identity_of(self.function, dtype), dtype)) for _ in range(count)]

@@ -21,19 +21,20 @@ def _image(operands: Operands, view: View, window: Window) -> Image:
 
 
 def lower_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient: View, epilogue: Epilogue) -> None:
+    """A depthwise layer is lowered as one group whose columns are its channels, or each vector would use one lane."""
     *_, channels, all_filters = epilogue.result.shape
     assert isinstance(channels, int) and isinstance(all_filters, int)
-    is_depthwise, unit = channels == 1 and all_filters == op.groups > 1, steps.unit
+    is_depthwise = channels == 1 and all_filters == op.groups > 1
+    unit = steps.unit
     groups, filters = (1, all_filters) if is_depthwise else (op.groups, all_filters // op.groups)
     if is_depthwise:
-        x, tile = (
-            steps.with_adjacent_columns(x),
-            Tile(1, min(math.ceil(filters / unit.lanes), _MOST_DEPTHWISE_VECTORS), unit.lanes),
-        )
+        x = steps.with_adjacent_columns(x)
+        tile = Tile(1, min(math.ceil(filters / unit.lanes), _MOST_DEPTHWISE_VECTORS), unit.lanes)
     else:
         tile = tuning.choose_whole_tile(unit, channels, filters)
     tiles = math.ceil(channels / tile.rows) * tap_count(op.window)
-    last, operands = len(x.shape) - 1, Operands()
+    last = len(x.shape) - 1
+    operands = Operands()
     kernel = WeightGradientKernel(
         image=_image(operands, x, op.window),
         gradient=operands.access(steps.with_adjacent_columns(gradient), last),

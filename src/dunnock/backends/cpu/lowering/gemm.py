@@ -62,7 +62,8 @@ def add_gemm(
     int4: Int4Weights | None = None,
 ) -> None:
     """`layout` describes `right` as it lies. It is used unless `right` is a constant that can be packed ahead."""
-    unit, is_integer = steps.unit, left.zero_point is not None
+    unit = steps.unit
+    is_integer = left.zero_point is not None
     data = steps.data_of(right) if (groups_are_columns or groups == 1) and int4 is None else None
     if is_integer and data is not None:
         unit = replace(unit, dot=best_for(unit.dot, data, has_few_rows=tuning.is_often_few(rows)))
@@ -71,7 +72,8 @@ def add_gemm(
     by_lines = data is not None and groups == 1 and _repays_lines(unit, left, column_count, depth)
     if by_lines:
         lines, rows, stride = left.rows.split_last()
-        left, row_count = replace(left, groups=lines, rows=Axes.of([rows], [stride])), tuning.typical(rows)
+        left = replace(left, groups=lines, rows=Axes.of([rows], [stride]))
+        row_count = tuning.typical(rows)
     passes = 1
     if data is not None and left.dtype == FLOAT32 and isinstance(left.depth, int) and isinstance(left.taps.size, int):
         passes = tuning.choose_passes(
@@ -97,7 +99,8 @@ def add_gemm(
         row_depth,
         data is not None or is_laid_out,
     )
-    narrow, is_plain = None, left.dtype == FLOAT32 and not left.taps.extents and groups == 1
+    narrow = None
+    is_plain = left.dtype == FLOAT32 and not left.taps.extents and groups == 1
     if data is not None and is_plain and row_count <= _MOST_BYTE_WEIGHT_ROWS and data.nbytes > tuning.FIRST_CACHE_BYTES:
         narrow = byte_weight_packer(data.reshape(depth, column_count), tile)
     if is_laid_out:
@@ -144,7 +147,8 @@ def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, epilogue: Epilogue)
     # Batch axes over which `b` stays the same are only more rows.
     shared = len(batch) if b.axes(0, -2).size == 1 else 0
     split = len(batch) - shared
-    a, batched = a.broadcast((*batch, rows, depth)), b.broadcast((*batch, *b.shape[-2:]))
+    a = a.broadcast((*batch, rows, depth))
+    batched = b.broadcast((*batch, *b.shape[-2:]))
     operands = Operands()
     add_gemm(
         steps,

@@ -79,6 +79,7 @@ def _takes_epilogue(updates_inputs: bool, node: Value) -> bool:
 
 
 def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, wanted: Dim | None) -> None:
+    """Add the steps of one operator. Of a sort, only the first `wanted` positions are read."""
     result = epilogue.result
     match op:
         case Take(axis):

@@ -87,12 +87,16 @@ def lower_chain(steps: Steps, chain: Chain, operands: list[View], result: View) 
     links = chain.links
     inputs = chain.shared_out(operands)
     at = int(isinstance(links[0].anchor, Conv) and links[0].anchor.groups == 1)  # The place of the window.
-    pieces, source, before, after = Pieces(steps, [1, 1], result), inputs[0][0], None, None
+    pieces = Pieces(steps, [1, 1], result)
+    source = inputs[0][0]
+    before = None
+    after = None
     ring_bytes: Dim = 0
     if at:
         assert isinstance(links[0].anchor, Conv)
         conv, x = prepare_direct(steps, links[0].anchor, source, inputs[0][1])
-        down, (ring, ring_bytes) = conv.window[0], _line(0, links[0].result, steps.unit.lanes)
+        down = conv.window[0]
+        (ring, ring_bytes) = _line(0, links[0].result, steps.unit.lanes)
         lines = replace(x, offset=pieces.of(x.narrow(1, 0, 1, down.stride)).offset, shape=(1, down.span, *x.shape[2:]))
         before = pieces.part(
             lambda: lower_direct(steps, conv, lines, inputs[0][1], _epilogue(pieces, links[0], inputs[0], True, ring))
@@ -100,17 +104,20 @@ def lower_chain(steps: Steps, chain: Chain, operands: list[View], result: View) 
         source = replace(ring, shape=links[0].result.shape)
     else:
         source = steps.with_adjacent_columns(replace(source, shape=(*source.shape[:-1], links[0].result.shape[-1])))
-    has_after, op = at + 1 < len(links), links[at].anchor
+    has_after = at + 1 < len(links)
+    op = links[at].anchor
     assert isinstance(op, Conv | Pool)
     middle, middle_bytes = _line(1, links[at].result, steps.unit.lanes) if has_after else (pieces.of(result), 0)
     epilogue = _epilogue(pieces, links[at], inputs[at], not at, middle)
     if isinstance(op, Pool):
         window = pieces.part(lambda: lower_window(steps, op.function, op.window, source, epilogue))
     else:
-        weights, zero_point = inputs[at][not at], op.zero_point if source.dtype == UINT8 else None
+        weights = inputs[at][not at]
+        zero_point = op.zero_point if source.dtype == UINT8 else None
         window = pieces.part(lambda: lower_window(steps, "add", op.window, source, epilogue, weights, zero_point))
     if has_after:
-        last, final = links[-1].anchor, _epilogue(pieces, links[-1], inputs[-1], False, pieces.of(result))
+        last = links[-1].anchor
+        final = _epilogue(pieces, links[-1], inputs[-1], False, pieces.of(result))
         assert isinstance(last, Conv)
         after = pieces.part(lambda: lower_direct(steps, last, middle, inputs[-1][0], final))
     steps.add(LineBufferKernel(before, window, after, ring_bytes, middle_bytes), pieces.operands)

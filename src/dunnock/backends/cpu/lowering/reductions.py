@@ -26,7 +26,8 @@ def _task_width(steps: Steps, rows: Dim, columns: Dim) -> int:
 def lower_reduce(
     steps: Steps, op: Reduce, formula: Formula, inputs: list[View], shape: Shape, epilogue: Epilogue
 ) -> None:
-    views, rank = [view.broadcast(shape) for view in inputs], len(shape)
+    views = [view.broadcast(shape) for view in inputs]
+    rank = len(shape)
     main = min(views, key=lambda view: view.strides.count(0))
     # The axis whose elements are adjacent goes last, as the one that vectors run along.
     order = sorted(op.axes, key=lambda axis: main.strides[axis] == 1)

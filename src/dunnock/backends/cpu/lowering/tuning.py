@@ -166,7 +166,8 @@ def _plan_winograd(
         # Small images share each reading of the weights, if whole tiles serve a lone image about as well.
         exact = min((t for t, _ in options if count % t.rows == 0), key=lambda t: gemm_cycles(t, count))
         if gemm_cycles(exact, count) < 1.1 * gemm_cycles(tile, block):
-            tile, block = exact, count * (2 * most // count)
+            tile = exact
+            block = count * (2 * most // count)
     return WinogradPlan(side, tile, block, streams, cycles)
 
 
@@ -190,7 +191,8 @@ def choose_winograd(
     ):
         return None
     sizes = [extent if isinstance(extent, int) else 56 for extent in (height, width)]
-    rows, depth = max(math.prod(sizes), 1), 9 * channels
+    rows = max(math.prod(sizes), 1)
+    depth = 9 * channels
     direct = depth * _cycles(choose_tile(unit, rows, filters, depth), rows, filters) / direct_speed
     best = None
     for side in (2, 4):

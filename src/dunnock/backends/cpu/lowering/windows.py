@@ -117,12 +117,12 @@ def prepare_direct(steps: Steps, op: Conv, x: View, weights: View) -> tuple[Conv
 
 def lower_direct(steps: Steps, op: Conv, x: View, weights: View, epilogue: Epilogue) -> None:
     """After `prepare_direct`."""
-    window, positions, zero_point = op.window, epilogue.result.shape[1:-1], op.zero_point if x.dtype == UINT8 else None
-    is_padded, depth, columns = (
-        any(axis.is_padded for axis in window),
-        weights.shape[-2],
-        weights.shape[-1] // op.groups,
-    )
+    window = op.window
+    positions = epilogue.result.shape[1:-1]
+    zero_point = op.zero_point if x.dtype == UINT8 else None
+    is_padded = any(axis.is_padded for axis in window)
+    depth = weights.shape[-2]
+    columns = weights.shape[-1] // op.groups
     spatial = list(zip(window, x.strides[1:]))
     taps = Axes(tuple(axis.size for axis in window), tuple(axis.dilation * stride for axis, stride in spatial))
     run: Dim = depth
@@ -131,7 +131,8 @@ def lower_direct(steps: Steps, op: Conv, x: View, weights: View, epilogue: Epilo
         merged = Axes.of((*taps.extents, depth), (*taps.strides, stride)).split_last()
         if zero_point is None or merged[2] == 1:
             taps, run, stride = merged
-    origin, operands = replace(x, offset=x.offset - sum(axis.before * by for axis, by in spatial)), Operands()
+    origin = replace(x, offset=x.offset - sum(axis.before * by for axis, by in spatial))
+    operands = Operands()
     im2col = Im2col(
         slot=operands.slot(origin),
         groups=Axes.of([op.groups], [depth * x.strides[-1]]),

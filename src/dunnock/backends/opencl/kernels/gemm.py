@@ -90,9 +90,13 @@ def add_conv(steps: Steps, op: Conv, x: View, weights: View, epilogue: Epilogue)
 
 
 def add_weight_gradient(steps: Steps, op: ConvWeightGradient, x: View, gradient: View, epilogue: Epilogue) -> None:
+    """A GEMM whose depth is the pixels. With one channel to a group it would be too thin, so a reduction does it."""
     *_, depth, filters = epilogue.result.shape
-    image, columns, last = Image(x, op.window, gradient.shape[:-1]), filters // op.groups, len(x.shape) - 1
-    taps, pixels = tap_count(op.window), dims.product(image.positions)
+    image = Image(x, op.window, gradient.shape[:-1])
+    columns = filters // op.groups
+    last = len(x.shape) - 1
+    taps = tap_count(op.window)
+    pixels = dims.product(image.positions)
     if depth == 1 and op.groups > 1:
 
         def term(k: Source, result: str, pixel: str) -> Term:

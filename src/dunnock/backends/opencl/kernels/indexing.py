@@ -61,11 +61,14 @@ def add_scatter(steps: Steps, op: Scatter, x: View, indices: View, updates: View
 def add_sort(steps: Steps, op: ArgSort, x: View, result: View) -> None:
     """A work-item heap-sorts one row. Equal elements are told apart by their positions."""
     order = [*(axis for axis in range(len(x.shape)) if axis != op.axis), op.axis]
-    x, result, split = x.transpose(order), result.transpose(order), len(order) - 1
+    x = x.transpose(order)
+    result = result.transpose(order)
+    split = len(order) - 1
 
     def write(k: Source, _: object) -> None:
         k.writes(result)
-        row, length = k.each(dims.product(x.shape[:-1])), k.n(x.shape[-1])
+        row = k.each(dims.product(x.shape[:-1]))
+        length = k.n(x.shape[-1])
 
         def slot(place: str) -> Term:
             return k.at(result, row, place, split)
@@ -82,6 +85,7 @@ def add_sort(steps: Steps, op: ArgSort, x: View, result: View) -> None:
 
         with k.loop(x.shape[-1]) as place:
             k.do(f"{slot(place)} = {place};")
+        # One loop builds the heap while `start` falls, and then empties it while `end` falls. Both sift down.
         with k.block(f"for (int start = {length} / 2, end = {length}; end > 1;)"):
             k.do("if (start > 0) --start;")
             with k.block("else"):

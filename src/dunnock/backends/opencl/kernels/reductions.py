@@ -117,8 +117,11 @@ def _along(epilogue: Epilogue, axes: tuple[int, ...]) -> Epilogue:
 
 
 def add_rows(steps: Steps, op: Softmax | Standardize, x: View, epilogue: Epilogue) -> None:
+    """Softmax and standardising are both three passes over a row: find a centre, find a divisor, and write."""
     axes = (op.axis,) if isinstance(op, Softmax) else op.axes
-    x, epilogue, split = _with_axes_last(x, axes), _along(epilogue, axes), len(x.shape) - len(axes)
+    split = len(x.shape) - len(axes)
+    x = _with_axes_last(x, axes)
+    epilogue = _along(epilogue, axes)
 
     def write(k: Source, _: object) -> None:
         team = _Team(
@@ -128,7 +131,8 @@ def add_rows(steps: Steps, op: Softmax | Standardize, x: View, epilogue: Epilogu
         def read(place: str) -> Term:
             return k.at(x, team.number, place, split)
 
-        is_softmax, count = isinstance(op, Softmax), f"(float){k.n(team.length)}"
+        is_softmax = isinstance(op, Softmax)
+        count = f"(float){k.n(team.length)}"
         centre = team.reduce("maximum" if is_softmax else "add", FLOAT32, read)
 
         def raised(place: str) -> Term:

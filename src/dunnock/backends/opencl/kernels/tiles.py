@@ -97,7 +97,8 @@ class _Accumulators:
         k, gemm, (rows, columns) = self._k, self._gemm, (self._tile.rows, self._tile.columns)
         # A copy, so that the sums stay in registers even where the epilogue stays a loop, which compiles far sooner.
         listed = ", ".join(f"sums[{i}][{j}]" for i in range(rows) for j in range(columns))
-        k.do(f"const {c_type(gemm.dtype)} results[] = {{{listed}}};", "#pragma unroll" + " 1" * (not self._tile.side))
+        k.do(f"const {c_type(gemm.dtype)} results[] = {{{listed}}};")
+        k.do("#pragma unroll" if self._tile.side else "#pragma unroll 1")
         with k.loop(rows * columns) as place:
             i, j = k.unflatten(place, (rows, columns))
             row, column = k.index(f"{first_row} + {i} * {spacing}"), k.index(f"{first_column} + {j} * {spacing}")
@@ -127,9 +128,16 @@ def _direct(k: Source, tile: Tile, gemm: Gemm) -> None:
 
 
 def _staged(k: Source, tile: Tile, gemm: Gemm) -> None:
-    height, width, depth = tile.side * tile.rows, tile.side * tile.columns, gemm.outer * gemm.inner
+    """A work-group copies `tile.depth` of both operands to local memory, multiplies them, and goes on to the next.
+
+    Each element is thus read from global memory once for the group, and not once for each work-item that needs it.
+    """
+    height = tile.side * tile.rows
+    width = tile.side * tile.columns
+    depth = gemm.outer * gemm.inner
     grid = gemm.groups, dims.ceil_div(gemm.rows, height), dims.ceil_div(gemm.columns, width)
-    k.groups, item = dims.product(grid), k.index("get_local_id(0)")
+    k.groups = dims.product(grid)
+    item = k.index("get_local_id(0)")
     group, down, across = k.unflatten(k.index("get_group_id(0)"), grid)
     top, start = k.index(f"{down} * {height}"), k.index(f"{across} * {width}")
     y, x = k.unflatten(item, (tile.side, tile.side))

@@ -78,14 +78,18 @@ def _matmul_nbits(node: Node) -> Value:
 @converts("GatherBlockQuantized", domain=MICROSOFT)
 def _gather_block_quantized(node: Node) -> Value:
     """Only the rows that are picked become floats. An index out of range gives zeros."""
-    data, scales, bits = node.input(min_rank=1), node.floating(2), _bits(node)
+    data = node.input(min_rank=1)
+    scales = node.floating(2)
+    bits = _bits(node)
     check_kind("i", indices=node.input(1).type)
     axis = normalize_axis(node.integer("gather_axis", 0), data.rank)
-    blocked, block = normalize_axis(node.integer("quantize_axis", 1), data.rank), node.positive("block_size", 128)
+    blocked = normalize_axis(node.integer("quantize_axis", 1), data.rank)
+    block = node.positive("block_size", 128)
     is_packed = data.dtype == UINT8 and bits < _BYTE
     if scales.rank != data.rank or (is_packed and axis == data.rank - 1):
         raise invalid(f"{data.type} and the scales {scales.type} cannot be gathered along axis {axis}")
-    indices, extent = cast(node.input(1), INT64), data.shape[axis]
+    indices = cast(node.input(1), INT64)
+    extent = data.shape[axis]
     indices = where(indices < 0, indices + extent, indices)
     is_inside = apply("and", indices > -1, indices < extent)
     indices = where(is_inside, indices, 0)

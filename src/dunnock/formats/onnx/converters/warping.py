@@ -82,13 +82,20 @@ def _affine_grid(node: Node) -> Value:
 
 @converts("DeformConv")
 def _deform_conv(node: Node) -> Value:
+    """Explicit im2col and a GEMM: each tap of each window is interpolated at its own offset, and masked."""
     x = node.floating(min_rank=3)
-    weights, groups, parts = node.input(1, min_rank=x.rank), node.positive("group", 1), node.positive("offset_group", 1)
+    weights = node.input(1, min_rank=x.rank)
+    groups = node.positive("group", 1)
+    parts = node.positive("offset_group", 1)
     filters, depth, *sizes = map(node.pin, weights.shape)
-    stated, channels = node.integers("kernel_shape", sizes), depth * groups
+    stated = node.integers("kernel_shape", sizes)
+    channels = depth * groups
     if list(stated) != sizes or filters % groups or channels % parts:
         raise invalid(f"its kernel_shape, group and offset_group do not fit the weights {weights.type}")
-    window, space, rank, places = stated_window(node, sizes), x.shape[2:], len(sizes), math.prod(sizes)
+    window = stated_window(node, sizes)
+    space = x.shape[2:]
+    rank = len(sizes)
+    places = math.prod(sizes)
     batch, *positions = slide(Checker(), window, channels_last(x).type)
     points = dims.product(positions)
 
