@@ -70,7 +70,7 @@ class Device:
             "driver": self.handle.driver_version,
             "memory_bytes": self.memory_bytes,
             "largest_work_group": self.limits.group,
-            "types": "float32, float16 storage, integers" + ", float64" * self.limits.has_doubles,
+            "types": "float32, float16 storage, integers" + (", float64" if self.limits.has_doubles else ""),
         }
 
 

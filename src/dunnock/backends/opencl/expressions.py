@@ -42,7 +42,8 @@ _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
 def c_type(dtype: DType) -> str:
     if dtype.kind == "f" and not is_half(dtype):
         return "float" if dtype == FLOAT32 else "double"
-    return "u" * (dtype.kind != "i") + _INTEGERS[dtype.itemsize]
+    signed = _INTEGERS[dtype.itemsize]
+    return signed if dtype.kind == "i" else f"u{signed}"
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Term:
 
 def literal(number: object, dtype: DType) -> Term:
     bits = np.asarray(number, dtype).view(f"u{dtype.itemsize}")
-    return Term(f"as_{c_type(dtype)}(({c_type(bits.dtype)}){int(bits):#x}{'UL' * (dtype.itemsize == 8)})", dtype)
+    return Term(f"as_{c_type(dtype)}(({c_type(bits.dtype)}){int(bits):#x}{'UL' if dtype.itemsize == 8 else ''})", dtype)
 
 
 def _wrapping(x: Term) -> str:

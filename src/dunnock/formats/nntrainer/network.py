@@ -71,7 +71,7 @@ class _Builder:
         type, properties = layer_type(node.layer.type), node.layer.properties
         inputs = self._inputs_of(node)
         if not type.least_inputs <= len(inputs) <= type.most_inputs:
-            wanted = f"{'at least ' * (type.least_inputs < type.most_inputs)}{type.least_inputs}"
+            wanted = f"{'at least ' if type.least_inputs < type.most_inputs else ''}{type.least_inputs}"
             wanted = f"at most {type.most_inputs}" if len(inputs) > type.most_inputs > type.least_inputs else wanted
             raise error(f"it takes {wanted} input(s), but has {len(inputs)}", "correct its input_layers")
         layer = Layer(node.name, properties, inputs, self._batch, self._read[node.name], lambda w: self._use(node, w))

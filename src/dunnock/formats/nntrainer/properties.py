@@ -80,7 +80,7 @@ proper_fraction = real("a number of at least 0 and below 1", lambda x: 0 <= x < 
 def one_of(*words: str, because: str = "") -> Kind:
     def parse(text: str) -> str:
         if _word(text) not in words:
-            raise Expected(f"{'one of ' * (len(words) > 1)}{quoted(words)}{because and f', since {because}'}")
+            raise Expected(f"{'one of ' if len(words) > 1 else ''}{quoted(words)}{because and f', since {because}'}")
         return _word(text)
 
     return parse

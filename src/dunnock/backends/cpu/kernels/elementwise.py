@@ -40,7 +40,8 @@ class MapKernel(Kernel):
 
     @property
     def work(self) -> Dim:
-        return self.rows * (self.columns // 8 + 1) * (self.output.cost + 8 * self._is_strided)
+        gather_cost = 8 if self._is_strided else 0
+        return self.rows * (self.columns // 8 + 1) * (self.output.cost + gather_cost)
 
     def emit(self, k: Builder) -> None:
         blocks = dims.ceil_div(self.columns, self._block)

@@ -118,7 +118,7 @@ class SortKernel(Kernel):
     def _merge(self, k: Builder, keys: Pointer) -> Pointer:
         """Runs double in length with each pass, and move between two halves of the scratch."""
         length = self.length
-        (width, half, left, right) = (on_stack(k, 1, INT64) for _ in range(4))
+        width, half, left, right = (on_stack(k, 1, INT64) for _ in range(4))
         for position in k.loop(length):
             (keys + (length + position)).set_integer(position)
         width.set_integer(1)
