@@ -104,14 +104,14 @@ def test_a_damaged_entry_is_compiled_again(product, tmp_path, damage):
     product()
     for entry in (tmp_path / "cache").iterdir():
         entry.write_bytes(damage(entry.read_bytes()))
-    assert product() == 1
+    assert product() == 2  # The kernel, and the function that fills in its sizes.
     assert product() == 0
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(product, tmp_path):
     (tmp_path / "cache").write_text("a file, where the folder should be")
     assert product() > 0
-    assert product() == 1
+    assert product() == 2  # The kernel, and the function that fills in its sizes.
 
 
 def test_an_unknown_cpu_is_refused_with_the_known_ones(monkeypatch):

@@ -16,6 +16,7 @@ from tests.export.tools import build_program, run_built
 from tests.onnx_import.models import from_text, load, run_oracle
 from tests.quantizer.models import normal
 from tests.runtime.graphs import GRAPHS, counting, filtered
+from tests.test_cli import invoke
 
 BAD_SIZE = 2
 
@@ -85,3 +86,14 @@ def test_one_export_of_minilm_serves_every_length_from_1_to_128(tmp_path):
         done = run([1, length], *(inputs[info.name] for info in model.inputs))
         assert output_error(like(expected, done.stdout), expected) <= TOLERANCE, length
     assert run([1, 129]).returncode == BAD_SIZE
+
+
+def test_the_command_takes_a_capacity_beside_a_shape(tmp_path):
+    proto = from_text(
+        "(float[b,n] x, float[b] s) => (float[b,n] y) { t = Transpose(x) p = Mul(t, s) y = Transpose(p) }"
+    )
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+    invoke(f"export {tmp_path / 'm.onnx'} -o {tmp_path} --shape s=2 --capacity x=2,9")
+    x, s = normal(0, 2, 5), normal(1, 2)
+    done = run_built(build_program("host", sorted(tmp_path.glob("*.[co]"))), x.tobytes() + s.tobytes(), ["5"])
+    assert done.stdout == (x * s[:, None]).tobytes()

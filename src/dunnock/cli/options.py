@@ -66,18 +66,18 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object,
 DEFAULT_BACKENDS = ("cpu", "reference")
 
 
-def parse_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+def parse_shapes(texts: Sequence[str] | None, option: str = "--shape") -> dict[str, tuple[int, ...]]:
     shapes: dict[str, tuple[int, ...]] = {}
     for text in texts or ():
         match = re.fullmatch(r"(.+)=((?: *[0-9]{1,18} *,)* *[0-9]{1,18} *)?", text)
         if match is None:
             raise error(
-                f"--shape takes an input's name and whole numbers, but got {text!r}",
-                "write it as in --shape image=1,3,224,224",
+                f"{option} takes an input's name and whole numbers, but got {text!r}",
+                f"write it as in {option} image=1,3,224,224",
             )
         name, sizes = match.groups()
         if name in shapes:
-            raise error(f"--shape is given twice for {name!r}", "give one shape for each input")
+            raise error(f"{option} is given twice for {name!r}", "give one shape for each input")
         shapes[name] = tuple(map(int, sizes.split(","))) if sizes else ()
     return shapes
 

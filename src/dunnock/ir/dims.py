@@ -368,7 +368,11 @@ class Sizes:
         if not isinstance(dim, Expr):
             return dim
         if (size := self._exprs.get(dim)) is None:
-            size = sum(math.prod(map(self.of_atom, atoms), start=factor) for atoms, factor in dim.terms.items())
+            size = 0
+            for atoms, term in dim.terms.items():
+                for atom in atoms:
+                    term *= self.of_atom(atom)
+                size += term
             self._exprs[dim] = size
         return size
 

@@ -219,5 +219,7 @@ class CpuProgram:
 
 def _pauses(works: Array) -> list[int]:
     """The steps before which Python gets a turn to notice Ctrl-C."""
+    if works.sum() <= _WORK_BETWEEN_PAUSES:
+        return []
     spans = np.cumsum(works[:-1]) // _WORK_BETWEEN_PAUSES
-    return (np.flatnonzero(np.diff(spans, prepend=0)) + 1).tolist() if spans.any() else []
+    return (np.flatnonzero(np.diff(spans, prepend=0)) + 1).tolist()

@@ -23,6 +23,7 @@ from dunnock.cli.options import (
     TensorOption,
     ValueOption,
     WeightsOption,
+    parse_shapes,
 )
 from dunnock.cli.printing import errors_reported, format_amount, print_json, print_table
 
@@ -39,6 +40,10 @@ def export(
     threads: Annotated[int, typer.Option(metavar="N", help="How many threads to compute on.")] = 1,
     tensors: TensorOption = None,
     shapes: ShapeOption = None,
+    capacity: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=SIZES", help="An input's largest shape; each run chooses within it. Repeatable."),
+    ] = None,
     values: ValueOption = None,
     states: StateOption = None,
     signature: SignatureOption = None,
@@ -63,6 +68,7 @@ def export(
             target=target,
             name=name,
             shapes=given or None,
+            capacity=parse_shapes(capacity, "--capacity") or None,
             threads=threads,
             precision=precision,
         )

@@ -33,14 +33,21 @@ class Runs:
     explain: Callable[[int, int], Exception]
     alive: object = field(kw_only=True)
 
+    def _column(self, word: Record) -> Array:
+        return self.table[word : self.count * len(Record) : len(Record)]
+
     def _between(self, first: int, last: int, clocks: Array | None = None) -> Executable:
-        frame = np.zeros(len(Frame), np.int64)
-        frame[Frame.STEPS], frame[Frame.STEP_COUNT] = self.table[first * len(Record) :].ctypes.data, last - first
-        frame[Frame.ADDRESSES], frame[Frame.STOP] = self.addresses.ctypes.data, self.stop.word.ctypes.data
-        frame[Frame.SCRATCH] = self.scratch.ctypes.data
-        frame[Frame.SCRATCH_STRIDE] = scratch_stride(self.scratch.size, self.threads)
-        frame[Frame.CLOCKS] = 0 if clocks is None else clocks.ctypes.data
-        is_shared = (self.table[Record.CHUNKS : self.count * len(Record) : len(Record)] > 1).any()
+        words = {
+            Frame.STEPS: self.table.ctypes.data + 8 * first * len(Record),
+            Frame.STEP_COUNT: last - first,
+            Frame.ADDRESSES: self.addresses.ctypes.data,
+            Frame.STOP: self.stop.word.ctypes.data,
+            Frame.SCRATCH: self.scratch.ctypes.data,
+            Frame.SCRATCH_STRIDE: scratch_stride(self.scratch.size, self.threads),
+            Frame.CLOCKS: 0 if clocks is None else clocks.ctypes.data,
+        }
+        frame = np.array([words.get(word, 0) for word in Frame], np.int64)
+        is_shared = self.threads > 1 and self._column(Record.CHUNKS).max(initial=0) > 1
         walk = self.executor.bound(frame, self.threads if is_shared else 1)
 
         def run(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
