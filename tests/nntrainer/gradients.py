@@ -15,6 +15,7 @@ from dunnock.ops.primitives.sources import Input
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import differentiate
 from dunnock.train.modes import TrainingMode, enter_training, uses_batch_statistics
+from dunnock.train.unrolling import unroll_recurrences
 
 
 class Differentiated:
@@ -25,7 +26,7 @@ class Differentiated:
         self.weights = {weight.name: weight for weight in network.weights}
         inputs = network.inputs | {weight.name: value for weight, value in network.weights.items()}
         graph = optimize(
-            Graph(inputs, network.outputs),
+            unroll_recurrences(Graph({f"weight {name}": value for name, value in inputs.items()}, network.outputs)),
             lambda node: training and (isinstance(node.op, UniformNoise | Dropout) or uses_batch_statistics(node)),
         )
         mode = enter_training(graph, constant(0, np.dtype(np.int64))) if training else TrainingMode(graph.outputs)

@@ -39,7 +39,9 @@ def _draft(model: Model, *, changed: bool) -> Draft:
 
 
 def _would_lose_by_writing(module: Module) -> bool:
-    """Random operators would become simpler ones, narrow types would be computed as floats, and an LSTM as a Scan."""
+    """Random operators would become simpler ones, narrow types would be computed as floats, and each direction of a
+    recurrent layer would be a node of its own.
+    """
     return RUN_NUMBER in module.states or any(
         isinstance(node.op, Int4MatMul | Recurrence) or not is_numpy_type(node.dtype)
         for node in all_nodes(module.graph)

@@ -13,7 +13,7 @@ from dunnock.formats.onnx.writer.control import ControlWriter
 from dunnock.formats.onnx.writer.naming import Names
 from dunnock.formats.onnx.writer.narrow import is_bfloat16, with_narrow_types_widened
 from dunnock.formats.onnx.writer.proto import drafted
-from dunnock.formats.onnx.writer.recurrent import RecurrenceWriter
+from dunnock.formats.onnx.writer.recurrent import write_recurrences
 from dunnock.formats.onnx.writer.sizes import SizeWriter
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
 from dunnock.ir.graph import Graph
@@ -48,8 +48,7 @@ def _lower(graph: Graph) -> Graph:
     if any(is_bfloat16(node.dtype) for node in graph.nodes):
         graph = promote_float16(graph)
     graph = with_narrow_types_widened(graph)
-    write_recurrence = RecurrenceWriter(_lower)
-    graph = graph.mapped(lambda _, copy: write_recurrence(copy))
+    graph = write_recurrences(graph, _lower)
     write_control = ControlWriter(_lower)
     graph = graph.mapped(lambda _, copy: write_control(copy))
     # A `Rewriter` would merge weights that hold the same numbers.

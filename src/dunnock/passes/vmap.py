@@ -30,6 +30,7 @@ from dunnock.ops.primitives.movement import (
     transpose,
 )
 from dunnock.ops.primitives.pooling import AveragePool, Pool
+from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.ops.primitives.reduction import Reduce
 from dunnock.ops.primitives.sources import Input, Iota
 
@@ -114,6 +115,8 @@ class _Vmap:
                 return Concat(axis + 1)(*map(self._spread, node.inputs))
             case Take(axis):
                 return self._take(axis, first, rest[0])
+            case Recurrence() if self.batched.keys().isdisjoint(node.inputs[1::2]):
+                return self._recurrence(op, *node.inputs)
             case Conv() | Pool() | AveragePool() if is_first_only:
                 return op(
                     reshape(self.batched[first], with_extent(first.shape, 0, self._batch * first.shape[0])), *rest
@@ -129,6 +132,13 @@ class _Vmap:
             case _:
                 return None
         return moved(self._spread(first), *rest)
+
+    def _recurrence(self, op: Recurrence, gates: Value, weights: Value, initial: Value, parameters: Value) -> Value:
+        steps, samples, *row = gates.shape
+        merged = self._batch * samples
+        rows = reshape(move_axis(self._spread(gates), 0, 1), (steps, merged, *row))
+        history = op(rows, weights, reshape(self._spread(initial), (merged, *initial.shape[1:])), parameters)
+        return move_axis(reshape(history, (steps, self._batch, *initial.shape)), 1, 0)
 
     def _take(self, axis: int, x: Value, indices: Value) -> Value:
         if indices not in self.batched:

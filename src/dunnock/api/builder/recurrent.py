@@ -11,11 +11,12 @@ from dunnock.api.builder.core import Core
 from dunnock.api.builder.products import bias_of
 from dunnock.api.builder.tensor import Operand, Result, Tensor
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import FLOAT32
+from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import Value, apply, as_value, cast, clip
-from dunnock.ops.composites.quantization import Quantize, rounded_to
+from dunnock.ops.composites.quantization import Quantize
+from dunnock.ops.functions import rnn_cells
 from dunnock.ops.functions.rearranging import pick, split
-from dunnock.ops.functions.rnn_cells import Gate, LstmCell, unroll
+from dunnock.ops.functions.rnn_cells import SIGMOID, Cell, LstmCell, RnnCell, Storage, recur
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import broadcast_to, move_axis, transpose, unsqueeze
 
@@ -39,14 +40,11 @@ class _State:
     """A state that is quantised is rounded after every step, and given back as it came."""
 
     def __init__(self, call: Call, given: Operand | None, role: str, x: Value, shape: Sequence[Dim], limit: float):
-        self._limit = call.number(f"the clip of {role}", limit, 0)
         self._held = None if given is None else call.stored(given, role, rank=2)
         first = broadcast_to(as_value(0, x.dtype), shape) if given is None else call.parameter(given, role, x, rank=2)
         self.first = call.shaped(first, shape, role)
-
-    def kept(self, new: Value) -> Value:
-        new = clip(new, -self._limit, self._limit) if self._limit else new
-        return new if self._held is None else rounded_to(new, self._held.value.dtype, self._held.quantization)
+        held = None if self._held is None else TensorType(self._held.value.dtype, (), self._held.quantization)
+        self.storage = Storage(call.number(f"the clip of {role}", limit, 0), held)
 
     def stored(self, call: Call, value: Value) -> Stored:
         if self._held is None:
@@ -68,10 +66,21 @@ def _steps_first(call: Call, x: Operand, batch_first: bool) -> Value:
     return move_axis(value, 1, 0) if call.flag("batch_first", batch_first) else value
 
 
-def _as_given(history: Value, x: Operand, batch_first: bool) -> Value:
+def _activation(call: Call, name: Activation) -> rnn_cells.Activation:
+    return rnn_cells.Activation.of(_ACTIVATIONS[call.choice("activation", name, _ACTIVATIONS)])
+
+
+def _run(
+    call: Call, cell: Cell, driven: Value, held: Sequence[_State], x: Operand, batch_first: bool, reverse: bool
+) -> tuple[Tensor, ...]:
+    firsts, backward = [each.first for each in held], call.flag("reverse", reverse)
     if getattr(x, "ndim", 0) == 2:
-        return pick(history, 0, 0)
-    return move_axis(history, 0, 1) if batch_first else history
+        lasts = cell.step(pick(driven, 0, 0), firsts)
+        outputs = lasts[0]
+    else:
+        outputs, lasts = recur(cell, driven, firsts, backward=backward)
+        outputs = move_axis(outputs, 0, 1) if batch_first else outputs
+    return call.give(held[0].stored(call, outputs), *(each.stored(call, last) for each, last in zip(held, lasts)))
 
 
 class Recurrent(Core):
@@ -91,19 +100,14 @@ class Recurrent(Core):
     ) -> tuple[Tensor, ...]:
         """The outputs and the last state. `x` is [time, batch, features], or for one step [batch, features]."""
         with self._call("rnn", result) as call:
-            steps, function = _steps_first(call, x, batch_first), call.choice("activation", activation, _ACTIVATIONS)
+            steps, function = _steps_first(call, x, batch_first), _activation(call, activation)
             driving = _matrix(call, input_weights, "input_weights", steps, None, steps.shape[-1])
             units = driving.shape[1]
             recurrent = _matrix(call, recurrent_weights, "recurrent_weights", steps, units, units)
             driven, offsets = MatMul()(steps, driving), bias_of(call, bias, steps, units, x, input_weights, 0)
             held = _State(call, state, "state", steps, (steps.shape[1], units), 0)
-            history, (last,) = unroll(
-                lambda step, states: [held.kept(_ACTIVATIONS[function](step + MatMul()(states[0], recurrent)))],
-                driven if offsets is None else driven + offsets,
-                [held.first],
-                backward=call.flag("reverse", reverse),
-            )
-            return call.give(held.stored(call, _as_given(history, x, batch_first)), held.stored(call, last))
+            cell = RnnCell(recurrent=recurrent, activations=[function], storage={0: held.storage})
+            return _run(call, cell, driven if offsets is None else driven + offsets, [held], x, batch_first, reverse)
 
     def lstm(
         self,
@@ -142,30 +146,31 @@ class Recurrent(Core):
             projecting = None if projection is None else _matrix(call, projection, "projection", steps, None, units)
             size = units if projecting is None else projecting.shape[1]
 
-            def parts(given: Operand | None, role: str, number: int) -> list[Value | None]:
+            gates = "ifco"[-count:]
+
+            def by_gate(given: Operand | None, role: str, letters: str) -> dict[str, Value]:
                 if given is None:
-                    return [None] * number
-                return list(
-                    split(call.shaped(call.parameter(given, role, steps), [number * units], role), 0, [units] * number)
-                )
+                    return {}
+                whole = call.shaped(call.parameter(given, role, steps), [len(letters) * units], role)
+                return dict(zip(letters, split(whole, 0, [units] * len(letters))))
 
             offsets = bias_of(call, bias, steps, width, x, input_weights, 0)
             biases = [as_value(0, steps.dtype)] * count if offsets is None else split(offsets, 0, [units] * count)
-            *early, late = parts(peepholes, "peepholes", count - 1)
+            gains, function = by_gate(norm_scales, "norm_scales", gates), _activation(call, activation)
             held = (
                 _State(call, state, "state", steps, (batch, size), state_clip),
                 _State(call, cell, "cell", steps, (batch, units), cell_clip),
             )
             step = LstmCell(
-                gates=tuple(map(Gate, biases, [*early, None, late], parts(norm_scales, "norm_scales", count))),
                 recurrent=_matrix(call, recurrent_weights, "recurrent_weights", steps, width, size),
-                activation=_ACTIVATIONS[call.choice("activation", activation, _ACTIVATIONS)],
+                activations=[SIGMOID, function, function],
+                gates=gates,
+                peepholes=by_gate(peepholes, "peepholes", gates.replace("c", "")),
+                norms=dict(zip(gains, zip(gains.values(), biases))),
                 projection=projecting,
                 projection_bias=bias_of(call, projection_bias, steps, size, 0, 0, 0),
-                keep_output=held[0].kept,
-                keep_cell=held[1].kept,
+                storage={number: each.storage for number, each in enumerate(held)},
             )
-            firsts = [each.first for each in held]
-            history, lasts = unroll(step, MatMul()(steps, driving), firsts, backward=call.flag("reverse", reverse))
-            outputs = held[0].stored(call, _as_given(history, x, batch_first))
-            return call.give(outputs, *(each.stored(call, last) for each, last in zip(held, lasts)))
+            driven = MatMul()(steps, driving)
+            driven = driven if offsets is None or gains else driven + offsets
+            return _run(call, step, driven, held, x, batch_first, reverse)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dunnock.ir.dims import Shape
 from dunnock.ir.rules import Checker, check_kind, invalid
 from dunnock.ir.types import TensorType
-from dunnock.ir.values import Composite, Value, constant
+from dunnock.ir.values import Composite, Value, constant, where
 from dunnock.ops.primitives.movement import broadcast_to
 
 
@@ -41,3 +41,10 @@ class UniformNoise(Composite):
 
     def decompose(self, like: Value) -> Value:
         return broadcast_to(constant(1, like.dtype), self.shape)
+
+
+def dropped(x: Value, rate: float, name: str) -> Value:
+    """Dropout at any rate from 0 to 1."""
+    if rate == 1:
+        return where(UniformNoise(x.shape, name)(x) < 1, 0, x)
+    return Dropout(rate, name)(x) if rate else x

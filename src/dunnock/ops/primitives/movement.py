@@ -194,7 +194,7 @@ def flip(x: Value, axis: int) -> Value:
     return narrow(x, axis, dims.maximum(x.shape[axis] - 1, 0), x.shape[axis], -1)
 
 
-def resized(x: Value, axis: int, extent: int) -> Value:
+def resized(x: Value, axis: int, extent: Dim) -> Value:
     """Cut one axis short, or fill it up with zeros."""
     zeros = (0,) * x.rank
     grown = pad(x, zeros, with_extent(zeros, axis, dims.maximum(extent - x.shape[axis], 0)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -22,6 +23,8 @@ class Update:
 
     state: int
     formula: Formula
+    epsilon: float | None = None
+    """With one, the formula's results are standardised across the units, as layer norm does."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,35 @@ class Phase:
     source: int
     gates: int
     updates: tuple[Update, ...]
+    depth: int | None = None
+    """How many of the source's units are multiplied, if not all. A projection makes states of two sizes."""
+    width: int | None = None
+    """How many units the updates compute, if not all. The rest become 0."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """Says that the phases are those of a textbook cell, which a file format may have a name for.
+
+    State 0 is the output, and state 1 an LSTM's cell. The parameters are an LSTM's peepholes, in the order of their
+    gates, or the recurrent biases of a GRU that resets after its product.
+    """
+
+    kind: Literal["RNN", "GRU", "LSTM"]
+    gates: str
+    """A letter for each, in order. An LSTM has i, f, c and o, or if it is coupled, no i."""
+    activations: tuple[tuple[str, float | None, float | None], ...]
+    """Each a name, an alpha and a beta."""
+    clip: float | None = None
+    """Of the gates, before their activations."""
+    resets_after: bool = False
+    forgets_input: bool = False
+    is_masked: bool = False
+    """Whether a last gate is 1 within each sample's own length, and 0 beyond it."""
+
+    @property
+    def states(self) -> int:
+        return 2 if self.kind == "LSTM" else 1
 
 
 @dataclass(frozen=True)
@@ -42,6 +74,9 @@ class Recurrence(Primitive):
     """
 
     phases: tuple[Phase, ...]
+    form: Form | None = None
+    dropout: tuple[float, str] | None = None
+    """In training only, the rate at which state 0 is dropped after each step, and the name of its masks."""
 
     def infer(
         self, check: Checker, gates: TensorType, weights: TensorType, initial: TensorType, parameters: TensorType
@@ -64,18 +99,27 @@ class Recurrence(Primitive):
         return 2 * gates.shape[0] * gates.shape[1] * weights.size
 
     def evaluate(self, gates: Array, weights: Array, initial: Array, parameters: Array) -> Array:
-        history = np.empty((len(gates), *initial.shape), gates.dtype)
+        history = np.zeros((len(gates), *initial.shape), gates.dtype)
         states = list(initial.swapaxes(0, 1))
         blocks = np.split(weights, np.cumsum([phase.gates * len(weights) for phase in self.phases]), axis=1)
         for step, inputs in enumerate(gates.swapaxes(1, 2)):
             for phase, block in zip(self.phases, blocks):
                 with np.errstate(all="ignore"):
-                    products = np.split(states[phase.source] @ block, phase.gates, axis=1)
+                    product = states[phase.source][:, : phase.depth] @ block[: phase.depth]
+                products = np.split(product, phase.gates, axis=1)
                 for update in phase.updates:
-                    new = evaluate_formula(update.formula, [*inputs, *products, *states, *parameters])
-                    history[step, :, update.state] = new
+                    operands = [each[..., : phase.width] for each in (*inputs, *products, *states, *parameters)]
+                    new = evaluate_formula(update.formula, operands)
+                    if update.epsilon is not None:
+                        new = _standardized(new, update.epsilon)
+                    history[step, :, update.state, : phase.width] = new
                     states[update.state] = history[step, :, update.state]
         return history
+
+
+def _standardized(x: Array, epsilon: float) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray((x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + epsilon))
 
 
 Rule = Callable[[Sequence[Value], Sequence[Value], Sequence[Value], Sequence[Value]], Value]

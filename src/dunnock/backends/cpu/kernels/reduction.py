@@ -197,14 +197,21 @@ class StandardizeKernel(RowKernel):
     epsilon: float
 
     def _prepare(self, k: Builder, load: Callable[[Dim, Dim], Vec]) -> Callable[[Dim, Dim], Vec]:
-        size = splat(k, k.pure(f"sitofp i64 {k.index(self.columns)} to float"), FLOAT32)
-        mean = _reduce_row(k, "add", self.columns, load) / size
+        return standardizer(k, self.columns, self.epsilon, load)
 
-        def square(column: Dim, count: Dim) -> Vec:
-            centered = load(column, count) - mean
-            return centered * centered
 
-        variance = _reduce_row(k, "add", self.columns, square) / size
-        deviation = (variance + self.epsilon).intrinsic("sqrt")
-        # Not a product with the reciprocal, by which 41 / 41 would fall short of 1.
-        return lambda column, count: (load(column, count) - mean) / deviation
+def standardizer(
+    k: Builder, columns: Dim, epsilon: float, load: Callable[[Dim, Dim], Vec]
+) -> Callable[[Dim, Dim], Vec]:
+    """Measures the row that `load` reads, and gives what loads it standardised."""
+    size = splat(k, k.pure(f"sitofp i64 {k.index(columns)} to float"), FLOAT32)
+    mean = _reduce_row(k, "add", columns, load) / size
+
+    def square(column: Dim, count: Dim) -> Vec:
+        centered = load(column, count) - mean
+        return centered * centered
+
+    variance = _reduce_row(k, "add", columns, square) / size
+    deviation = (variance + epsilon).intrinsic("sqrt")
+    # Not a product with the reciprocal, by which 41 / 41 would fall short of 1.
+    return lambda column, count: (load(column, count) - mean) / deviation

@@ -27,6 +27,21 @@ def add_recurrence(steps: Steps, op: Recurrence, inputs: list[View], history: Vi
             assert isinstance(count, int)
             return range(count)
 
+        def standardize(state: int, width: Dim, epsilon: float) -> None:
+            """Each work-item measures the whole row for itself."""
+            k.do(_BARRIER)
+            mean, variance = k.hold(literal(0, FLOAT32)), k.hold(literal(0, FLOAT32))
+            with k.loop(width) as unit:
+                k.do(f"{mean} += {at(states, sample, state, unit)};")
+            k.do(f"{mean} /= {k.n(width)};")
+            with k.loop(width) as unit:
+                centered = f"({at(states, sample, state, unit)} - {mean})"
+                k.do(f"{variance} += {centered} * {centered};")
+            k.do(f"{variance} = {variance} / {k.n(width)} + {literal(epsilon, FLOAT32)};", _BARRIER)
+            with k.loop(width, item, k.group) as unit:
+                own = at(states, sample, state, unit)
+                k.do(f"{at(history, time, sample, state, unit)} = {own} = ({own} - {mean}) / sqrt({variance});")
+
         k.writes(history)
         k.groups, sample, item = samples, k.index("get_group_id(0)"), k.index("get_local_id(0)")
         with k.loop(length) as time:
@@ -34,21 +49,25 @@ def add_recurrence(steps: Steps, op: Recurrence, inputs: list[View], history: Vi
             for phase in op.phases:
                 with k.loop(phase.gates * units, item, k.group) as column:
                     total = k.hold(literal(0, FLOAT32))
-                    with k.loop(units) as depth:
+                    with k.loop(phase.depth or units) as depth:
                         weight = at(weights, depth, f"{column} + {k.n(first * units)}")
                         k.do(f"{total} = fma({at(states, sample, phase.source, depth)}, {weight}, {total});")
                     k.do(f"{at(products, sample, column)} = {total};")
                 k.do(_BARRIER)
-                with k.loop(units, item, k.group) as unit:
-                    operands = [
-                        *(at(gates, time, sample, gate, unit) for gate in fixed(gates.shape[2])),
-                        *(at(products, sample, f"{unit} + {k.n(gate * units)}") for gate in range(phase.gates)),
-                        *(at(states, sample, state, unit) for state in fixed(states.shape[1])),
-                        *(at(parameters, row, unit) for row in fixed(parameters.shape[0])),
-                    ]
-                    for update in phase.updates:
-                        new, kept = k.formula(update.formula, operands), at(history, time, sample, update.state, unit)
+                for update in phase.updates:
+                    with k.loop(units, item, k.group) as unit:
+                        operands = [
+                            *(at(gates, time, sample, gate, unit) for gate in fixed(gates.shape[2])),
+                            *(at(products, sample, f"{unit} + {k.n(gate * units)}") for gate in range(phase.gates)),
+                            *(at(states, sample, state, unit) for state in fixed(states.shape[1])),
+                            *(at(parameters, row, unit) for row in fixed(parameters.shape[0])),
+                        ]
+                        new = str(k.formula(update.formula, operands))
+                        new = new if phase.width is None else f"({unit} < {phase.width} ? {new} : 0.0f)"
+                        kept = at(history, time, sample, update.state, unit)
                         k.do(f"{kept} = {at(states, sample, update.state, unit)} = {new};")
+                    if update.epsilon is not None:
+                        standardize(update.state, phase.width or units, update.epsilon)
                 k.do(_BARRIER)
                 first += phase.gates
 

@@ -12,8 +12,8 @@ from dunnock.formats.nntrainer.properties import Properties, Schema
 from dunnock.formats.nntrainer.weights import INITIALIZERS, Weight
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.errors import DunnockError, error
-from dunnock.ir.values import Value, where
-from dunnock.ops.composites.dropout import Dropout, UniformNoise
+from dunnock.ir.values import Value
+from dunnock.ops.composites.dropout import UniformNoise, dropped
 
 activation, initializer = p.one_of(*ACTIVATIONS), p.one_of(*INITIALIZERS)
 FLOAT_TYPE = p.one_of("fp32", because="other precisions are not supported"), None
@@ -88,9 +88,7 @@ class Layer:
         return UniformNoise(shape, f"{self.name} {purpose}")(self.x)
 
     def dropout(self, x: Value, purpose: str = "") -> Value:
-        if (rate := self["dropout_rate"]) == 1:
-            return where(self.chance(x.shape, purpose) < 1, 0, x)
-        return Dropout(rate, f"{self.name} {purpose}")(x) if rate else x
+        return dropped(x, self["dropout_rate"], f"{self.name} {purpose}")
 
     def misfit(self, needs: str) -> DunnockError:
         shapes = " and ".join(":".join(map(str, value.shape[1:])) for value in self.inputs)

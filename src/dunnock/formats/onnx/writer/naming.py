@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dunnock.formats.onnx.writer.standard import Standard
 from dunnock.ir.values import Value
 
-_HEAVY = ("AveragePool", "Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger", "MaxPool")
+_HEAVY = ("AveragePool", "Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger", "MaxPool", "Scan")
 _INCIDENTAL = ("Cast", "DequantizeLinear", "QuantizeLinear", "Reshape", "Shape", "Transpose")
 _LONGEST_STEM = 48
 

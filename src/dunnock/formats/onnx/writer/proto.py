@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 from dunnock.formats.onnx.passthrough import Draft, hollow
 from dunnock.formats.onnx.writer.naming import Names, node_names, stem_of
 from dunnock.formats.onnx.writer.narrow import CAST_FROM_OPSET_21
-from dunnock.formats.onnx.writer.standard import LaterOutput, Standard, Subgraph, Weight, stored_data
+from dunnock.formats.onnx.writer.standard import Absent, LaterOutput, Standard, Subgraph, Weight, stored_data
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
@@ -108,6 +108,8 @@ class _GraphWriter:
         proto.output.extend(_declaration(name, value) for name, value in self._outputs)
 
     def _read(self, value: Value, spare_name: str) -> str:
+        if isinstance(value.op, Absent):
+            return ""
         data = stored_data(value)
         return self._names[value] if data is None else self._file.store(value, data, spare_name)
 

@@ -62,6 +62,14 @@ class Weight(Op):
         return TensorType(self.data.dtype, self.data.shape)
 
 
+@dataclass(frozen=True)
+class Absent(Op):
+    """An optional input that is left out."""
+
+    def infer(self, check: Checker) -> TensorType:
+        return TensorType(INT64, (0,))
+
+
 def standard(operator: str, result: TensorType, *inputs: Value, **attributes: Any) -> Value:
     return Standard(operator, tuple(attributes.items()), TensorType(result.dtype, result.shape))(*inputs)
 
@@ -110,7 +118,7 @@ def has_writer(op: Op) -> bool:
 def write(node: Value) -> Value | None:
     """The rule that leaves only what a file can hold."""
     op = node.op
-    if isinstance(op, Standard | LaterOutput | Weight | Constant | Input):
+    if isinstance(op, Standard | LaterOutput | Weight | Absent | Constant | Input):
         return None
     if has_writer(op) and (written := _WRITERS[type(op)](op, node, *node.inputs)) is not None:
         return written

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from dunnock.formats.tflite.converters.activations import cell_activation
 from dunnock.formats.tflite.converters.products import real_bias
@@ -12,18 +12,17 @@ from dunnock.formats.tflite.node import Node, meaning_of
 from dunnock.ir import dims
 from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
-from dunnock.ir.types import Quantization
-from dunnock.ir.values import Value, clip
-from dunnock.ops.composites.quantization import rounded_to
+from dunnock.ir.types import Quantization, TensorType
+from dunnock.ir.values import Value, constant
 from dunnock.ops.composites.shape_assertions import expect
-from dunnock.ops.functions.rearranging import reshape_open
-from dunnock.ops.functions.rnn_cells import Gate, LstmCell, unroll
+from dunnock.ops.functions.rnn_cells import SIGMOID, Activation, Cell, LstmCell, RnnCell, Storage, recur
 from dunnock.ops.primitives.matmul import MatMul
-from dunnock.ops.primitives.movement import Concat, move_axis, narrow, reshape, transpose, unsqueeze
+from dunnock.ops.primitives.movement import Concat, broadcast_to, move_axis, narrow, reshape, transpose, unsqueeze
 from dunnock.ops.primitives.reduction import reduce
 
 # Where an LSTM's operands lie, counted from its first weight. Gates come as input, forget, cell, output.
 _RECURRENT, _PEEPHOLES, _BIASES, _PROJECTION = 4, (8, 9, None, 10), 11, 15
+_GATES = "ifco"
 _TANH = 4
 _NORMALIZED_BITS = Quantization(scale=2**-10)
 """How an integer LSTM holds a gate between layer norm and its gain."""
@@ -33,49 +32,52 @@ def _matrix(node: Node, index: int) -> Value:
     return transpose(node.weights(index, rank=2), (1, 0))
 
 
-def _rounding(tensor: Tensor) -> Callable[[Value], Value]:
-    """What storing a value in `tensor` does to it."""
-    return lambda x: rounded_to(x, tensor.dtype, meaning_of(tensor))
-
-
-def _limited(limit: float, then: Callable[[Value], Value]) -> Callable[[Value], Value]:
-    return (lambda x: then(clip(x, -limit, limit))) if limit > 0 else then
+def _storage(tensor: Tensor, limit: float = 0) -> Storage:
+    return Storage(limit, TensorType(tensor.dtype, (), meaning_of(tensor)))
 
 
 def _sequence(node: Node, index: int = 0) -> Value:
-    """An input as [time, batch, features]."""
+    """An input as [time, batch, features], or for one step, [batch, features]."""
     node.ignore("asymmetric_quantize_inputs")  # Here the inputs of dynamic-range layers stay real.
     if "SEQUENCE" not in node.operator:
-        return unsqueeze(node.floating(index, rank=2), [0])
+        return node.floating(index, rank=2)
     x = node.floating(index, rank=3)
     return x if node.option("time_major") else move_axis(x, 0, 1)
-
-
-def _as_given(node: Node, sequence: Value) -> Value:
-    if "SEQUENCE" not in node.operator:
-        return reshape(sequence, sequence.shape[1:])
-    return sequence if node.option("time_major") else move_axis(sequence, 0, 1)
-
-
-def _state(node: Node, index: int, x: Value) -> Value:
-    state = node.floating(index)
-    return reshape_open(state, (x.shape[1], state.shape[1] if state.rank == 2 else -1))
 
 
 def _update(node: Node, index: int, state: Value) -> None:
     node.update(index, reshape(state, node.tensor(index).shape))
 
 
-def _gate(node: Node, first: int, gate: int, norms: int | None) -> Gate:
-    peephole, bias = _PEEPHOLES[gate], first + _BIASES + gate
-    gain, scales = None, (node.tensor(0).quantization, node.tensor(first + gate).quantization)
-    if norms is not None and node.has(norms + gate):
-        gain, scales = node.floating(norms + gate), (_NORMALIZED_BITS, node.tensor(norms + gate).quantization)
-    return Gate(
-        bias=real_bias(node, bias, *scales),
-        peephole=node.weights(first + peephole) if peephole is not None and node.has(first + peephole) else None,
-        gain=gain,
-    )
+def _run(node: Node, cell: Cell, driven: Value, places: Sequence[int], backward: bool) -> Value:
+    """The outputs. The states, which are the inputs at `places`, are updated."""
+    if driven.shape[-1] != cell.recurrent.shape[1]:
+        raise invalid(f"its input weights give {driven.shape[-1]} sums, but the recurrent {cell.recurrent.shape[1]}")
+    sizes = cell.recurrent.shape[0], cell.units
+    firsts = [reshape(node.floating(place), (driven.shape[-2], size)) for place, size in zip(places, sizes)]
+    if driven.rank == 2:
+        lasts = cell.step(driven, firsts)
+        outputs = lasts[0]
+    else:
+        outputs, lasts = recur(cell, driven, firsts, backward=backward)
+        outputs = outputs if node.option("time_major") else move_axis(outputs, 0, 1)
+    for place, last in zip(places, lasts):
+        _update(node, place, last)
+    return outputs
+
+
+def _biases(node: Node, first: int, gates: range, norms: int | None) -> tuple[Value, dict[str, tuple[Value, Value]]]:
+    """What is added to the gates ahead; and the gain and the bias of those that are normalised, and so get none."""
+    ahead, normalized = [], {}
+    for gate in gates:
+        place = first + _BIASES + gate
+        if norms is not None and node.has(norms + gate):
+            bias = real_bias(node, place, _NORMALIZED_BITS, node.tensor(norms + gate).quantization)
+            normalized[_GATES[gate]] = node.floating(norms + gate), bias
+            ahead.append(broadcast_to(constant(0, bias.dtype), bias.shape))
+        else:
+            ahead.append(real_bias(node, place, node.tensor(0).quantization, node.tensor(first + gate).quantization))
+    return Concat(0)(*ahead), normalized
 
 
 def _lstm(
@@ -90,7 +92,7 @@ def _lstm(
     if node.option("diagonal_recurrent_tensors"):
         raise unsupported("an LSTM with diagonal recurrent weights")
     gates = range(0 if node.has(first) else 1, 4)
-    activation, is_integer = cell_activation(node), meaning_of(node.tensor(0)) is not None
+    activation, is_integer = Activation.of(cell_activation(node)), meaning_of(node.tensor(0)) is not None
     if is_integer and (len(node.intermediates) != 5 or node.option("fused_activation_function") != _TANH):
         raise unsupported("an integer LSTM other than the one with tanh, 8-bit activations and 16-bit gates")
     projection = _matrix(node, first + _PROJECTION) if node.has(first + _PROJECTION) else None
@@ -101,33 +103,30 @@ def _lstm(
             node, first + _PROJECTION + 1, hidden, node.tensor(first + _PROJECTION).quantization
         )
     projection_limit = node.option("proj_clip")
+    bias, normalized = _biases(node, first, gates, norms)
+    peepholes = {_GATES[gate]: first + at for gate in gates if (at := _PEEPHOLES[gate]) is not None}
     cell = LstmCell(
-        gates=tuple(_gate(node, first, gate, norms) for gate in gates),
         recurrent=Concat(1)(*(_matrix(node, first + _RECURRENT + gate) for gate in gates)),
-        activation=activation,
+        activations=[SIGMOID, activation, activation],
+        gates=_GATES[gates.start :],
+        peepholes={gate: node.weights(place) for gate, place in peepholes.items() if node.has(place)},
+        norms=normalized,
         projection=projection,
         projection_bias=projection_bias,
-        keep_cell=_limited(node.option("cell_clip"), _rounding(node.tensor(state + 1))),
-        keep_output=_limited(0 if projection is None else projection_limit, _rounding(node.tensor(state))),
+        storage={
+            0: _storage(node.tensor(state), 0 if projection is None else projection_limit),
+            1: _storage(node.tensor(state + 1), node.option("cell_clip")),
+        },
     )
     driven, *others = (MatMul()(x, Concat(1)(*(_matrix(node, at + gate) for gate in gates))) for x, at in sources)
-    states = [_state(node, index, driven) for index in (state, state + 1)]
-    outputs, states = unroll(cell, sum(others, driven), states, backward=backward)
-    for index, last in enumerate(states, state):
-        _update(node, index, last)
-    return _as_given(node, outputs)
+    driven = sum(others, driven)
+    return _run(node, cell, driven if len(normalized) == len(gates) else driven + bias, (state, state + 1), backward)
 
 
 def _rnn(node: Node, sources: list[tuple[Value, int]], first: int, backward: bool = False) -> Value:
-    recurrent, activation = _matrix(node, first + 1), cell_activation(node)
-    driven = sum((MatMul()(x, _matrix(node, at)) for x, at in sources), node.floating(first + 2, rank=1))
-
-    def cell(step: Value, states: list[Value]) -> list[Value]:
-        return [activation(step + MatMul()(states[0], recurrent))]
-
-    outputs, (last,) = unroll(cell, driven, [_state(node, first + 3, driven)], backward=backward)
-    _update(node, first + 3, last)
-    return _as_given(node, outputs)
+    cell = RnnCell(recurrent=_matrix(node, first + 1), activations=[Activation.of(cell_activation(node))])
+    driven, *others = (MatMul()(x, _matrix(node, at)) for x, at in sources)
+    return _run(node, cell, sum(others, driven) + node.floating(first + 2, rank=1), [first + 3], backward)
 
 
 @converts("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
@@ -181,7 +180,7 @@ def _svdf(node: Node) -> Value:
     batch, (filters, memory) = x.shape[0], over_time.shape
     if filters // rank * rank != filters:
         raise invalid(f"its {filters} filters do not divide by its rank, {rank}")
-    newest = _rounding(node.tensor(4))(unsqueeze(MatMul()(x, _matrix(node, 1)), [2]))
+    newest = _storage(node.tensor(4))(unsqueeze(MatMul()(x, _matrix(node, 1)), [2]))
     state = Concat(2)(narrow(reshape(node.floating(4), (batch, filters, memory)), 2, 1, memory - 1), newest)
     _update(node, 4, state)
     total = reduce("add", reshape(state * over_time, (batch, filters // rank, rank * memory)), [2])
