@@ -88,11 +88,11 @@ def test_a_dimension_that_the_graph_fixes_runs_at_the_stored_size():
         our_results(content, [{"x": WEIGHTS}], ["cpu"])
 
 
-def test_a_free_sequence_length_falls_back_to_the_stored_one():
+def test_a_free_sequence_length_stays_free():
     subgraph = next(case for case in CASES if str(case) == "UNIDIRECTIONAL_SEQUENCE_LSTM-float32-0").subgraph()
     (x,) = subgraph.inputs
     x.name, x.fields = "x", {"shapeSignature": [-1, -1, x.shape[2]]}
-    assert dunnock.load(write(subgraph)).inputs[0].shape == ("x_dim0", *x.shape[1:])
+    assert dunnock.load(write(subgraph)).inputs[0].shape == ("x_dim0", "x_dim1", x.shape[2])
     check_float_agreement(write(subgraph), [{"x": x.sample}] * 2)
 
 
