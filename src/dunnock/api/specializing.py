@@ -129,9 +129,9 @@ def _misfit(element: Any, dtype: DType) -> str | None:
     import ml_dtypes  # Unlike NumPy, it knows the ranges of the narrow types too.
 
     if kind_of(dtype) in "fF":
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         return f"give a number within {largest:g} of zero" if largest < abs(element) < np.inf else None
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     if limits.min <= element <= limits.max and element == int(element):
         return None
     return f"give a whole number from {limits.min} to {limits.max}"

@@ -11,7 +11,7 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.errors import DunnockError, error, located
 from dunnock.ir.graph import Graph, copied
 from dunnock.ir.types import INT64, Array, TensorType
-from dunnock.ir.values import Value, constant
+from dunnock.ir.values import Value, as_value, constant
 from dunnock.ops.composites.quantization import declared_as
 from dunnock.ops.composites.shape_assertions import expect_shape
 from dunnock.ops.constant_folding import ConstantFolder
@@ -41,7 +41,7 @@ class _Specializer:
             case Result() if inputs[0] in self._results:
                 return declared_as(self._results[inputs[0]][op.index], node.type.quantization)
             case DataSize() if op.name in self._sizes:
-                return constant(self._number(inputs[0]), INT64)
+                return as_value(self._sizes[op.name], INT64)
             case DataSize() if (count := self._number(inputs[0])) is not None and 0 <= count <= dims.LARGEST_SYMBOL:
                 self.found[op.name] = count
             case WithSizes():

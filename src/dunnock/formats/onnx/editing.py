@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
 
 from dunnock.formats.names import distinct_names
 from dunnock.formats.onnx.descriptions import set_metadata
@@ -21,7 +21,7 @@ _FIRST_IR_WITH_FREE_INITIALIZERS = 4
 
 def skeleton_of(module: Module) -> ModelProto:
     assert module.original is not None
-    model = ModelProto.FromString(module.original.skeleton)
+    model: ModelProto = ModelProto.FromString(module.original.skeleton)
     set_metadata(model, module.metadata)
     return model
 
@@ -96,12 +96,13 @@ def _metadata(model: ModelProto) -> dict[str, str]:
 
 
 def _add_initializer(model: ModelProto, name: str, data: Array) -> None:
-    tensor: TensorProto = numpy_helper.from_array(data.astype(object) if data.dtype == TEXT else data, name)
+    tensor = numpy_helper.from_array(data.astype(object) if data.dtype == TEXT else data, name)
     model.graph.initializer.append(tensor)
     model.ir_version = max(model.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
 
 
 def _replace(graph: GraphProto, field: str, entries: Iterable[Any]) -> None:
-    copies = GraphProto(**{field: list(entries)})  # The entries may lie in the field that is cleared.
-    graph.ClearField(field)  # type: ignore[arg-type]
+    copies = GraphProto()
+    getattr(copies, field).extend(entries)  # First, since the entries may lie in the field that is cleared.
+    graph.ClearField(field)
     graph.MergeFrom(copies)
