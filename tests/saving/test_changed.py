@@ -11,6 +11,7 @@ from onnx import numpy_helper
 import dunnock
 from dunnock import train
 from dunnock.api.contents import check_saveable
+from dunnock.api.model import module_of
 from tests.onnx_import.models import fed, from_text, load, one_node, run_oracle, weights
 from tests.onnx_import.test_random import COUNT, FIVE_SIGMA, assert_distributed
 from tests.saving.files import open_runner, saved_bytes
@@ -150,19 +151,19 @@ def with_text():
 
 @pytest.mark.parametrize(("make", "cause"), [(with_text, "text"), (branching, "only unchanged")])
 def test_what_is_saved_only_unchanged_is_told_ahead(make, cause):
-    check_saveable(load(make()))
+    check_saveable(module_of(load(make())))
     with pytest.raises(dunnock.DunnockError, match=cause):
-        check_saveable(load(make()), changed=True)
+        check_saveable(module_of(load(make())), changed=True)
 
 
 @pytest.mark.parametrize("is_changed", [False, True])
 def test_too_many_weights_are_told_ahead_without_copying_them(is_changed, monkeypatch):
     model = load(float16())
     monkeypatch.delattr(numpy_helper, "from_array")
-    check_saveable(model, changed=is_changed)
+    check_saveable(module_of(model), changed=is_changed)
     monkeypatch.setattr("dunnock.formats.onnx.passthrough.LARGEST_FILE", 16)
     with pytest.raises(dunnock.DunnockError, match="under 2 GiB"):
-        check_saveable(model, changed=is_changed)
+        check_saveable(module_of(model), changed=is_changed)
 
 
 @pytest.mark.parametrize("name", ["m.tflite", "M.TFLite", "m.ini", "m.bin", "m.pt", "m.ort", "m.json", "m.onnx.gz"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dunnock.api.model import Model, check_has_weights, module_of
 from dunnock.api.saving import written
 from dunnock.formats.onnx.passthrough import Draft, restored
 from dunnock.ir.errors import DunnockError
@@ -14,24 +13,24 @@ from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.passes.staging import RUN_NUMBER
 
 
-def contents_of(model: Model) -> bytes:
-    return _draft(model, changed=False).to_bytes()
+def contents_of(module: Module) -> bytes:
+    return _draft(module, changed=False).to_bytes()
 
 
-def check_saveable(model: Model, *, changed: bool = False) -> None:
+def check_saveable(module: Module, *, changed: bool = False) -> None:
     """Raises what `save` would, or with `changed`, what it would once the weights had other values."""
-    _draft(model, changed=changed)
+    _draft(module, changed=changed)
 
 
-def _draft(model: Model, *, changed: bool) -> Draft:
+def _draft(module: Module, *, changed: bool) -> Draft:
     if not changed:
-        check_has_weights(model)
-    module = module_of(model)
+        module.check_has_weights()
     original = None if changed else module.original
     if original is not None and (not module.is_whole or _would_lose_by_writing(module)):
         return restored(original, module.metadata)
     try:
-        return written(module_of(model, "saving a changed model"))
+        module.check_is_whole("saving a changed model")
+        return written(module)
     except DunnockError:
         if original is None:
             raise

@@ -155,7 +155,7 @@ class Model:
         if not isinstance(path, str | os.PathLike):
             raise error(f"a model cannot be saved to a {type(path).__name__}", "give a path")
         _check_suffix(Path(path))
-        write_atomically(Path(os.path.expanduser(path)), contents_of(self))
+        write_atomically(Path(os.path.expanduser(path)), contents_of(self._module))
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(info.name for info in end) for end in (self.inputs, self.outputs))

@@ -71,7 +71,7 @@ def check(
         from dunnock.api.contents import check_saveable
 
         with gathering(problems):
-            check_saveable(model, changed=training or quantizing)
+            check_saveable(module_of(model), changed=training or quantizing)
     if exporting:
         from dunnock.export.files import draft
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
+from dunnock.api.model import module_of
 from dunnock.api.summary import input_shapes
 from dunnock.cli.data.datasets import LabelledData, read_data
 from dunnock.cli.data.image_preprocessing import PictureFitter
@@ -223,7 +224,7 @@ def train(
         elif dropout or mask:
             raise error("--dropout and --mask are for a new head, but there is none", "add --head replace")
         model = fitter.recorded(model)
-        check_saveable(model, changed=True)
+        check_saveable(module_of(model), changed=True)
         steps = epochs * math.ceil(len(data) / batch_size)
         trainer = train.Trainer(
             model,

@@ -11,7 +11,7 @@ from typing import Any
 import typer
 
 from dunnock.api.contents import contents_of
-from dunnock.api.model import Model
+from dunnock.api.model import Model, module_of
 from dunnock.cli.plots import plot_epochs
 from dunnock.cli.printing import print_json, print_line
 from dunnock.cli.stopping import Stopped, stoppable, unfinished_paths
@@ -71,7 +71,7 @@ class TrainingRun:
 
     def _save(self, path: Path) -> dict[str, str | None]:
         """The model and its labels are of use only together."""
-        files = {path: contents_of(self.trainer.model)}
+        files = {path: contents_of(module_of(self.trainer.model))}
         if self.labels is not None:
             files[path.with_suffix(LABELS_SUFFIX)] = self.labels
         write_together(files)
