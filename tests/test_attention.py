@@ -202,7 +202,8 @@ def test_nntrainers_multi_head_attention(dropout, tmp_path):
 def test_verify_sees_no_scaled_tensor_that_the_kernel_left_unscaled():
     proto = from_text(
         """(float[2,5,4,8] x, float[2,4,8,7] k, float[2,4,7,3] v) => (float[2,4,5,3] y) <float gain = {0.5}> {
-            scaled = Mul (x, gain)
+            normal = Softmax (x)
+            scaled = Mul (normal, gain)
             q = Transpose <perm = [0, 2, 1, 3]> (scaled)
             scores = MatMul (q, k)
             p = Softmax (scores)
@@ -210,7 +211,7 @@ def test_verify_sees_no_scaled_tensor_that_the_kernel_left_unscaled():
         }"""
     )
     feed = {"x": noise(0, 2, 5, 4, 8), "k": noise(1, 2, 4, 8, 7), "v": noise(2, 2, 4, 7, 3)}
-    assert kernels_of(load(proto)) == ["attention"]
+    assert kernels_of(load(proto)) == ["softmax", "attention"]
     assert max(layer.error for layer in dunnock.verify(load(proto), feed).layers) < 1e-5
 
 
