@@ -99,6 +99,7 @@ class _Vmap:
         return broadcast_to(source, (self._batch, *shape))
 
     def _on_new_axis(self, node: Value) -> Value | None:
+        """The batching rule of each operator: the batch becomes a new first axis, so its own axes move up by one."""
         first, *rest = node.inputs
         is_first_only = self.batched.keys().isdisjoint(rest)
         moved: Op

@@ -94,6 +94,7 @@ def _refusal(operator: Operator) -> DunnockError:
 def _import(
     file: File, entry: Entry, shapes: Mapping[str, Shape], values: Mapping[str, Array], refusals: list[Problem]
 ) -> Module:
+    """The module of one signature. A variable becomes a state only if a run reads or changes it."""
     subgraph = file.subgraphs[entry.subgraph]
     tensors = subgraph.tensors
     for tensor in (tensors[index] for index in (*entry.inputs.values(), *entry.outputs.values())):
