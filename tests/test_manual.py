@@ -43,6 +43,9 @@ def setting_of(page):
     onnx.save(from_text("(float[3] x) => (float[3] y) { y = Relu(x) }"), "model.onnx")
     inputs = ", ".join(f"int64[b,n] {name}" for name in ("input_ids", "attention_mask", "token_type_ids"))
     onnx.save(from_text(f"({inputs}) => (int64[b,n] y) {{ y = Add(input_ids, attention_mask) }}"), "minilm.onnx")
+    vad = """(float[b,n] input, float[2,b,128] state, int64 sr) => (float[b,n] output, float[2,b,128] stateN) {
+        output = Sigmoid(input) stateN = Neg(state) }"""
+    onnx.save(from_text(vad), "silero_vad.onnx")
     graph = around(Operator("RELU", [fed(floats(1, 3, 3, 1), name="input")], [Tensor((1, 3, 3, 1))]))
     Path("model.tflite").write_bytes(
         write(graph, signatures={"encode": (0, {"input": graph.inputs[0]}, {"y": graph.outputs[0]})})
@@ -57,6 +60,7 @@ def setting_of(page):
         "images": [floats(1, 3, 224, 224)],
         "model": dunnock.load("resnet18.onnx"),
         "samples": samples,
+        "chunks": [floats(1, 576)],
         "held_out": samples,
         "batches": [np.ones((1, length), np.int64) for length in (3, 5)],
         "x": floats(3),

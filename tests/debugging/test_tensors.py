@@ -53,8 +53,8 @@ def test_every_tensor_is_literts(name):
 def test_in_a_model_whose_graph_depends_on_its_inputs(tmp_path):
     model = dunnock.load(branching()).with_outputs(["doubled"])
     assert model.compile().run(BRANCHING_INPUTS)["doubled"].tolist() == [2, -4, 6]
-    with pytest.raises(dunnock.DunnockError, match="only unchanged"):
-        model.save(tmp_path / "m.onnx")
+    model.save(tmp_path / "m.onnx")
+    assert onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, BRANCHING_INPUTS)[0].tolist() == [2, -4, 6]
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,7 @@ def with_text():
     return from_text("(string[n] x) => (float[n] y) { y = Cast <to = 1> (x) }")
 
 
-@pytest.mark.parametrize(("make", "cause"), [(with_text, "text"), (branching, "only unchanged")])
+@pytest.mark.parametrize(("make", "cause"), [(with_text, "text"), (branching, "whole graph")])
 def test_what_is_saved_only_unchanged_is_told_ahead(make, cause):
     check_saveable(module_of(load(make())))
     with pytest.raises(dunnock.DunnockError, match=cause):

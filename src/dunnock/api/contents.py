@@ -5,7 +5,7 @@ from __future__ import annotations
 from dunnock.api.saving import written
 from dunnock.formats.onnx.passthrough import Draft, restored
 from dunnock.ir.errors import DunnockError
-from dunnock.ir.module import Module
+from dunnock.ir.module import Module, Passthrough
 from dunnock.ir.types import is_numpy_type
 from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.control import all_nodes
@@ -26,7 +26,7 @@ def _draft(module: Module, *, changed: bool) -> Draft:
     if not changed:
         module.check_has_weights()
     original = None if changed else module.original
-    if original is not None and (not module.is_whole or _would_lose_by_writing(module)):
+    if original is not None and (not module.is_whole or _would_lose_by_writing(module, original)):
         return restored(original, module.metadata)
     try:
         module.check_is_whole("saving a changed model")
@@ -37,11 +37,13 @@ def _draft(module: Module, *, changed: bool) -> Draft:
         return restored(original, module.metadata)
 
 
-def _would_lose_by_writing(module: Module) -> bool:
-    """Random operators would become simpler ones, narrow types would be computed as floats, and each direction of a
-    recurrent layer would be a node of its own.
+def _would_lose_by_writing(module: Module, original: Passthrough) -> bool:
+    """Random operators would become simpler ones, and narrow types would be computed as floats.
+
+    Each direction of a recurrent layer would be a node of its own. That is the lesser loss for an edited file, whose
+    own nodes hold branches that are never taken.
     """
+    kinds = (Int4MatMul,) if original.is_edited else (Int4MatMul, Recurrence)
     return RUN_NUMBER in module.states or any(
-        isinstance(node.op, Int4MatMul | Recurrence) or not is_numpy_type(node.dtype)
-        for node in all_nodes(module.graph)
+        isinstance(node.op, kinds) or not is_numpy_type(node.dtype) for node in all_nodes(module.graph)
     )

@@ -59,6 +59,8 @@ class Passthrough:
 
     skeleton: bytes
     arrays: tuple[Array, ...]
+    is_edited: bool = False
+    """Whether its inputs, outputs or states were changed after it was read."""
     fixed_inputs: frozenset[str] = frozenset()
     """The initializers that were inputs until they were specialised. They are no weights, so nothing trains them."""
 

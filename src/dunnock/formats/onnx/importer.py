@@ -195,7 +195,9 @@ def _imported_again(module: Module, model: ModelProto, fixed_inputs: Collection[
     original = module.original
     assert original is not None
     again = import_model(Parsed(model, {}), HeldTensors(original.arrays), original.fixed_inputs.union(fixed_inputs))
-    return again.relabelled(description=module.description, operator_counts=module.operator_counts)
+    assert again.original is not None
+    edited = replace(again.original, is_edited=True)
+    return again.relabelled(original=edited, description=module.description, operator_counts=module.operator_counts)
 
 
 def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
