@@ -116,6 +116,11 @@ def test_a_new_limit_on_the_turns_compiles_nothing(compiled):
     assert not compiled
 
 
+STAGED_IDENTITY = """w = If(c) <then_branch = p () => (float[] r) { r = Identity(small) },
+                               else_branch = q () => (float[] s) { s = ReduceSum<keepdims = 0>(small) }>"""
+"""Its arms differ in rank, so the loop around it cannot stay in the graph."""
+
+
 def counting(body):
     """A loop that ends once its data says so, which is after `stop` turns. Its body makes w of v and a matrix."""
     model = from_text(f"""(float[1, 64] x, float stop, int64 most) => (float[] last, float[] tops) {{
@@ -136,14 +141,14 @@ def counting(body):
 
 
 def test_the_turns_of_a_loop_share_their_code_and_weights(compiled):
-    session, run = counting("w = Identity(small)")
+    session, run = counting(STAGED_IDENTITY)
     run(60.5)
     assert len(compiled) <= 4 and session.memory.weights < 3 * weights(64, 64).nbytes
 
 
 def test_a_loop_may_outlast_the_cache(monkeypatch):
     monkeypatch.setattr(staged_execution, "_MOST_PIECES", 4)
-    _, run = counting("w = Identity(small)")
+    _, run = counting(STAGED_IDENTITY)
     for stop in (11.5, 2.5, 11.5):
         run(stop)
 
@@ -182,7 +187,8 @@ def test_a_branch_and_a_loop_within_a_loop():
 def test_a_loop_that_never_ends_is_refused_by_name(monkeypatch):
     monkeypatch.setattr("dunnock.formats.onnx.converters.control.MOST_TURNS", 5)
     with pytest.raises(dunnock.DunnockError, match=r"Loop 'last'.*more than 5 turns"):
-        load(from_text(DOUBLING)).compile().run({"x": floats(-100), "most": np.array(2**40), "go": YES})
+        growing = DOUBLING.replace("Add(v, v)", "Concat<axis = 0>(v, x)").replace("float[n] v", "float[] v")
+        load(from_text(growing)).compile().run({"x": floats(-100), "most": np.array(2**40), "go": YES})
 
 
 @pytest.mark.parametrize(
@@ -295,10 +301,10 @@ def test_nothing_is_computed_twice_across_stages(compiled):
         square = MatMul(x, x) early = Softmax(square) total = ReduceSum<keepdims = 0>(square)
         first = Greater(total, zero)
         z = If(first) <then_branch = a () => (float[] r) { r = MatMul(square, early) },
-                       else_branch = b () => (float[] s) { s = Neg(x) }>
+                       else_branch = b () => (float[] s) { s = Flatten<axis = 0>(x) }>
         least = ReduceMin<keepdims = 0>(z) second = Greater(least, zero)
         y = If(second) <then_branch = c () => (float[] t) { t = Add(z, square) },
-                        else_branch = d () => (float[] u) { u = Neg(x) }>
+                        else_branch = d () => (float[] u) { u = Flatten<axis = 0>(x) }>
     }"""
     check(text, {"x": np.abs(weights(3, 3))})
     counts = Counter(type(node.op).__name__ for graph in compiled for node in graph.nodes)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import dunnock
+from dunnock.api.model import module_of
+from dunnock.ops.control import Loop
 from tests.tflite_import.files import Operator, Subgraph, Tensor, ints, options, resource, scalar, weight, write
 from tests.tflite_import.peers import check_float_agreement, our_results
 
@@ -107,7 +109,7 @@ def looping(limit: Tensor) -> bytes:
 def test_a_loop_of_known_length(turns, is_unrolled):
     content = looping(scalar(turns))
     check_float_agreement(content, [{"x": ROWS}])
-    assert bool(dunnock.load(content).compile().fallbacks) != is_unrolled
+    assert any(isinstance(node.op, Loop) for node in module_of(dunnock.load(content)).graph.nodes) != is_unrolled
 
 
 def test_a_loop_whose_length_is_an_input():

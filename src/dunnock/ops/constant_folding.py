@@ -26,6 +26,7 @@ from dunnock.ir.values import (
     constant,
     extents,
 )
+from dunnock.ops.control import WithSizes
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.movement import Movement
 from dunnock.ops.primitives.reduction import Reduce, identity_of
@@ -161,7 +162,9 @@ class ConstantFolder:
     def _fold(self, root: Value) -> Value:
         for node in ancestry([root], stop=self._folded):
             inputs = tuple(self._folded[source] for source in node.inputs)
-            if isinstance(node.op, Composite) and all(contents(source) is not None for source in inputs):
+            if isinstance(node.op, WithSizes):
+                self._folded[node] = inputs[0]
+            elif isinstance(node.op, Composite) and all(contents(source) is not None for source in inputs):
                 self._folded[node] = self._fold(node.op.decompose(*node.inputs))
             else:
                 self._folded[node] = fold(node.with_inputs(inputs)) or node

@@ -1,4 +1,4 @@
-"""Models whose graph depends on what they are given: a branch, an axis or a size that only a run can tell.
+"""Models whose graph depends on what they are given: a rank, an axis or a sequence that only a run can tell.
 
 Such a model unfolds in stages. Each stage holds all that can be built so far, and asks for the values that it lacks.
 The runtime computes them, and resumes the import with the answers.
@@ -44,9 +44,7 @@ def map_item(item: Item, change: Callable[[Value], Value]) -> Item:
 @dataclass(frozen=True)
 class Question:
     value: Value
-    is_size: bool
-    """Whether named dimensions may stand for its elements, so that one graph serves all their values."""
-    origin: Origin | None = None
+    origin: Origin
     """The node that asks."""
 
 
@@ -58,7 +56,7 @@ class Stage:
     outputs: dict[str, Item]
     """Filled once there are no questions."""
     resume: Callable[[Mapping[Value, Value]], Stage]
-    """Takes a constant or an `Extents` node for each question."""
+    """Takes a constant for each question."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -147,7 +147,7 @@ class StagedExecution:
         for name, first in self._states.items():
             items[name] = values[name] = Input(name, TensorType(first.dtype, first.shape))()
         self._pieces += 1
-        piece = CompiledStage(self._graph.start(items), frozenset(values.values()), 0, self._schedules)
+        piece = CompiledStage(self._graph.start(items), frozenset(values.values()), self._schedules)
         return _Root(signature, list(values.values()), piece)
 
 

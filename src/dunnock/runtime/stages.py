@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-import numpy as np
-
-from dunnock.ir import dims
-from dunnock.ir.dims import Dim, Sizes
+from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import ancestry
 from dunnock.ir.types import Array, fingerprint
-from dunnock.ir.values import Extents, Value, constant, extents
-from dunnock.passes.staging import Question, Stage, Turn, tensors_in
+from dunnock.ir.values import Extents, Value, constant
+from dunnock.ops.control import DataSize
+from dunnock.passes.staging import Stage, Turn, tensors_in
 from dunnock.runtime.graph_cache import GraphCache
 
-_LEAST_NAMED_SIZE = 2
-"""0, 1 and -1 have meanings of their own in shapes, so each gets a graph of its own."""
 _MOST_TURNS_AS_INPUTS = 4
-
-
-def _sign_if_named(number: int) -> int:
-    return int(np.sign(number)) if _LEAST_NAMED_SIZE <= abs(number) < dims.LARGEST_SYMBOL else 0
 
 
 def _worth_keeping(stage: Stage, nodes: list[Value], held: frozenset[Value]) -> Iterator[Value]:
@@ -28,14 +20,15 @@ def _worth_keeping(stage: Stage, nodes: list[Value], held: frozenset[Value]) -> 
     varying = set(held)
     varying.update(node for node in nodes if not varying.isdisjoint(node.inputs))
     wanted = set(stage.waiting).union(*(node.inputs for node in ancestry(stage.waiting, stop=varying)))
-    return (node for node in nodes if node in varying and node in wanted)
+    return (node for node in nodes if (node in varying and node in wanted) or isinstance(node.op, DataSize))
 
 
 class CompiledStage:
-    """`held` are the values that the inputs and earlier pieces give. `named` counts the dimensions that those named."""
+    """`held` are the values that the inputs and earlier pieces give."""
 
-    def __init__(self, stage: Stage, held: frozenset[Value], named: int, schedules: GraphCache) -> None:
-        self.stage, self._named, self._schedules = stage, named, schedules
+    def __init__(self, stage: Stage, held: frozenset[Value], schedules: GraphCache) -> None:
+        self.stage = stage
+        self._schedules = schedules
         self.following: dict[Hashable, CompiledStage] = {}
         if stage.questions:
             asked = [question.value for question in stage.questions if not isinstance(question.value.op, Extents)]
@@ -56,48 +49,27 @@ class CompiledStage:
         self._program = schedules.get(self._inputs, nodes, self._outputs) if self._outputs else None
 
     def run(self, arrays: dict[Value, Array], symbols: dict[str, int]) -> list[Array]:
-        """Compute this stage's values, and add them to `arrays`."""
+        """Compute this stage's values, and add them to `arrays`, and the sizes among them to `symbols`."""
         if self._program is None:
             return []
         arrays.update(self._turns)
         inputs = [arrays[value] for value in self._inputs]
         results = self._program.run(inputs, tuple(symbols.items()), lambda: Sizes(dict(symbols)))
         arrays.update(zip(self._outputs, results))
+        symbols.update((x.op.name, arrays[x].item()) for x in self._outputs if isinstance(x.op, DataSize))
         return results
 
     def next(self, arrays: dict[Value, Array], symbols: dict[str, int]) -> CompiledStage:
-        """The piece that the answers lead to. The sizes among them are added to `symbols`."""
-        answers = [self._answer(question.value, arrays, symbols) for question in self.stage.questions]
-        key: list[Hashable] = []
-        sizes: list[int] = []
-        for question, answer in zip(self.stage.questions, answers):
-            if question.is_size:
-                numbers = answer.ravel().tolist()
-                key.append((answer.shape, *((sign,) if (sign := _sign_if_named(n)) else n for n in numbers)))
-                sizes += [abs(number) - _LEAST_NAMED_SIZE for number in numbers if _sign_if_named(number)]
-            else:
-                key.append((answer.shape, fingerprint(answer)))
-        names = [f"(size {self._named + place})" for place in range(len(sizes))]
-        symbols.update(zip(names, sizes))
-        if (piece := self.following.get(tuple(key))) is None:
-            fresh = iter(names)
-            told = {q.value: _as_value(q, answer, fresh) for q, answer in zip(self.stage.questions, answers)}
-            piece = CompiledStage(self.stage.resume(told), self._held, self._named + len(names), self._schedules)
-            self.following[tuple(key)] = piece
-        return piece
+        """The piece that the answers lead to."""
+        answers = {question.value: self._answer(question.value, arrays, symbols) for question in self.stage.questions}
+        key = tuple((answer.shape, fingerprint(answer)) for answer in answers.values())
+        if key not in self.following:
+            told = {value: constant(answer.copy()) for value, answer in answers.items()}
+            self.following[key] = CompiledStage(self.stage.resume(told), self._held, self._schedules)
+        return self.following[key]
 
     @staticmethod
     def _answer(value: Value, arrays: dict[Value, Array], symbols: dict[str, int]) -> Array:
         if isinstance(value.op, Extents):
             return Sizes(symbols).bind(value.op).evaluate()
         return arrays[value]
-
-
-def _as_value(question: Question, answer: Array, names: Iterator[str]) -> Value:
-    def element(number: int) -> Dim:
-        sign = _sign_if_named(number)
-        return (dims.symbol(next(names)) + _LEAST_NAMED_SIZE) * sign if sign else number
-
-    if not question.is_size:
-        return constant(answer.copy())
-    return extents(tuple(map(element, answer.ravel().tolist())), answer.shape, answer.dtype)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from dunnock.formats.onnx.partial_evaluation import PartialEvaluator
 from dunnock.formats.onnx.tensors import TensorReader
+from dunnock.formats.onnx.wiring import origin_of
 from dunnock.ir.dims import Dim
-from dunnock.ir.errors import error, quoted
+from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import NUMERIC, check_kind, invalid, normalize_axis
 from dunnock.ir.types import Array
 from dunnock.ir.values import Value, extents
-from dunnock.ops.primitives.movement import narrow
+from dunnock.ops.data_sizes import DataSizes, Integer
+from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.tracing import Tracer
 from dunnock.passes.staging import Item
 
 _FIELDS: dict[int, str] = {
@@ -48,6 +51,21 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Tracing:
+    """What a node needs to keep its subgraphs in the graph."""
+
+    tracer: Tracer
+    outer: Sequence[Value]
+    """The values around them that they read."""
+    call: Callable[[str, Sequence[Item]], tuple[list[Value], DataSizes]]
+    """Converts one for all runs at once. Raises `Untraceable` where that cannot be."""
+
+
+class Untraceable(Exception):
+    """A subgraph has a fault, a question or a result that is no tensor, so it must wait until it is known to run."""
+
+
+@dataclass(frozen=True)
 class Context:
     """What a node's conversion may use of the import around it."""
 
@@ -60,6 +78,9 @@ class Context:
     place: tuple[Hashable, ...] = ()
     progress: Progress | None = None
     advance: Callable[[Progress], None] = lambda _: None
+    sizes: DataSizes | None = None
+    tracing: Tracing | None = None
+    """None where an earlier stage has found that the node's subgraphs cannot stay in the graph."""
 
 
 class Node:
@@ -76,6 +97,7 @@ class Node:
         self._inputs = inputs
         self._context = context
         self._known = context.evaluator
+        self.sizes = (context.sizes or DataSizes(self._known)).at(origin_of(proto))
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}
         self._unread_attributes = set(self._attributes)
         self._unread_inputs = {index for index, value in enumerate(inputs) if value is not None}
@@ -134,49 +156,41 @@ class Node:
     def all_inputs(self) -> list[Value]:
         return [self.input(index) for index in range(max(len(self._inputs), 1))]
 
-    # Values that shape the graph. Where one is not known yet, the import stops, and resumes once a run has found it.
+    # Values that shape the graph. A size may be left to a run. For any other, the import waits for one.
 
     def constant_data(self, value: Value) -> Array | None:
         """The elements of `value`, if they follow from the weights alone."""
         data = self._known(value)
         return None if data is None or data.dtype == object else data
 
-    def elements(self, value: Value) -> Array:
-        """Numbers, or for integers, expressions over the sizes. New values of those then need no new graph."""
-        if (data := self._known(value)) is None:
-            self._ask(value, is_size=True)
-        return data
-
     def exactly(self, value: Value) -> Array:
         """Numbers. Each set of them gets a graph of its own."""
-        if (data := self._known(value)) is None:
-            self._ask(value, is_size=False)
-        if data.dtype == object:
-            return self._exact_sizes(extents(tuple(data.flat), data.shape, value.dtype))
-        return data
-
-    def _exact_sizes(self, sizes: Value) -> Array:
-        if (data := self.constant_data(sizes)) is None:
-            self._ask(sizes, is_size=False)
+        data = self._known(value)
+        if data is not None and data.dtype == object:
+            value = extents(tuple(data.flat), data.shape, value.dtype)
+        value = self.sizes.defined(value)
+        if (data := self.constant_data(value)) is None:
+            self._context.claim([value])
+            self._known.ask(value, origin_of(self.proto))
         return data
 
     def pin(self, extent: Dim) -> int:
-        return int(self.exactly(extents((extent,), ())))
-
-    def truncate(self, count: Value, *padded: tuple[Value, int]) -> list[Value]:
-        """For results whose size depends on values: the first `count` positions of each tensor, along its axis."""
-        self._context.claim([tensor for tensor, _ in padded])
-        self._known.waiting.update(tensor for tensor, _ in padded)
-        size = self.elements(count).item()
-        return [narrow(tensor, axis, 0, size) for tensor, axis in padded]
-
-    def _ask(self, value: Value, *, is_size: bool) -> NoReturn:
-        self._context.claim([value])
-        self._known.ask(value, is_size=is_size)
+        return extent if isinstance(extent, int) else int(self.exactly(extents((extent,), ())))
 
     def known(self, index: int, role: str, kinds: str = NUMERIC) -> list[Any]:
-        check_kind(kinds, **{f"its {role}": self.input(index).type})
-        return list(self.elements(self.input(index)).ravel().tolist())
+        """Numbers, or expressions over the sizes. Integers that only a run can tell must not be negative."""
+        value = self.input(index)
+        check_kind(kinds, **{f"its {role}": value.type})
+        if value.dtype.kind in "iu":
+            return list(map(self.sizes.size, self.signed(index, role)))
+        data = self._known(value)
+        return list((self.exactly(value) if data is None else data).ravel().tolist())
+
+    def signed(self, index: int, role: str) -> list[Integer]:
+        """Integers of either sign. Those that only a run can tell are scalar values."""
+        value = self.input(index)
+        check_kind("iu", **{f"its {role}": value.type})
+        return self.sizes.integers(reshape(value, list(map(self.pin, value.shape))))
 
     def fixed(self, index: int, role: str, kinds: str = NUMERIC) -> list[Any]:
         check_kind(kinds, **{f"its {role}": self.input(index).type})
@@ -187,6 +201,14 @@ class Node:
         if len(elements) != 1:
             raise invalid(f"its {role} must be one number, but is {self.input(index).type}")
         return elements[0]
+
+    def size(self, index: int, role: str, bound: Dim) -> Dim:
+        """One integer that is an error above `bound`."""
+        check_kind("i", **{f"its {role}": self.input(index).type})
+        numbers = self.signed(index, role)
+        if len(numbers) != 1:
+            raise invalid(f"its {role} must be one number, but is {self.input(index).type}")
+        return self.sizes.size(numbers[0], bound)
 
     def extents(self, index: int, role: str) -> list[Dim]:
         return self.known(index, role, "iu")
@@ -283,6 +305,15 @@ class Node:
         """Convert a branch or a body. Each call that one node makes needs a `turn` of its own."""
         self.graph(attribute)
         return self._context.call(attribute, arguments, turn)
+
+    def traced(self, build: Callable[[Tracing], list[Value]]) -> list[Value] | None:
+        """What `build` makes of its subgraphs, unless they cannot stay in the graph. Their faults wait for a run."""
+        if self._context.tracing is None:
+            return None
+        try:
+            return build(self._context.tracing)
+        except (Untraceable, DunnockError):
+            return None
 
     @property
     def progress(self) -> Progress | None:

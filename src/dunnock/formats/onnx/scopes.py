@@ -10,7 +10,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
 from dunnock.formats.onnx.converters import DOMAINS, STANDARD_DOMAINS, convert
-from dunnock.formats.onnx.node import Context, Node, Progress
+from dunnock.formats.onnx.node import Context, Node, Progress, Tracing, Untraceable
 from dunnock.formats.onnx.opsets import check_ml_opset, effective_opset
 from dunnock.formats.onnx.partial_evaluation import PartialEvaluator, Unavailable
 from dunnock.formats.onnx.passthrough import Hollower
@@ -23,7 +23,11 @@ from dunnock.ir.problems import gathering, unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import Array
 from dunnock.ir.values import Constant, Value, data_of
-from dunnock.passes.staging import RUN_NUMBER, Item, tensors_in
+from dunnock.ops.data_sizes import DataSizes
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.scattering import Scatter
+from dunnock.ops.tracing import Tracer
+from dunnock.passes.staging import RUN_NUMBER, Item, map_item, tensors_in
 
 _Path: TypeAlias = tuple[Hashable, ...]
 
@@ -131,11 +135,22 @@ class Conversion:
         self._progress: dict[_Path, Progress] = {}
         self._made: set[Value] = set()
         self._count = 0
+        self._sizes = DataSizes(evaluator)
+        self._tracer = Tracer()
+        self._traced: set[_Path] = set()
 
     def answered(self, answers: Mapping[Value, Value]) -> Conversion:
-        later = Conversion(self._source, self.evaluator.answered(answers), dict(self._done))
-        later._progress, later._made = dict(self._progress), self._made
+        later = self._following(self.evaluator.answered(answers), dict(self._done))
+        later._progress = dict(self._progress)
+        later._traced = set(self._traced)
         return later
+
+    def _following(self, evaluator: PartialEvaluator, done: dict[_Path, Sequence[Item]]) -> Conversion:
+        other = Conversion(self._source, evaluator, done)
+        other._made = self._made
+        other._tracer = self._tracer
+        other._sizes = self._sizes.nested(evaluator)
+        return other
 
     def run(self, inputs: Mapping[str, Item]) -> dict[str, Item]:
         """Those of the outputs that can be had."""
@@ -187,21 +202,21 @@ class Conversion:
                 self._made.add(value)
 
         def call(attribute: str, arguments: Sequence[Item], turn: int) -> list[Item]:
-            inner = scope.inner[place, attribute]
-            formal = [name for name in inner.input_names if name not in inner.stored]
-            if len(arguments) != len(formal):
-                raise invalid(f"its {attribute} takes {len(formal)} inputs, but is given {len(arguments)}")
             claim(arguments)
-            outputs = self._run_scope(inner, names.new_child(dict(zip(formal, arguments))), (*here, turn))
-            if any(name not in outputs for name in inner.output_names):
-                raise Unavailable
-            made.extend(outputs.values())
-            return [outputs[name] for name in inner.output_names]
+            results = self._call(scope.inner[place, attribute], attribute, arguments, names, (*here, turn))
+            made.extend(results)
+            return results
+
+        def trace(attribute: str, arguments: Sequence[Item]) -> tuple[list[Value], DataSizes]:
+            self._traced.add(here)
+            claim(arguments)
+            return self._trace(scope.inner[place, attribute], attribute, arguments, names, here)
 
         def advance(progress: Progress) -> None:
             for table in (self._done, self._progress):
                 for key in [key for key in table if key[: len(here)] == here]:
                     del table[key]
+            self._traced = {key for key in self._traced if key[: len(here)] != here}
             self._progress[here] = progress
             made[:] = [progress.condition, progress.carried, progress.scanned]
 
@@ -210,10 +225,59 @@ class Conversion:
         run_number = names[RUN_NUMBER]
         assert isinstance(run_number, Value)
         salted = (self._source.salt, *here)
-        context = Context(self.evaluator, self._source.tensors, call, claim, run_number, salted, progress, advance)
+        tracing = None
+        if any(subgraphs_of(node)) and progress is None and here not in self._traced:
+            outer = [value for name in (*node.input, *names_read_inside(node)) for value in tensors_in(names.get(name))]
+            tracing = Tracing(self._tracer, outer, trace)
+        context = Context(
+            self.evaluator,
+            self._source.tensors,
+            call,
+            claim,
+            run_number,
+            salted,
+            progress,
+            advance,
+            self._sizes,
+            tracing,
+        )
         results = convert(Node(node, [names[name] if name else None for name in node.input], opset, context))
+        results = [map_item(item, self._sizes.defined) for item in results]
         for name in node.output[len(results) :]:
             if name in scope.needed:
                 raise unsupported(f"its extra output {name!r}")
         claim(results)
         return results
+
+    def _call(
+        self, inner: Scope, attribute: str, arguments: Sequence[Item], names: ChainMap[str, Item], path: _Path
+    ) -> list[Item]:
+        formal = [name for name in inner.input_names if name not in inner.stored]
+        if len(arguments) != len(formal):
+            raise invalid(f"its {attribute} takes {len(formal)} inputs, but is given {len(arguments)}")
+        outputs = self._run_scope(inner, names.new_child(dict(zip(formal, arguments))), path)
+        if any(name not in outputs for name in inner.output_names):
+            raise Unavailable
+        return [outputs[name] for name in inner.output_names]
+
+    def _trace(
+        self, inner: Scope, attribute: str, arguments: Sequence[Item], names: ChainMap[str, Item], path: _Path
+    ) -> tuple[list[Value], DataSizes]:
+        """Convert a subgraph that may never run. Its questions and its problems are not the model's."""
+        trial = self._following(self.evaluator.forked(), {})
+        trial._count = self._count
+        try:
+            results = trial._call(inner, attribute, arguments, names, (*path, attribute))
+        except Unavailable:
+            raise Untraceable from None
+        self._count = trial._count
+        tensors = [item for item in results if isinstance(item, Value)]
+        if trial.problems or len(tensors) < len(results):
+            raise Untraceable
+        outer = {value for name in inner.needed - inner.defined for value in tensors_in(names.get(name))}
+        for node in ancestry(tensors, stop=outer):
+            if node is names[RUN_NUMBER]:  # Every turn of a loop would draw the same random numbers.
+                raise Untraceable
+            if isinstance(node.op, Take | Scatter):  # A constant index out of range would fail when it is compiled.
+                trial.evaluator(node)
+        return tensors, trial._sizes

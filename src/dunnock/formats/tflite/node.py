@@ -11,19 +11,23 @@ from dunnock.formats.tflite.file import Operator, Subgraph, Tensor
 from dunnock.formats.tflite.variables import Handle, Variables
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.errors import error, quoted
+from dunnock.ir.errors import Origin, error, quoted
 from dunnock.ir.problems import unsupported
-from dunnock.ir.rules import NUMERIC, check_kind, invalid, normalize_axis
+from dunnock.ir.rules import check_kind, invalid, normalize_axis
 from dunnock.ir.types import FLOAT32, INT8, UINT8, Quantization
 from dunnock.ir.values import Value, cast
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.ops.constant_folding import ConstantFolder
+from dunnock.ops.data_sizes import DataSizes, Integer
+from dunnock.ops.tracing import Tracer
 
 Held: TypeAlias = Value | Handle
 
 
 class Context(Protocol):
     known: ConstantFolder
+    sizes: DataSizes
+    tracer: Tracer
     variables: Variables
 
     def call(self, index: int, arguments: Sequence[Held]) -> list[Held]: ...
@@ -42,13 +46,16 @@ class Node:
     It notes which options and inputs are read, so that one a converter does not know is never passed over.
     """
 
-    def __init__(self, operator: Operator, subgraph: Subgraph, inputs: Sequence[Held | None], context: Context) -> None:
+    def __init__(
+        self, operator: Operator, subgraph: Subgraph, inputs: Sequence[Held | None], context: Context, origin: Origin
+    ) -> None:
         self.operator = operator.name
         self.custom_options = operator.custom_options
         self.outputs = [subgraph.tensors[index] for index in operator.outputs]
         self.intermediates = [subgraph.tensors[index] for index in operator.intermediates]
         self.input_count = len(inputs)
         self.context = context
+        self.sizes = context.sizes.at(origin)
         self._tensors = [subgraph.tensors[index] if index >= 0 else None for index in operator.inputs]
         self._inputs = inputs
         self._options = operator.options
@@ -122,41 +129,35 @@ class Node:
         self._copied_as = quantization
         return Dequantize(quantization)(value)
 
-    # Inputs that must be known before a run.
+    # Inputs that shape the graph.
 
-    def known(self, index: int, role: str, kinds: str = "iu") -> list[Any]:
-        """The elements of an input: numbers, or expressions over the input shapes."""
+    def signed(self, index: int, role: str, count: int | None = None) -> list[Integer]:
+        """The elements of an input: numbers, expressions over the sizes, or scalars that only a run can tell."""
         value = self.stored(index)
-        check_kind(kinds, **{f"its {role}": value.type})
-        data = self.context.known(value)
-        if data is None:
+        check_kind("iu", **{f"its {role}": value.type})
+        if count not in (None, value.type.size) or not dims.is_static(value.shape):
+            wanted = "a fixed count of" if count is None else count
+            raise invalid(f"its {role} must be {wanted} number(s), but is {value.type}")
+        return self.sizes.integers(value)
+
+    def extents(self, index: int, role: str, count: int | None = None, bound: Dim | None = None) -> list[Dim]:
+        """Those that only a run can tell must be from 0 to `bound`."""
+        return [self.sizes.size(number, bound) for number in self.signed(index, role, count)]
+
+    def fixed(self, index: int, role: str, count: int | None = None) -> list[int]:
+        """The elements of an input, which may not even follow the input shapes."""
+        elements: list[Any] = self.signed(index, role, count)
+        if any(isinstance(element, Value) for element in elements):
             raise error(
                 f"its {role} must be known before a run, but cannot be worked out from the weights and input shapes",
                 f"convert the model with the {role} as a constant, not computed from the values of an input",
             )
-        return list(data.ravel().tolist())
-
-    def extents(self, index: int, role: str, count: int | None = None) -> list[Dim]:
-        elements = self.known(index, role)
-        if count not in (None, len(elements)):
-            raise invalid(f"its {role} must be {count} number(s), but is {self.stored(index).type}")
-        return elements
-
-    def fixed(self, index: int, role: str, count: int | None = None) -> list[int]:
-        """The elements of an input, which may not even follow the input shapes."""
-        elements: list[Any] = self.extents(index, role, count)
         if not dims.is_static(elements):
             raise error(
                 f"its {role} must be fixed, but follows the input shapes: {elements}",
                 "convert the model with fixed input shapes",
             )
         return elements
-
-    def scalar(self, index: int, role: str) -> Any:
-        elements = self.known(index, role, NUMERIC)
-        if len(elements) != 1:
-            raise invalid(f"its {role} must be one number, but is {self.stored(index).type}")
-        return elements[0]
 
     def axis(self, index: int, rank: int) -> int:
         return normalize_axis(self.fixed(index, "axis", 1)[0], rank)

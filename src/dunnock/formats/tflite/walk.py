@@ -17,7 +17,9 @@ from dunnock.ir.types import TensorType
 from dunnock.ir.values import Constant, Value
 from dunnock.ops.composites.quantization import declared_as
 from dunnock.ops.constant_folding import ConstantFolder
+from dunnock.ops.data_sizes import DataSizes
 from dunnock.ops.primitives.sources import Input
+from dunnock.ops.tracing import Tracer
 
 
 def _stand_in(subgraph: Subgraph, operator: Operator, index: int) -> Value | None:
@@ -36,6 +38,8 @@ class Walk:
     def __init__(self, file: File, entry: Entry) -> None:
         self.problems: list[Problem] = []
         self.known = ConstantFolder()
+        self.sizes = DataSizes(self.known)
+        self.tracer = Tracer()
         self.variables = Variables(file)
         self.constants: dict[Tensor, Value] = {}
         self.tensors: dict[str, Value] = {}
@@ -118,8 +122,9 @@ class Walk:
         inputs = {index: self._read(subgraph, index, held) for index in operator.inputs if index != ABSENT}
         if None in inputs.values():
             return None
-        results = converter(Node(operator, subgraph, [inputs.get(index) for index in operator.inputs], self))
         origins = (subgraph.origin(place),)
+        node = Node(operator, subgraph, [inputs.get(index) for index in operator.inputs], self, *origins)
+        results = [self.sizes.defined(each) if isinstance(each, Value) else each for each in converter(node)]
         values = [result for result in (*results, *self.variables.current.values()) if isinstance(result, Value)]
         for value in ancestry(values, stop=self._made):
             value.origins = value.origins or origins

@@ -1,11 +1,13 @@
-"""Choosing elements by their values. Results keep their largest possible size, and come with a count."""
+"""Choosing elements by their values. Results are worked out at their largest size, and then cut to a count."""
 
 from __future__ import annotations
 
-from dunnock.ir.types import INT64
+from dunnock.ir.types import BOOL, INT64, UINT8
 from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.composites.cumulative import Accumulate
+from dunnock.ops.data_sizes import DataSizes
 from dunnock.ops.functions.gathering import take_along
+from dunnock.ops.functions.numerics import widened
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.movement import Concat, along, broadcast_to, narrow, pad, reshape
 from dunnock.ops.primitives.reduction import reduce
@@ -22,6 +24,27 @@ def true_positions(flags: Value) -> Value:
     """Where a vector of booleans holds, followed by zeros."""
     places = where(flags, Accumulate("add", 0)(cast(flags, INT64)) - 1, -1)
     return Scatter(None)(broadcast_to(constant(0, INT64), flags.shape), places, Iota(flags.shape[0])())
+
+
+def where_true(flags: Value, sizes: DataSizes) -> Value:
+    """The flat positions at which a tensor of booleans holds."""
+    flags = reshape(flags, [flags.type.size])
+    return sizes.truncate(count_true(flags), (true_positions(flags), 0))[0]
+
+
+def unique_rows(rows: Value, sizes: DataSizes, *, is_sorted: bool) -> tuple[Value, Value, Value]:
+    """Of a matrix: where each distinct row first stands, which of those each row is, and how often each occurs."""
+    length = rows.shape[0]
+    groups = row_ranks(cast(rows, UINT8) if rows.dtype == BOOL else widened(rows))
+    zeros = broadcast_to(constant(0, INT64), [length])
+    firsts = Scatter("minimum")(zeros + length, groups, Iota(length)())
+    counts = Scatter("add")(zeros, groups, zeros + 1)
+    if not is_sorted:
+        order = ArgSort(0)(firsts)
+        firsts, counts = (Take(0)(each, order) for each in (firsts, counts))
+        groups = Take(0)(ArgSort(0)(order), groups)
+    firsts, counts = sizes.truncate(count_true(counts > 0), (firsts, 0), (counts, 0))
+    return firsts, groups, counts
 
 
 def _column_ranks(x: Value) -> Value:

@@ -1,24 +1,35 @@
-"""Branches and loops. A branch is converted once it is known to be taken, and a loop turn by turn."""
+"""Branches and loops. One whose course is known is converted as it would run, and a loop turn by turn.
+
+Any other stays in the graph if it can. Otherwise the import stops, and resumes when a run has found the course.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from onnx import ValueInfoProto
 
 from dunnock.formats.onnx.converters.registry import converts
-from dunnock.formats.onnx.node import Node, Progress
+from dunnock.formats.onnx.node import Node, Progress, Tracing, Untraceable
 from dunnock.formats.onnx.tensors import dtype_of
+from dunnock.ir import dims
 from dunnock.ir.problems import unsupported
-from dunnock.ir.rules import check_kind, invalid, mismatch, normalize_axis
+from dunnock.ir.rules import check_kind, invalid, mismatch, normalize_axis, with_extent
 from dunnock.ir.types import BOOL, INT64
 from dunnock.ir.values import Value, apply, cast, constant
+from dunnock.ops.composites.shape_assertions import expect_shape
+from dunnock.ops.data_sizes import scalar
+from dunnock.ops.functions.counted_loops import CountedLoop
 from dunnock.ops.functions.rearranging import pick
-from dunnock.ops.primitives.movement import Concat, move_axis, reshape, unsqueeze
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import Concat, flip, move_axis, reshape, unsqueeze
 from dunnock.passes.staging import Item, Turn
 
 MOST_TURNS = 10_000
+_BRANCHES = ("then_branch", "else_branch")
 
 
 def _holds(node: Node, condition: Item) -> bool:
@@ -31,9 +42,16 @@ def _holds(node: Node, condition: Item) -> bool:
 
 
 @converts("If")
-def _if(node: Node) -> list[Item]:
-    for branch in ("then_branch", "else_branch"):
+def _if(node: Node) -> Sequence[Item]:
+    for branch in _BRANCHES:
         node.graph(branch)
+
+    def build(tracing: Tracing) -> list[Value]:
+        arms = [tracing.call(branch, []) for branch in _BRANCHES]
+        return tracing.tracer.branch(node.input(), arms, tracing.outer, node.sizes)
+
+    if node.constant_data(node.input()) is None and (results := node.traced(build)) is not None:
+        return results
     return node.call("then_branch" if _holds(node, node.input()) else "else_branch", [])
 
 
@@ -72,14 +90,29 @@ def _goes_on(node: Node, turn: int, condition: Item) -> bool:
     return _holds(node, apply("and", condition, is_within) if condition.dtype == BOOL else condition)
 
 
+def _is_conditional(node: Node) -> bool:
+    return node.optional(1) is not None or node.optional(0) is None
+
+
+def _is_decided(node: Node, now: Progress) -> bool:
+    """Whether the weights alone tell if there is another turn."""
+    holds = node.constant_data(now.condition) if _is_conditional(node) and isinstance(now.condition, Value) else True
+    limit = math.inf if node.optional(0) is None else node.constant_data(node.input(0))
+    return holds is not None and (limit is not None or not np.all(holds))
+
+
 @converts("Loop")
-def _loop(node: Node) -> list[Item]:
+def _loop(node: Node) -> Sequence[Item]:
     body, carried = node.graph("body"), node.items(2)
     if len(body.output) < 1 + len(carried):
         raise invalid(f"its body has {len(body.output)} outputs, too few for a condition and {len(carried)} values")
     start = Progress(0, node.optional(1) or constant(True), tuple(carried))
     now = node.progress or start
-    while _goes_on(node, now.turn, now.condition):
+    while True:
+        if not _is_decided(node, now) and (last := node.traced(partial(_traced_loop, node, start))) is not None:
+            return last
+        if not _goes_on(node, now.turn, now.condition):
+            break
         _check_turns(now.turn + 1)
         condition, *results = node.call("body", [_counter(now.turn), now.condition, *now.carried], now.turn)
         rows = tuple(results[len(carried) :])
@@ -87,6 +120,31 @@ def _loop(node: Node) -> list[Item]:
         node.advance(now)
     declared = body.output[1 + len(carried) :]
     return [*now.carried, *(_stack([rows[place] for rows in now.scanned], info) for place, info in enumerate(declared))]
+
+
+def _traced_loop(node: Node, start: Progress, tracing: Tracing) -> list[Value]:
+    initial = [item for item in (start.condition, *start.carried) if isinstance(item, Value)]
+    if len(initial) <= len(start.carried):
+        raise Untraceable
+    loop = CountedLoop(tracing.tracer, initial, tracing.outer, node.sizes)
+    condition, *_ = loop.carried
+    (next_condition, *results), inner = tracing.call("body", [loop.turn, *loop.carried])
+    limit = node.optional(0)
+    if limit is not None:
+        check_kind("i", **{"its trip count": limit.type})
+        limit = cast(reshape(limit, ()), INT64)
+    # Exporters write a loop that only counts with a condition that stays true.
+    stays_true = _is_true(node, initial[0]) and (next_condition is condition or _is_true(node, next_condition))
+    goes_on = condition if _is_conditional(node) and not stays_true else None
+    if goes_on is None and limit is None:
+        raise Untraceable
+    following = [reshape(next_condition, condition.shape), *results[: len(start.carried)]]
+    return loop.finish(limit, goes_on, following, results[len(start.carried) :], inner)[1:]
+
+
+def _is_true(node: Node, condition: Value) -> bool:
+    data = node.constant_data(condition)
+    return data is not None and data.dtype == BOOL and data.ravel().tolist() == [True]
 
 
 def _per_tensor(node: Node, name: str, count: int) -> tuple[int, ...]:
@@ -118,7 +176,7 @@ def _common_extent(node: Node, inputs: Sequence[Value], axes: Sequence[int]) -> 
 
 
 @converts("Scan")
-def _scan(node: Node) -> list[Item]:
+def _scan(node: Node) -> Sequence[Item]:
     if node.opset < 9:
         return _batched_scan(node)
     tensors, count = node.all_inputs(), node.positive("num_scan_inputs")
@@ -129,16 +187,35 @@ def _scan(node: Node) -> list[Item]:
     placements = list(
         zip(*(_per_tensor(node, f"scan_output_{name}", len(declared)) for name in ("axes", "directions")))
     )
-    length = _common_extent(node, inputs, axes)
-    rows = [
-        [pick(x, axis, length - 1 - turn if flip else turn) for x, axis, flip in zip(inputs, axes, backward)]
-        for turn in range(min(length, MOST_TURNS + 1))
-    ]
-    results, scanned = _scan_rows(node, list(states), rows)
-    for column, info, (axis, flip) in zip(scanned, declared, placements):
-        stacked = _stack(column[::-1] if flip else column, info)
-        results.append(move_axis(stacked, 0, normalize_axis(axis, stacked.rank)))
-    return results
+
+    def build(tracing: Tracing) -> list[Value]:
+        length = inputs[0].shape[axes[0]]
+        loop = CountedLoop(tracing.tracer, states, tracing.outer, node.sizes)
+        rows = [
+            Take(axis)(
+                expect_shape(x, with_extent(x.shape, axis, length), "scanned input"),
+                apply("subtract", length - 1, loop.turn) if is_backward else loop.turn,
+            )
+            for x, axis, is_backward in zip(inputs, axes, backward)
+        ]
+        results, inner = tracing.call("body", [*loop.carried, *rows])
+        return loop.finish(scalar(length), None, results[: len(states)], results[len(states) :], inner)
+
+    is_fixed = dims.is_static(x.shape[axis] for x, axis in zip(inputs, axes))
+    results = None if is_fixed else node.traced(build)
+    if results is None:
+        length = _common_extent(node, inputs, axes)
+        rows = [
+            [pick(x, axis, length - 1 - turn if back else turn) for x, axis, back in zip(inputs, axes, backward)]
+            for turn in range(min(length, MOST_TURNS + 1))
+        ]
+        last, scanned = _scan_rows(node, list(states), rows)
+        stacks = list(map(_stack, scanned, declared))
+    else:
+        last, stacks = list(results[: len(states)]), results[len(states) :]
+    for stacked, (axis, is_backward) in zip(stacks, placements):
+        last.append(move_axis(flip(stacked, 0) if is_backward else stacked, 0, normalize_axis(axis, stacked.rank)))
+    return last
 
 
 def _batched_scan(node: Node) -> list[Item]:
@@ -154,7 +231,7 @@ def _batched_scan(node: Node) -> list[Item]:
     samples: list[list[Item]] = []
     for sample in range(_common_extent(node, tensors, [0] * len(tensors))):
         rows = [
-            [pick(pick(x, 0, sample), 0, length - 1 - turn if flip else turn) for x, flip in zip(inputs, backward)]
+            [pick(pick(x, 0, sample), 0, length - 1 - turn if back else turn) for x, back in zip(inputs, backward)]
             for turn in range(min(length, MOST_TURNS + 1))
         ]
         last, scanned = _scan_rows(node, [pick(state, 0, sample) for state in states], rows, sample * length)

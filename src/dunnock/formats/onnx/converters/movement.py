@@ -12,7 +12,9 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.rules import invalid, mismatch, normalize_axes
 from dunnock.ir.values import Operand, Value
 from dunnock.ops.composites.shape_assertions import expand
-from dunnock.ops.functions.rearranging import depth_to_space, pad_from_itself, slice_axis, space_to_depth, split, tile
+from dunnock.ops.data_sizes import Integer
+from dunnock.ops.functions.rearranging import depth_to_space, pad_from_itself, space_to_depth, split, tile
+from dunnock.ops.functions.run_time_shapes import sliced
 from dunnock.ops.primitives.movement import Concat, narrow, pad, reshape, transpose
 
 
@@ -36,7 +38,7 @@ def _split(node: Node) -> list[Value]:
     extent = x.shape[axis]
     sizes: Sequence[Dim] = node.integers("split", ()) if node.opset < 13 else ()
     if node.opset >= 13 and node.optional(1) is not None:
-        sizes = node.extents(1, "split")
+        sizes = [node.sizes.size(size, extent) for size in node.signed(1, "split")]
     if not sizes and node.has("num_outputs"):
         if node.integer("num_outputs") != count:
             raise invalid(f"its num_outputs is {node.integer('num_outputs')}, but it has {count} outputs")
@@ -61,25 +63,27 @@ def _tile(node: Node) -> Value:
 @converts("Slice")
 def _slice(node: Node) -> Value:
     x = node.input()
-    starts: Sequence[Dim]
-    ends: Sequence[Dim]
+    starts: Sequence[Integer]
+    ends: Sequence[Integer]
     if node.opset < 10:
         starts, ends, steps = node.integers("starts"), node.integers("ends"), tuple[int, ...]()
     else:
-        starts, ends, steps = node.extents(1, "starts"), node.extents(2, "ends"), node.fixed_integers(4, "steps")
+        starts, ends, steps = node.signed(1, "starts"), node.signed(2, "ends"), node.fixed_integers(4, "steps")
     axes = normalize_axes(node.axes(3, input_since=10) or tuple(range(len(starts))), x.rank)
     steps = steps or (1,) * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in steps:
         raise invalid("its starts, ends, axes and steps must be equally long, and no step may be 0")
     for axis, start, end, step in zip(axes, starts, ends, steps):
-        x = slice_axis(x, axis, start, end, step)
+        x = sliced(x, axis, start, end, step, node.sizes)
     return x
 
 
-def _cut(x: Value, axis: int, before: Dim, after: Dim) -> Value:
-    """Remove what negative amounts of padding ask for."""
-    start, excess = (dims.maximum(amount, 0) - amount for amount in (before, after))
-    return narrow(x, axis, start, x.shape[axis] - start - excess)
+def _added_and_cut(node: Node, amount: Integer) -> tuple[Dim, Dim]:
+    """A negative amount of padding removes elements."""
+    added = node.sizes.at_least_zero(amount)
+    if not isinstance(amount, Value):
+        return added, added - amount
+    return added, 0 if node.sizes.interval(amount).starts_from(0) else node.sizes.at_least_zero(-amount)
 
 
 @converts("Pad")
@@ -87,22 +91,26 @@ def _pad(node: Node) -> Value:
     x, mode = node.input(), node.choice("mode", ("constant", "reflect", "edge", "wrap"))
     fill: Operand
     if node.opset < 11:
-        pads: Sequence[Dim] = node.integers("pads")
+        pads: Sequence[Integer] = node.integers("pads")
         fill = node.number("value", 0)
     else:
-        pads, given = node.extents(1, "pads"), node.optional(2)
+        pads, given = node.signed(1, "pads"), node.optional(2)
         fill = 0 if given is None or given.type.size == 0 else reshape(given, ())
     axes = normalize_axes(node.fixed_integers(3, "axes"), x.rank) or range(x.rank)
     if len(pads) != 2 * len(axes):
         raise invalid(f"it needs {2 * len(axes)} pads for {x.type}, but has {list(pads)}")
-    amounts = dict(zip(axes, zip(pads, pads[len(axes) :])))
+    before, after = list[Dim]([0] * x.rank), list[Dim]([0] * x.rank)
+    cuts = {}
+    for axis, first, last in zip(axes, pads, pads[len(axes) :]):
+        before[axis], start = _added_and_cut(node, first)
+        after[axis], excess = _added_and_cut(node, last)
+        cuts[axis] = start, excess
     if mode == "constant":
-        before, after = ([dims.maximum(amounts.get(axis, (0, 0))[end], 0) for axis in range(x.rank)] for end in (0, 1))
         x = pad(x, before, after, fill)
-    for axis, (first, last) in amounts.items():
-        x = _cut(x, axis, first, last)
+    for axis, (start, excess) in cuts.items():
+        x = narrow(x, axis, start, x.shape[axis] - start - excess)
         if mode != "constant":
-            x = pad_from_itself(x, axis, dims.maximum(first, 0), dims.maximum(last, 0), mode)
+            x = pad_from_itself(x, axis, before[axis], after[axis], mode)
     return x
 
 

@@ -33,5 +33,5 @@ def _non_max_suppression(node: Node) -> Value:
     thresholds = [cast(threshold, boxes.dtype) for threshold in (max_iou, min_score) if threshold is not None]
     op = NonMaxSuppression(most, is_centered=node.flag("center_point_box"))
     table = op(boxes, cast(scores, boxes.dtype), *(reshape(x, ()) for x in (cast(limit, INT64), *thresholds)))
-    (selected,) = node.truncate(kept_count(table), (kept_rows(table), 0))
+    (selected,) = node.sizes.truncate(kept_count(table), (kept_rows(table), 0))
     return selected

@@ -12,8 +12,8 @@ from dunnock.ir.values import Value, apply, cast
 from dunnock.ops.composites.shape_assertions import expect_shape
 from dunnock.ops.functions.numerics import widened
 from dunnock.ops.functions.regions import Regions
-from dunnock.ops.primitives.movement import narrow, reshape
-from dunnock.ops.primitives.reduction import reduce, reduce_all
+from dunnock.ops.primitives.movement import narrow
+from dunnock.ops.primitives.reduction import reduce_all
 
 
 def _rois(node: Node, columns: int) -> Value:
@@ -23,9 +23,7 @@ def _rois(node: Node, columns: int) -> Value:
 
 def _regions(node: Node, boxes: Value, images: Value, bins: Sequence[int]) -> Regions:
     def largest(counts: Value, _: Dim) -> Dim:
-        most = reduce_all("maximum", counts)
-        found: Dim = node.elements(reduce("maximum", reshape(apply("maximum", most, 1), (1,)), [0])).item()
-        return found
+        return node.sizes.size(apply("maximum", reduce_all("maximum", counts), 1))
 
     x = node.floating(min_rank=4)
     pictures = channels_last(widened(expect_shape(x, x.shape[:4], "input")))

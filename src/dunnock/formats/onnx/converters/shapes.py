@@ -10,6 +10,7 @@ from dunnock.ir import dims
 from dunnock.ir.rules import invalid, normalize_axes, normalize_axis
 from dunnock.ir.values import Value, extents
 from dunnock.ops.functions.rearranging import reshape_open, squeeze
+from dunnock.ops.functions.run_time_shapes import stated_shape
 from dunnock.ops.primitives.movement import Reshape, reshape, unsqueeze
 from dunnock.passes.staging import Item
 
@@ -23,14 +24,16 @@ def _identity(node: Node) -> list[Item]:
 
 @converts("Reshape")
 def _reshape(node: Node) -> Value:
-    x, shape = node.input(), node.extents(1, "shape")
-    if node.flag("allowzero"):
-        return reshape_open(x, shape)
-    if 0 in shape[x.rank :]:
-        raise invalid(f"a 0 in its shape {shape} copies an axis that {x.type} does not have")
-    shape = [x.shape[axis] if extent == 0 else extent for axis, extent in enumerate(shape)]
+    x, stated = node.input(), node.signed(1, "shape")
+    copies_zeros = not node.flag("allowzero")
+    if copies_zeros and 0 in stated[x.rank :]:
+        raise invalid(f"a 0 in its shape {stated} copies an axis that {x.type} does not have")
+    shape = stated_shape(x, stated, node.sizes, copies_zeros=copies_zeros)
     result = reshape_open(x, shape)
-    if all(new == old or dims.at_least(new, 1) == 1 or new == -1 for new, old in zip(shape, x.shape)):
+    if not copies_zeros or all(
+        isinstance(given, Value) or new == old or dims.at_least(new, 1) == 1 or new == -1
+        for given, new, old in zip(stated, shape, x.shape)
+    ):
         return result
     # A choice between two extents would hide from every later rule that sizes are equal. So it is only checked.
     is_as_stated = dims.call(_copying_changes_nothing, x.rank, *x.shape, *shape, *result.shape, within=(0, 1))

@@ -7,10 +7,10 @@ import numpy as np
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
-from dunnock.ir.rules import check_same_dtype, invalid
+from dunnock.ir.rules import invalid
 from dunnock.ir.types import FLOAT32, INT64, TEXT, Array
 from dunnock.ir.values import Constant, Value, apply, cast, constant, extents
-from dunnock.ops.functions.ranges import arange, diagonal_numbers
+from dunnock.ops.functions.ranges import diagonal_numbers, range_between
 from dunnock.ops.primitives.movement import broadcast_to
 
 
@@ -56,9 +56,7 @@ def _size(node: Node) -> Value:
 @converts("Range")
 def _range(node: Node) -> Value:
     node.ignore("stash_type")  # Narrow floats are always counted in float32.
-    start, limit, delta = (node.scalar(index, role) for index, role in enumerate(("start", "limit", "delta")))
-    check_same_dtype(*(node.input(index).type for index in range(3)))
-    return arange(node.input(0), node.input(2), start, limit, delta)
+    return range_between(node.input(0), node.input(1), node.input(2), node.sizes)
 
 
 @converts("EyeLike")

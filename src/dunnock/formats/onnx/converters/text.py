@@ -38,7 +38,7 @@ def _regex_full_match(node: Node) -> Value:
 def _string_split(node: Node) -> list[Value]:
     x, split = node.input(), SplitText(node.text("delimiter", ""), node.integer("maxsplit", -1))
     counts = split(x)
-    width = node.elements(apply("maximum", reduce("maximum", counts, range(x.rank)), 0)).item()
+    width = node.sizes.at_least_zero(reduce("maximum", counts, range(x.rank)))
     return [replace(split, width=width)(x), counts]
 
 
@@ -48,7 +48,7 @@ def _without_stop_words(node: Node, words: Value, stop_words: Value, is_case_sen
     is_kept = Find()(*compared) < 0
     kept_first = Take(0)(where(is_kept, words, 0), ArgSort(0, descending=True)(cast(is_kept, INT64)))
     count = apply("maximum", reduce("add", cast(is_kept, INT64), [0]), 1)
-    return node.truncate(count, (pad(kept_first, [0], [1]), 0))[0]
+    return node.sizes.truncate(count, (pad(kept_first, [0], [1]), 0))[0]
 
 
 @converts("StringNormalizer")
@@ -118,6 +118,6 @@ def _tf_idf_vectorizer(node: Node) -> Value:
 def _image_decoder(node: Node) -> Value:
     encoded, layout = node.input(), node.choice("pixel_format", ("RGB", "BGR", "Grayscale"))
     channels = 1 if layout == "Grayscale" else 3
-    size = tuple(node.elements(DecodePicture(channels)(encoded)).tolist())
+    size = tuple(map(node.sizes.size, node.sizes.integers(DecodePicture(channels)(encoded))))
     pixels = DecodePicture(channels, size)(encoded)
     return narrow(pixels, 2, 2, 3, -1) if layout == "BGR" else pixels

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Context, Held, Node
@@ -10,9 +10,9 @@ from dunnock.formats.tflite.tables import text
 from dunnock.formats.tflite.variables import Handle
 from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
-from dunnock.ir.values import Value, constant
-from dunnock.ops.control import Body, Branch, Loop, check_condition, results_of
-from dunnock.ops.primitives.sources import Input
+from dunnock.ir.values import Value
+from dunnock.ops.control import check_condition
+from dunnock.ops.data_sizes import DataSizes
 
 _MOST_UNROLLED_TURNS = 512
 
@@ -28,42 +28,26 @@ def _decided(context: Context, condition: Sequence[Held]) -> bool | None:
     return bool(data.item()) if data is not None and isinstance(data.item(), int) else None
 
 
-class _Tracer:
-    """Turns subgraphs into functions of the arguments that only a run can tell, and of all the variables."""
+def _traced(
+    context: Context, subgraph: int, arguments: Sequence[Held], variables: Mapping[str, Value]
+) -> tuple[list[Held], list[Value], DataSizes]:
+    """The results of a subgraph that may never run, the values that it leaves in `variables`, and its sizes."""
+    outer_variables, outer_sizes = context.variables.current, context.sizes
+    context.variables.current = dict(variables)
+    context.sizes = outer_sizes.nested(context.known)
+    try:
+        return context.call(subgraph, arguments), [context.variables.current[name] for name in variables], context.sizes
+    finally:
+        context.variables.current = outer_variables
+        context.sizes = outer_sizes
 
-    def __init__(self, context: Context, arguments: Sequence[Held], unchanging: Container[int]) -> None:
-        self._context = context
-        self._variables = dict(context.variables.current)
-        self._arguments = list(arguments)
-        self.open: dict[int, Value] = {}
-        for place, argument in enumerate(arguments):
-            if isinstance(argument, Value):
-                data = context.known(argument) if place in unchanging else None
-                if data is None or data.dtype == object:
-                    self.open[place] = argument
-                else:
-                    self._arguments[place] = constant(data)
-        self.operands = [*self.open.values(), *self._variables.values()]
 
-    def __call__(self, subgraph: int) -> tuple[list[Value], list[Held], list[Value]]:
-        """The function's inputs, the subgraph's results, and the variables after it."""
-        variables = self._context.variables
-        inputs = [Input(str(place), value.type)() for place, value in enumerate(self.operands)]
-        standing_in = dict(zip(self.open, inputs))
-        variables.current = dict(zip(self._variables, inputs[len(self.open) :]))
-        try:
-            results = self._context.call(subgraph, [standing_in.get(*pair) for pair in enumerate(self._arguments)])
-            return inputs, results, [variables.current[name] for name in self._variables]
-        finally:
-            variables.current = dict(self._variables)
-
-    def finish(self, token: Value) -> list[Value]:
-        """Set the variables from the end of the results, and give the others."""
-        results = results_of(token)
-        count = len(results) - len(self._variables)
-        for name, result in zip(self._variables, results[count:]):
-            self._context.variables.assign(name, result)
-        return results[:count]
+def _after_assigning(context: Context, results: Sequence[Value]) -> Sequence[Value]:
+    """Set the variables from the end of the results, and give the others."""
+    count = len(results) - len(context.variables.current)
+    for name, result in zip(list(context.variables.current), results[count:]):
+        context.variables.assign(name, result)
+    return results[:count]
 
 
 @converts("IF")
@@ -72,17 +56,19 @@ def _if(node: Node) -> Sequence[Held]:
     condition, arguments = node.stored(), [node.held(index) for index in range(1, node.input_count)]
     if (holds := _decided(context, [condition])) is not None:
         return context.call(branches[not holds], arguments)
-    tracer, bodies = _Tracer(context, arguments, range(len(arguments))), []
-    for inputs, results, variables in map(tracer, branches):
+    arms = []
+    for branch in branches:
+        results, variables, sizes = _traced(context, branch, arguments, context.variables.current)
         if _tensors(results) != results:
             raise unsupported("a choice between resources")
-        bodies.append(Body(inputs, _tensors(results) + variables))
-    return tracer.finish(Branch(*bodies)(condition, *tracer.operands))
+        arms.append((_tensors(results) + variables, sizes))
+    outer = [*_tensors(arguments), *context.variables.current.values()]
+    return _after_assigning(context, context.tracer.branch(condition, arms, outer, node.sizes))
 
 
 @converts("WHILE")
 def _while(node: Node) -> Sequence[Held]:
-    """Unrolled if it is known to end soon, which lets every back end run it."""
+    """Unrolled if it is known to end soon, which lets its turns be optimised together, and trained."""
     context, condition, body = node.context, node.subgraph("cond"), node.subgraph("body")
     carried = arguments = [node.held(index) for index in range(node.input_count)]
     variables = dict(context.variables.current)
@@ -101,17 +87,21 @@ def _loop(context: Context, condition: int, body: int, arguments: Sequence[Held]
     unchanging = context.passed_through(body)
     if any(isinstance(held, Handle) and place not in unchanging for place, held in enumerate(arguments)):
         raise unsupported("a loop that exchanges resources")
-    tracer = _Tracer(context, arguments, unchanging)
-    inputs, verdict, variables = tracer(condition)
-    if variables != inputs[len(tracer.open) :]:
+    changing = [place for place in range(len(arguments)) if place not in unchanging]
+    initial = [*_tensors([arguments[place] for place in changing]), *context.variables.current.values()]
+    parameters = [context.tracer.parameter(value.type) for value in initial]
+    given = list((dict(enumerate(arguments)) | dict(zip(changing, parameters))).values())
+    variables = dict(zip(context.variables.current, parameters[len(changing) :]))
+    verdict, assigned, _ = _traced(context, condition, given, variables)
+    if assigned != list(variables.values()):
         raise unsupported("a loop whose condition assigns to a variable")
-    test = Body(inputs, _tensors(verdict))
-    inputs, results, variables = tracer(body)
+    check_condition(*(value.type for value in _tensors(verdict)))
+    results, assigned, _ = _traced(context, body, given, variables)
     if len(results) != len(arguments):
         raise invalid(f"its body takes {len(arguments)} tensors, but gives {len(results)}")
-    turn = Body(inputs, _tensors([results[place] for place in tracer.open]) + variables)
-    last = dict(zip(tracer.open, tracer.finish(Loop(test, turn)(*tracer.operands))))
-    return [held if place in unchanging else last[place] for place, held in enumerate(arguments)]
+    following = _tensors([results[place] for place in changing]) + assigned
+    last = context.tracer.loop(initial, parameters, _tensors(verdict)[0], following, _tensors(arguments), context.sizes)
+    return list((dict(enumerate(arguments)) | dict(zip(changing, _after_assigning(context, last)))).values())
 
 
 @converts("STABLEHLO_COMPOSITE")

@@ -10,7 +10,7 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import check_kind, invalid, normalize_axis, with_extent
-from dunnock.ir.types import FLOAT32, INT64
+from dunnock.ir.types import BOOL, FLOAT32, INT64
 from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.composites.quantization import parameters
 from dunnock.ops.composites.shape_assertions import expect_shape
@@ -24,6 +24,7 @@ from dunnock.ops.functions.gathering import (
     take_points,
 )
 from dunnock.ops.functions.ranges import diagonal_numbers
+from dunnock.ops.functions.selection import coordinates_at, unique_rows, where_true
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.movement import along, broadcast_to, move_axis, narrow, pad, reshape, transpose, unsqueeze
 from dunnock.ops.primitives.reduction import Combiner, identity_of
@@ -94,9 +95,24 @@ def _one_hot(node: Node) -> Value:
 
 @converts("TOPK_V2")
 def _top_k(node: Node) -> list[Value]:
-    x, (count,) = node.stored(min_rank=1), node.extents(1, "k", 1)
+    x = node.stored(min_rank=1)
+    (count,) = node.extents(1, "k", 1, x.shape[-1])
     places = narrow(ArgSort(x.rank - 1, descending=True)(x), x.rank - 1, 0, count)
     return [take_along(x, places, x.rank - 1), cast(places, node.outputs[-1].dtype if node.outputs else INT64)]
+
+
+@converts("WHERE")
+def _where(node: Node) -> Value:
+    x = node.stored(min_rank=1)
+    return transpose(coordinates_at(where_true(cast(x, BOOL), node.sizes), x), (1, 0))
+
+
+@converts("UNIQUE")
+def _unique(node: Node) -> list[Value]:
+    node.ignore("idx_out_type")  # The second result's type says the same.
+    x = node.stored(rank=1)
+    firsts, groups, _ = unique_rows(unsqueeze(x, [1]), node.sizes, is_sorted=False)
+    return [Take(0)(x, firsts), cast(groups, node.outputs[-1].dtype if node.outputs else INT64)]
 
 
 @converts("REVERSE_SEQUENCE")

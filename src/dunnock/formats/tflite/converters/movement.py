@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from dunnock.formats.tflite.converters.activations import refuse_activation
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
@@ -9,8 +11,9 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.rules import invalid, normalize_axes, normalize_axis, with_extent
 from dunnock.ir.types import UINT8
-from dunnock.ir.values import Operand, Value
+from dunnock.ir.values import Operand, Value, apply, where
 from dunnock.ops.composites.shape_assertions import expect
+from dunnock.ops.data_sizes import Integer, scalar
 from dunnock.ops.functions import rearranging
 from dunnock.ops.primitives.movement import Concat, flip, pad, reshape, transpose, unsqueeze
 
@@ -59,11 +62,17 @@ def _split(node: Node) -> list[Value]:
 
 @converts("SPLIT_V")
 def _split_v(node: Node) -> list[Value]:
-    x, sizes = node.copied(), node.extents(1, "sizes", _part_count(node, "num_splits"))
+    x, stated = node.copied(), node.signed(1, "sizes", _part_count(node, "num_splits"))
     axis = node.axis(2, x.rank)
-    if -1 in sizes:
-        sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
-    return rearranging.split(x, axis, sizes)
+    extent = x.shape[axis]
+    rest = apply("subtract", extent - 1, functools.reduce(Value.__add__, map(scalar, stated)))
+
+    def size(number: Integer) -> Dim:
+        if isinstance(number, Value):
+            return node.sizes.size(where(apply("equal", number, -1), rest, number), extent)
+        return node.sizes.size(rest, extent) if number == -1 else number
+
+    return rearranging.split(x, axis, list(map(size, stated)))
 
 
 @converts("TILE")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.node import Node
-from dunnock.ir.rules import Checker, broadcast_shapes, check_same_dtype, invalid, normalize_axis
+from dunnock.ir.rules import Checker, broadcast_shapes, invalid, normalize_axis
 from dunnock.ir.types import INT32, INT64, DType
 from dunnock.ir.values import Value, constant, extents
-from dunnock.ops.functions.ranges import arange
+from dunnock.ops.functions.ranges import range_between
 from dunnock.ops.functions.rearranging import reshape_open, squeeze
+from dunnock.ops.functions.run_time_shapes import stated_shape
 from dunnock.ops.primitives.movement import broadcast_to, reshape, unsqueeze
 
 
@@ -16,7 +17,7 @@ from dunnock.ops.primitives.movement import broadcast_to, reshape, unsqueeze
 def _reshape(node: Node) -> Value:
     x, shape = node.copied(), list(node.option("new_shape", ()))
     if node.has(1) and node.stored(1).rank == 1:
-        shape = node.extents(1, "shape")
+        shape = stated_shape(x, node.signed(1, "shape"), node.sizes, copies_zeros=False)
     elif shape == [0]:  # Early converters wrote a scalar so.
         shape = []
     return reshape_open(x, shape)
@@ -80,6 +81,4 @@ def _zeros_like(node: Node) -> Value:
 
 @converts("RANGE")
 def _range(node: Node) -> Value:
-    start, limit, delta = (node.scalar(index, role) for index, role in enumerate(("start", "limit", "delta")))
-    check_same_dtype(*(node.stored(index).type for index in range(3)))
-    return arange(node.stored(0), node.stored(2), start, limit, delta)
+    return range_between(node.stored(0), node.stored(1), node.stored(2), node.sizes)
