@@ -9,6 +9,7 @@ from dunnock.ops import constant_folding
 from dunnock.ops.composites.normalization import Standardize
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, reshape
+from dunnock.ops.primitives.nms import table_of_kept_rows
 from dunnock.ops.primitives.reduction import Reduce
 
 _LARGEST_FOLDED_GROWTH = 1 << 20
@@ -33,6 +34,8 @@ def drop_no_ops(node: Value) -> Value | None:
             return node.inputs[0]
         case Concat() if len(node.inputs) == 1:
             return node.inputs[0]
+        case Slice(axis=0) if (table := table_of_kept_rows(node.inputs[0])) is not None:
+            return node.op(table)  # Or all the unused rows would be copied to the program that knows the count.
     return None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from dunnock.ir.dims import Sizes
@@ -10,12 +10,16 @@ from dunnock.quantization.calibration import Calibration
 from dunnock.quantization.layers import Layer
 from dunnock.quantization.measuring import OutputError, is_clearly_slower
 from dunnock.quantization.rewriting import GraphQuantizer
+from dunnock.quantization.selections import before_selections
 from dunnock.quantization.trials import layer_bytes, layer_errors, layer_seconds
 
 # Below this share of the limit a layer is one of many, and keeping it in float would cost more than it mends.
 _CULPRIT_SHARE = 0.25
 # Likewise where keeping it in float would leave more than this share of the error.
 _RELIEVED_SHARE = 0.75
+
+_ErrorOf = Callable[[Sequence[Layer]], float]
+"""The error of the outputs with those layers in 8 bits."""
 
 
 @dataclass
@@ -58,12 +62,17 @@ def choose_layers(
             before, after = choice.seconds[layer]
             choice.leave(layer, f"it would be slower, taking {after / before:.1f} times as long")
 
-    output_error = OutputError(quantizer.graph, calibration.kept, calibration.carried)
-    choice.error = output_error(quantizer.whole(choice.layers))
+    judged = before_selections(quantizer.graph, layers, calibration.carried)
+    compare = OutputError(judged, calibration.kept, calibration.carried)
+
+    def output_error(chosen: Sequence[Layer]) -> float:
+        return compare(quantizer.whole(chosen, judged))
+
+    choice.error = output_error(choice.layers)
     if choice.error > max_error:
-        for layer, effect in _culprits(quantizer, choice.layers, output_error, _CULPRIT_SHARE * max_error):
+        for layer, effect in _culprits(choice.layers, output_error, _CULPRIT_SHARE * max_error):
             choice.leave(layer, f"by itself it would put the model's output {effect:.1%} off")
-            choice.error = output_error(quantizer.whole(choice.layers))
+            choice.error = output_error(choice.layers)
             if choice.error <= max_error:
                 break
     while choice.error > max_error and (relief := _best_relief(quantizer, choice, output_error)) is not None:
@@ -73,14 +82,14 @@ def choose_layers(
     return choice
 
 
-def _best_relief(quantizer: GraphQuantizer, choice: Choice, output_error: OutputError) -> tuple[Layer, float] | None:
+def _best_relief(quantizer: GraphQuantizer, choice: Choice, output_error: _ErrorOf) -> tuple[Layer, float] | None:
     """The layer whose rounded result does most of the harm, and the error without it.
 
     A result is rounded only if a later layer is in 8 bits too, so trying each layer alone misses this.
     """
     regions = quantizer.regions(choice.layers)
     errors = {
-        layer: output_error(quantizer.whole([other for other in choice.layers if other is not layer]))
+        layer: output_error([other for other in choice.layers if other is not layer])
         for layer in choice.layers
         if layer.result in regions.results
     }
@@ -88,9 +97,7 @@ def _best_relief(quantizer: GraphQuantizer, choice: Choice, output_error: Output
     return (best, errors[best]) if best is not None and errors[best] < _RELIEVED_SHARE * choice.error else None
 
 
-def _culprits(
-    quantizer: GraphQuantizer, layers: Sequence[Layer], output_error: OutputError, least: float
-) -> Iterator[tuple[Layer, float]]:
+def _culprits(layers: Sequence[Layer], output_error: _ErrorOf, least: float) -> Iterator[tuple[Layer, float]]:
     """The layers whose small errors the rest of the model magnifies, worst first."""
-    effects = {layer: output_error(quantizer.whole([layer])) for layer in layers}
+    effects = {layer: output_error([layer]) for layer in layers}
     return ((layer, effect) for layer, effect in sorted(effects.items(), key=lambda item: -item[1]) if effect > least)

@@ -9,11 +9,13 @@ from time import perf_counter
 import numpy as np
 
 from dunnock.api.model import Model
+from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, Array, kind_of
 from dunnock.ir.values import Value, data_of
 from dunnock.ops.composites.quantization import Dequantize
+from dunnock.passes.data_sizes import definitions_of
 from dunnock.quantization.differences import Difference
 from dunnock.quantization.provenance import tags_of
 from dunnock.runtime.session import Session
@@ -28,6 +30,15 @@ _SLOWER_RATIO, _SLOWER_SECONDS = 1.2, 2e-6
 def compile_graph(graph: Graph, threads: int | None) -> Session:
     """States become plain inputs and outputs, so that a run depends on no run before it."""
     return Model(Module(graph, {}, {})).compile(threads=threads)
+
+
+def with_data_sizes(sizes: Sizes, graph: Graph, batches: Sequence[Arrays]) -> Sizes:
+    """`sizes`, and for each extent that data decides, the largest that `batches` give it."""
+    if not (definitions := definitions_of(graph)):
+        return sizes
+    counts = Graph(graph.inputs, {name: definition.inputs[0] for name, definition in definitions.items()})
+    runs = list(map(compile_graph(counts, None).run, batches))
+    return Sizes({**sizes.symbols, **{name: max(run[name].item() for run in runs) for name in definitions}})
 
 
 def stored_bytes(nodes: Iterable[Value]) -> int:

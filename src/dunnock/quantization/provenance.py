@@ -15,6 +15,7 @@ from dunnock.ops.composites.normalization import BatchNorm
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.ops.composites.shape_assertions import ExpectBroadcast, ExpectShape
 from dunnock.ops.constant_folding import ConstantFolder
+from dunnock.ops.control import DataSize, WithSizes
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import Concat, Movement, Pad, broadcast_to, reshape
@@ -33,9 +34,13 @@ _LINEAR = ("add", "subtract", "multiply", "divide", "negative", "abs", "maximum"
 def tags_of(tensors: Mapping[str, Value]) -> dict[str, Value]:
     """An int64 tensor of the same shape for each of `tensors` whose elements have more than one source."""
     tagger = _Tagger()
-    for node in ancestry(tensors.values()):
+    nodes = ancestry(tensors.values())
+    for node in nodes:
         tagger.add(node)
-    return {name: tagger.tags[value] for name, value in tensors.items() if value in tagger.tags}
+    tags = {name: tagger.tags[value] for name, value in tensors.items() if value in tagger.tags}
+    # Tags may share an extent that data decides with their tensor, and not the nodes that find it.
+    definitions = [node for node in nodes if isinstance(node.op, DataSize)]
+    return {name: WithSizes()(value, *definitions) for name, value in tags.items()} if definitions else tags
 
 
 class _Tagger:
@@ -75,7 +80,7 @@ class _Tagger:
                 return op(first, *node.inputs[1:])
             case Reduce(_, axes) if first is not None:
                 return reduce("maximum", first, axes)
-            case Quantize() | Dequantize() | BatchNorm() | Dropout() | ExpectBroadcast():
+            case Quantize() | Dequantize() | BatchNorm() | Dropout() | ExpectBroadcast() | WithSizes():
                 return first
         return None
 

@@ -20,7 +20,7 @@ from dunnock.passes.pipeline import optimize
 from dunnock.quantization.calibration import Batch, calibrate
 from dunnock.quantization.choosing import Choice, choose_layers
 from dunnock.quantization.layers import Layer, find_layers, why_unsuitable
-from dunnock.quantization.measuring import best_seconds, stored_bytes
+from dunnock.quantization.measuring import best_seconds, stored_bytes, with_data_sizes
 from dunnock.quantization.naming import name_constants
 from dunnock.quantization.regions import plan_regions
 from dunnock.quantization.report import LayerReport, QuantizationReport
@@ -54,10 +54,11 @@ def quantize(
     stored = list(plan_regions(graph, suitable, reaches={}).groups)
     calibration = calibrate(replace(module, graph=graph), stored, batches)
     sample = calibration.kept[0]
-    sizes = sizes_from_shapes(module, {name: sample[name].shape for name in module.inputs})
+    given = sizes_from_shapes(module, {name: sample[name].shape for name in module.inputs})
+    sizes = with_data_sizes(given, graph, calibration.kept) if measure_speed else None
 
     quantizer = GraphQuantizer(graph, calibration.histograms)
-    choice = choose_layers(quantizer, suitable, calibration, max_error, sizes if measure_speed else None)
+    choice = choose_layers(quantizer, suitable, calibration, max_error, sizes)
     result, seconds = module, None
     if choice.layers:
         quantized, weights = name_constants(quantizer.whole(choice.layers), module.graph)

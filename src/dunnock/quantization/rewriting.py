@@ -34,7 +34,9 @@ class GraphQuantizer:
             self._ranges[key] = choose_quantization([self._histograms[member] for member in group])
         return self._ranges[key]
 
-    def whole(self, layers: Sequence[Layer]) -> Graph:
+    def whole(self, layers: Sequence[Layer], graph: Graph | None = None) -> Graph:
+        """`graph` may name other tensors of the calibrated one as the outputs."""
+        graph = graph or self.graph
         regions = self.regions(layers)
         by_end = {layer.biased: layer for layer in layers}
         rounded: dict[Value, Value] = {}
@@ -48,7 +50,7 @@ class GraphQuantizer:
                 rounded[node] = round_trip(copy, self.quantization(node, regions))
             return rounded[node] if node in regions.results else copy
 
-        return self.graph.with_outputs(self.graph.mapped(quantize).outputs)
+        return graph.with_outputs(graph.mapped(quantize).outputs)
 
     def alone(self, layer: Layer, source: Value, regions: Regions) -> Value:
         """One layer as `regions` has it, on another float `source`. Its result is not yet rounded."""

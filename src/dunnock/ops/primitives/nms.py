@@ -13,7 +13,7 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.rules import Checker, check_kind, check_same_dtype, invalid, mismatch
 from dunnock.ir.types import FLOAT64, INT64, Array, TensorType
 from dunnock.ir.values import Primitive, Value, cast, scalar_of, where
-from dunnock.ops.primitives.movement import narrow, pad, reshape
+from dunnock.ops.primitives.movement import Slice, narrow, pad, reshape
 from dunnock.ops.primitives.sources import Iota
 
 IMAGE, CLASS, BOX, SCORE = range(4)
@@ -127,6 +127,12 @@ def kept_count(table: Value) -> Value:
 def kept_rows(table: Value) -> Value:
     """Only the first `kept_count` of them mean anything."""
     return narrow(table, 0, 0, table.shape[0] - 1)
+
+
+def table_of_kept_rows(rows: Value) -> Value | None:
+    """The inverse of `kept_rows`, or None for any other value."""
+    is_prefix = isinstance(rows.op, Slice) and rows.op == Slice(0, 0, rows.op.count)
+    return rows.inputs[0] if is_prefix and isinstance(rows.inputs[0].op, NonMaxSuppression) else None
 
 
 def kept_column(table: Value, column: int, length: Dim, fill: int = 0) -> Value:
