@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from dunnock.ir.limits import check_shape
 from dunnock.ir.module import Declared, Module
 from dunnock.ir.problems import gathering
 from dunnock.ir.types import TEXT, Array, DType, TensorType, kind_of
+from dunnock.ops.primitives.movement import Reshape
 from dunnock.passes import specializing
 from dunnock.runtime.binding import ShapesByName, signature_of
 
@@ -64,7 +66,9 @@ def _within_graph(module: Module, sizes: Mapping[str, int], values: Mapping[str,
     """The named tensors go along as further outputs, but for those behind a cut."""
     graph = module.graph
     nodes = {*graph.inputs.values(), *graph.nodes}
-    named = {name: x for name, x in module.tensors.items() if x in nodes or nodes.issuperset(x.inputs)}
+    # A tensor that only states other quantisation parameters for a node is a Reshape beside the graph.
+    restated = {x for x in module.tensors.values() if x.op == Reshape(x.shape) and x.inputs[0].shape == x.shape}
+    named = {name: x for name, x in module.tensors.items() if (x.inputs[0] if x in restated else x) in nodes}
     ends = [*graph.outputs.values(), *named.values()]
     tensors = {name: value for name, value in values.items() if value is not None}
     whole = specializing.specialized(graph.with_outputs({str(n): x for n, x in enumerate(ends)}), sizes, tensors)
@@ -101,6 +105,8 @@ def _as_input(name: str, value: Any, declared: Declared) -> Array | None:
         array = np.asarray(value)
     except ValueError:
         raise error(f"the value of input {name!r} has rows of different lengths", "give a full array") from None
+    if declared.dtype.kind in "iu" and array.dtype.kind == "f" and isinstance(value, list | tuple):
+        array = np.array(value, object)  # NumPy takes a list of small and very large integers for floats.
     array = _converted(array, declared.dtype, name)
     if not array.ndim and declared.shape is not None and all(extent == 1 for extent in declared.shape):
         return array.reshape((1,) * len(declared.shape))
@@ -112,12 +118,21 @@ def _converted(array: Array, dtype: DType, name: str) -> Array:
     wrong = f"input {name!r} is {'text' if dtype == TEXT else dtype}, and cannot hold"
     if array.dtype == dtype:
         return array.copy()
-    for element in array.ravel().tolist():
-        if isinstance(element, str) != (dtype == TEXT) or not isinstance(element, str | int | float):
+    for element in _telling_elements(array):
+        if isinstance(element, str) != (dtype == TEXT) or not isinstance(element, str | numbers.Real):
             raise error(f"{wrong} {element!r}", "give text" if dtype == TEXT else "give a number, or an array of them")
         if (remedy := _misfit(element, dtype)) is not None:
             raise error(f"{wrong} {element!r}", remedy)
     return array.astype(dtype)
+
+
+def _telling_elements(array: Array) -> list[Any]:
+    """If a type holds these, it holds all: the extremes, a fraction, and one that is not finite."""
+    if array.dtype.kind not in "iuf":
+        return list(array.ravel().tolist())
+    finite = np.sort(array[np.isfinite(array)])
+    parts = (finite[:1], finite[-1:], finite[finite % 1 != 0][:1], array[~np.isfinite(array)][:1])
+    return list(np.concatenate(parts).tolist())
 
 
 def _misfit(element: Any, dtype: DType) -> str | None:
@@ -140,6 +155,9 @@ def _misfit(element: Any, dtype: DType) -> str | None:
 def with_states(module: Module, pairs: Mapping[str, str]) -> Module:
     """`pairs` has the output that gives each state's next value."""
     pairs = _by_name(pairs, "the states", "{'state': 'stateN'}")
+    if module.shows_default_sizes:  # Users are told that such a model's shapes are fixed.
+        sizes = dims.Sizes(module.default_sizes)
+        module = specialize(module, {n: sizes.shape(x.shape) for n, x in module.inputs.items() if n in pairs}, None)
     problems = list(_faults_of_outputs(module, pairs))
     firsts: dict[str, Array] = {}
     for name in pairs:
