@@ -180,7 +180,8 @@ def test_inspecting_branches_and_sizes(tmp_path):
     onnx.save(deciding_file(), path := tmp_path / "deciding.onnx")
     report = command("inspect", path, "--shape", "x=2,16")
     assert (report["flops"], report["memory"]) == (None, None)
-    assert "Range 'steps'" in CliRunner().invoke(app, ["inspect", str(path), "--shape", "x=2,16"]).stdout
+    table = CliRunner().invoke(app, ["inspect", str(path), "--shape", "x=2,16"]).stdout
+    assert "Range 'steps'" in table and "--value count=" in table
     assert "places" in report["outputs"][2]["shape"][1]
     both, dearer = (
         command("inspect", path, "--shape", "x=2,16", "--value", "count=3", *more)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dunnock.api.model import Model, module_of, states_of
 from dunnock.ir.dims import Sizes
@@ -16,6 +16,7 @@ from dunnock.ops.composites.detection import DetectionPostProcess, split_detecti
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.ops.control import Branch, DataSize, all_nodes, bodies_of
 from dunnock.ops.primitives.movement import Reshape
+from dunnock.passes.staging import Question, obstacle_of
 from dunnock.runtime.binding import signature_of, sizes_from_shapes
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -59,13 +60,14 @@ def summarize(model: Model, shapes: Shapes | None = None) -> Summary:
 
 def why_uncounted(model: Model) -> Problem | None:
     """What keeps its FLOPs and memory from being known before a run, whatever its inputs' shapes."""
-    graph = module_of(model).graph
+    module = module_of(model)
+    graph = module.graph
     if isinstance(graph, OpenGraph):
         return graph.obstacle
     for node in all_nodes(graph):
         if isinstance(node.op, DataSize) and node.op.bound is None:
-            cause = "the size of its result follows from an input's values, and has no bound"
-            return Problem(cause=cause, remedy="fix those values with --value").at(node.origin)
+            needed = obstacle_of([Question(node, node.origin)], module.declared_inputs)
+            return replace(needed, cause=f"the size of its result has no bound, so {needed.cause}")
     return None
 
 

@@ -44,7 +44,7 @@ def map_item(item: Item, change: Callable[[Value], Value]) -> Item:
 @dataclass(frozen=True)
 class Question:
     value: Value
-    origin: Origin
+    origin: Origin | None
     """The node that asks."""
 
 

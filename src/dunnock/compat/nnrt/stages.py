@@ -55,7 +55,7 @@ def _start(network: Network, backends: Sequence[str], items: Mapping[str, Item])
                 with coded(ReturnCode.FAILED):  # The code of a build that the device refuses.
                     check_supported_by(model, backends)
                 return _last_stage(model, inputs)
-        questions = tuple(Question(value, is_size=False) for value in asked)
+        questions = tuple(Question(value, origin=None) for value in asked)
         return Stage(questions, frozenset(inputs.values()), {}, lambda more: stage({**answers, **more}))
 
     return stage({})
