@@ -23,11 +23,11 @@ OPEN = """(float[] x, optional(float[2]) maybe) => (seq(float[]) pair, optional(
 
 
 def branching():
-    """Each arm has a weight of its own under one name: an initializer in one, and a Constant node in the other."""
-    model = from_text("""(float[n, 16] x, bool c) => (float[n, 16] y) {
+    """The arms differ in rank. Each has a weight of its own under one name: an initializer, and a Constant node."""
+    model = from_text("""(float[n, 16] x, bool c) => (float[] y) {
         h = MatMul(x, top)
         y = If(c) <then_branch = a () => (float[n, 16] r) { r = MatMul(h, w) },
-                   else_branch = b () => (float[n, 16] s) { s = MatMul(h, w) }>
+                   else_branch = b () => (float s) { t = MatMul(h, w) s = ReduceMax <keepdims = 0> (t) }>
     }""")
     first, second = (attribute.g for attribute in model.graph.node[1].attribute)
     model.graph.initializer.append(numpy_helper.from_array(weights(16, 16), "top"))
@@ -91,7 +91,7 @@ def test_a_quantised_model_is_never_saved_as_its_float_original(tmp_path):
     small = dunnock.quantize(load(file), batches, measure_speed=False, report=lambda _: None)
     assert any(weight.dtype == np.int8 for weight in small.weights.values())
     written = saved(small, tmp_path)
-    assert {"Scan", "DequantizeLinear"} <= {node.op_type for node in written.graph.node}
+    assert {"GRU", "DequantizeLinear"} <= {node.op_type for node in written.graph.node}
     np.testing.assert_allclose(run_oracle(written, batches[0])[0], small.compile().run(batches[0])["y0"], atol=1e-5)
 
 
@@ -120,8 +120,11 @@ def test_the_commands_on_silero(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["stateN"], expected[1], atol=1e-4)
 
     assert json.loads(command("bench", SILERO, tmp_path / "in.npz", "--runs", 2, "--json"))["memory_bytes"] > 500_000
-    made_up = command("bench", SILERO, "--shape", "input=1,288", "--shape", "state=2,1,128", "--runs", 2)
-    assert "depends on the inputs" in made_up
+    sizes = ["--shape", "input=1,576", "--shape", "state=2,1,128", "--runs", 2]
+    assert "depends on the inputs" in command("bench", SILERO, tmp_path / "in.npz", *sizes)
+    assert "Planned memory" in command(
+        "bench", SILERO, "--shape", "input=1,288", "--shape", "state=2,1,128", "--runs", 2
+    )
 
 
 def test_the_commands_on_open_ranks_sequences_and_optionals(tmp_path):

@@ -34,7 +34,7 @@ def node_named(model, name):
 
 
 def branching():
-    """Its graph depends on its input."""
+    """Its graph depends on its input, since the arms differ in rank."""
 
     def arm(operator):
         result = helper.make_tensor_value_info("r", TensorProto.FLOAT, None)
@@ -42,12 +42,12 @@ def branching():
 
     nodes = [
         helper.make_node("Add", ["x", "x"], ["doubled"], "double"),
-        helper.make_node("If", ["flag"], ["y"], "branch", then_branch=arm("Relu"), else_branch=arm("Neg")),
+        helper.make_node("If", ["flag"], ["y"], "branch", then_branch=arm("Relu"), else_branch=arm("Flatten")),
     ]
     inputs = [
         helper.make_tensor_value_info(*each) for each in [("x", TensorProto.FLOAT, [3]), ("flag", TensorProto.BOOL, [])]
     ]
-    graph = helper.make_graph(nodes, "branching", inputs, [helper.make_tensor_value_info("y", TensorProto.FLOAT, [3])])
+    graph = helper.make_graph(nodes, "branching", inputs, [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)])
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
 
 

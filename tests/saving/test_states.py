@@ -64,7 +64,7 @@ def test_it_loads_again_with_its_state_and_its_own_ends(make, tmp_path):
         assert_runs_agree([session.run(inputs) for inputs in runs], expected)
         session.reset()
         assert_runs_agree([session.run(runs[0])], expected[:1])
-    assert module_of(again).is_whole == (make is not total_in_a_branch)
+    assert module_of(again).is_whole
     session = again.with_outputs(list(expected[0])).compile(backends=["reference"])
     assert_runs_agree([session.run(inputs) for inputs in runs], expected)
 
@@ -87,7 +87,7 @@ def test_a_caller_of_onnx_runtime_can_carry_the_state(make, open_file, tmp_path)
     assert_runs_agree([dict(zip(expected[0], session.run(None, runs[0])))], expected[:1])
 
 
-def test_changing_a_result_leaves_the_state_of_a_staged_model(tmp_path):
+def test_changing_a_result_leaves_the_state_that_a_branch_gives(tmp_path):
     content, runs = total_in_a_branch()
     session = dunnock.load(saved_bytes(dunnock.load(content), tmp_path)).compile(backends=["reference"])
     session.run(runs[0])["y"][:] = 99
