@@ -29,6 +29,18 @@ def test_an_operator_agrees_with_its_meaning(name, parameters, inputs, meaning):
         oracles.assert_close(ours, theirs)
 
 
+WITH_SETTINGS = [case for case in CASES if any(isinstance(x, Fixed) and x.data.dtype.kind == "i" for x in case[2])]
+WITH_SETTINGS = [case for case in WITH_SETTINGS if case[0] != "CAST"]  # Its type must be in the model.
+
+
+@pytest.mark.parametrize(("name", "parameters", "inputs", "meaning"), WITH_SETTINGS, ids=[c[0] for c in WITH_SETTINGS])
+def test_its_settings_may_be_inputs(name, parameters, inputs, meaning):
+    expected = expected_of(inputs, meaning)
+    arrays = [np.asarray(each.data if isinstance(each, Fixed) else each) for each in inputs]
+    for ours, theirs in zip(executor_of(finished(name, parameters, arrays, expected)).run_sync(arrays), expected):
+        oracles.assert_close(ours, theirs)
+
+
 @pytest.mark.skipif(not SPEC.exists(), reason="../shared/specs is absent")
 def test_the_table_is_the_specification_s():
     for each in json.loads(SPEC.read_text())["operators"]:
