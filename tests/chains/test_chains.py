@@ -46,10 +46,8 @@ int main(void) {
 def is_refused(kind, done, job):
     """Every refusal that is allowed. A job that is not listed here must work."""
     is_quantised = kind in ("qdq", "quantised_tflite") or "quantise" in done
-    if kind == "branching" or (kind == "branching_tflite" and "reload" in done):
-        return job != "reload"  # Its graph depends on its inputs.
-    if kind == "branching_tflite" and job in ("train", "export"):
-        return True  # Only the reference back end runs its branch.
+    if kind.startswith("branching") and job == "train":
+        return True  # Neither a gradient nor the batch passes through its branch.
     if job == "quantise":
         return is_quantised
     if job == "train":

@@ -16,6 +16,13 @@ REFERENCE, DEFAULT = OpResolverType.BUILTIN_REF, OpResolverType.AUTO
 BACKENDS = (["reference"], ["cpu", "reference"])
 
 
+def _output(interpreter: Interpreter, details: dict) -> np.ndarray:
+    """LiteRT's Python interface refuses to read an empty tensor."""
+    if 0 in details["shape"]:
+        return np.zeros(details["shape"], details["dtype"])
+    return interpreter.get_tensor(details["index"])
+
+
 def litert_results(content: bytes, runs: Sequence[Arrays], kernels: OpResolverType = REFERENCE) -> list[Arrays]:
     """One interpreter makes all the runs, and so keeps its state between them."""
     interpreter, results = Interpreter(model_content=content, experimental_op_resolver_type=kernels), []
@@ -27,7 +34,7 @@ def litert_results(content: bytes, runs: Sequence[Arrays], kernels: OpResolverTy
         for details in interpreter.get_input_details():
             interpreter.set_tensor(details["index"], inputs[details["name"]])
         interpreter.invoke()
-        results.append({end["name"]: interpreter.get_tensor(end["index"]) for end in interpreter.get_output_details()})
+        results.append({end["name"]: _output(interpreter, end) for end in interpreter.get_output_details()})
     return results
 
 

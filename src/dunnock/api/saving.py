@@ -60,7 +60,7 @@ def _lower(graph: Graph) -> Graph:
     graph = _rewrite(graph, [idioms.find_mean, idioms.find_leaky_relu, idioms.find_hard_sigmoid])
     placing = (saved_layout.reshape_for_transpose, quantization.move_stored_values, quantization.drop_round_trip)
     graph = _rewrite(graph, [*_TIDYING, *placing, quantization.unsign_activations])
-    return _rewrite(graph, [algebra.fold_constants, SizeWriter(graph.inputs), windows.write_window, write])
+    return _rewrite(graph, [algebra.fold_constants, SizeWriter(graph), windows.write_window, write])
 
 
 def _rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:

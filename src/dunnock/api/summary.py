@@ -16,6 +16,7 @@ from dunnock.ops.composites.detection import DetectionPostProcess, split_detecti
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.ops.control import Branch, DataSize, all_nodes, bodies_of
 from dunnock.ops.primitives.movement import Reshape
+from dunnock.passes.data_sizes import at_bounds
 from dunnock.passes.staging import Question, obstacle_of
 from dunnock.runtime.binding import signature_of, sizes_from_shapes
 
@@ -113,10 +114,7 @@ def input_shapes(model: Model, shapes: Shapes) -> dict[str, tuple[int, ...]]:
 
 def _count_flops(nodes: Sequence[Value], sizes: Sizes) -> int:
     """Extents that data decides count at their bounds, a branch as its dearer arm, and a loop as one turn."""
-    symbols = dict(sizes.symbols)
-    for size in (node.op for node in nodes if isinstance(node.op, DataSize)):
-        symbols[size.name] = 0 if size.bound is None else Sizes(symbols)(size.bound)
-    sizes = Sizes(symbols) if len(symbols) > len(sizes.symbols) else sizes
+    sizes = at_bounds(nodes, sizes)
     total = 0
     for node in nodes:
         if bodies := bodies_of(node.op):

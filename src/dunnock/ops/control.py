@@ -5,7 +5,7 @@ No back end is given these nodes. The runtime turns them into the instructions b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from dunnock.ir import dims
@@ -123,6 +123,11 @@ class Loop(Control):
     condition: Body
     body: Body
 
+    @property
+    def changing(self) -> list[int]:
+        """The places of the carried values that a turn may change."""
+        return [place for place, (old, new) in enumerate(zip(self.body.inputs, self.body.outputs)) if old is not new]
+
     def infer(self, check: Checker, *arguments: TensorType) -> TensorType:
         check_condition(*(value.type for value in self.condition.outputs))
         for values in (self.condition.inputs, self.body.inputs, self.body.outputs):
@@ -153,6 +158,22 @@ def all_nodes(graph: Graph) -> Iterator[Value]:
         yield node
         for body in bodies_of(node.op):
             yield from all_nodes(body.graph)
+
+
+def with_replaced(graph: Graph, replacements: Mapping[Value, Value]) -> Graph:
+    """The graph with other constants, within its branches and loops too."""
+
+    def inner(body: Body) -> Body:
+        return Body(body.inputs, list(with_replaced(body.graph, replacements).outputs.values()))
+
+    def rebuild(node: Value, copy: Value) -> Value | None:
+        if not isinstance(node.op, Branch | Loop):
+            return None
+        rebuilt = type(node.op)(*map(inner, bodies_of(node.op)))(*copy.inputs)
+        rebuilt.origins = node.origins
+        return rebuilt
+
+    return graph.mapped(rebuild, replacements)
 
 
 def results_of(token: Value) -> list[Value]:

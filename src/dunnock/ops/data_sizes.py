@@ -73,6 +73,19 @@ class DataSizes:
         high = self.interval(number).high
         return None if high is None or dims.bounds(high)[0] > _LARGEST_INFERRED_BOUND else dims.maximum(high, 0)
 
+    def is_within(self, number: Integer, extent: Dim) -> bool:
+        """Whether `number` is sure to be from 0 to `extent`."""
+        interval = self.interval(number)
+        high = interval.high
+        while high is not None and dims.at_least(extent, high) != 1:
+            high = self.bound_of_size(high)
+        return high is not None and interval.starts_from(0)
+
+    def bound_of_size(self, extent: Dim) -> Dim | None:
+        """The bound of an extent that is just one of these sizes."""
+        definition = self.definitions.get(dims.symbol_name(extent) or "")
+        return definition.op.bound if definition is not None and isinstance(definition.op, DataSize) else None
+
     def size(self, number: Integer, bound: Dim | None = None) -> Dim:
         """`number` as an extent. A run in which it is negative or above `bound` fails, and names this node."""
         if not isinstance(number, Value):

@@ -14,7 +14,7 @@ from dunnock.ir.graph import ancestry, copied
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import TensorType
 from dunnock.ir.values import Value, extents
-from dunnock.ops.control import Body, Branch, DataSize, Loop, results_of
+from dunnock.ops.control import Body, Branch, Loop, WithSizes, results_of
 from dunnock.ops.data_sizes import DataSizes
 from dunnock.ops.primitives.movement import narrow, pad
 from dunnock.ops.primitives.sources import Input
@@ -55,7 +55,7 @@ class Tracer:
             for arm, inner in enumerate((chosen_sizes, other_sizes))
         ]
         captured = self._captured([*outputs[0], *outputs[1]], [], outer, sizes)
-        bodies = (self._body([], captured, each) for each in outputs)
+        bodies = (self._body([], captured, each, sizes) for each in outputs)
         results = iter(results_of(Branch(*bodies)(condition, *captured)))
         merged = {}
         for pair, room in zip(pairs, rooms):
@@ -75,25 +75,37 @@ class Tracer:
     ) -> list[Value]:
         """The last carried values. `goes_on` and `following` are computed from `parameters`, which stand for them."""
         captured = self._captured([goes_on, *following], parameters, outer, sizes)
-        test = self._body(parameters, captured, [goes_on])
-        turn = self._body(parameters, captured, [*following, *captured])
+        test = self._body(parameters, captured, [goes_on], sizes)
+        turn = self._body(parameters, captured, [*following, *captured], sizes)
         return results_of(Loop(test, turn)(*initial, *captured))[: len(initial)]
 
     def _captured(
         self, outputs: Sequence[Value], parameters: Collection[Value], outer: Iterable[Value], sizes: DataSizes
     ) -> list[Value]:
         """The outer values that `outputs` read. What follows from weights alone stays inside, to be packed there."""
-        around = [*outer, *sizes.definitions.values()]
+        around = list(outer)
+        definitions = set(sizes.definitions.values())
         for node in ancestry(around, stop=self._varies):
             self._varies[node] = isinstance(node.op, Input) or any(self._varies[source] for source in node.inputs)
         varying = {value for value in around if self._varies[value]}
-        read = [*outputs, *(source for node in ancestry(outputs, stop=varying) for source in node.inputs)]
+        read = [*outputs, *(source for node in ancestry(outputs, stop=varying | definitions) for source in node.inputs)]
         captured = (value for value in read if value in varying or isinstance(value.op, Input))
         return [value for value in dict.fromkeys(captured) if value not in parameters]
 
-    def _body(self, parameters: Sequence[Value], captured: Sequence[Value], outputs: Sequence[Value]) -> Body:
+    def _body(
+        self, parameters: Sequence[Value], captured: Sequence[Value], outputs: Sequence[Value], sizes: DataSizes
+    ) -> Body:
+        """The sizes that are defined outside it are as the inputs' dimensions are to the model."""
+        outer = set(sizes.definitions.values())
+
+        def detach(node: Value, copy: Value) -> Value | None:
+            if not isinstance(node.op, WithSizes):
+                return None
+            x, *definitions = (source for source in copy.inputs if source not in outer)
+            return WithSizes()(x, *definitions) if definitions else x
+
         arguments = {value: self.parameter(value.type) for value in captured}
-        copies = copied(ancestry(outputs, stop=arguments), arguments)
+        copies = copied(ancestry(outputs, stop={*arguments, *outer}), arguments, detach)
         return Body([*parameters, *arguments.values()], [copies[value] for value in outputs])
 
 
@@ -110,10 +122,9 @@ def _outer_bound(extent: Dim, inner: DataSizes, outer: DataSizes) -> Dim:
     """The most that `extent` can be, in terms of what is known outside the branch."""
     if inner.named_in([extent]) <= outer.definitions.keys():
         return extent
-    definition = inner.definitions.get(dims.symbol_name(extent) or "")
-    if definition is None or not isinstance(definition.op, DataSize) or definition.op.bound is None:
+    if (bound := inner.bound_of_size(extent)) is None:
         raise invalid(f"a result of its branch has the extent {extent}, which has no bound outside the branch")
-    return _outer_bound(definition.op.bound, inner, outer)
+    return _outer_bound(bound, inner, outer)
 
 
 def _padded(x: Value, room: dict[int, Dim]) -> list[Value]:

@@ -8,7 +8,7 @@ from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import ancestry
 from dunnock.ir.types import Array, fingerprint
 from dunnock.ir.values import Extents, Value, constant
-from dunnock.ops.control import DataSize
+from dunnock.ops.control import DataSize, WithSizes
 from dunnock.passes.staging import Stage, Turn, tensors_in
 from dunnock.runtime.graph_cache import GraphCache
 
@@ -46,7 +46,10 @@ class CompiledStage:
         read = [*(source for node in nodes for source in node.inputs), *self._outputs]
         self._inputs = [value for value in dict.fromkeys(read) if value in held or value in self._turns]
         self._held = held.union(self._outputs)
-        self._program = schedules.get(self._inputs, nodes, self._outputs) if self._outputs else None
+        # A definition computes nothing, so its count is given in its place.
+        results = [WithSizes()(*x.inputs, x) if isinstance(x.op, DataSize) else x for x in self._outputs]
+        nodes = ancestry(results, stop={*self._inputs})
+        self._program = schedules.get(self._inputs, nodes, results) if self._outputs else None
 
     def run(self, arrays: dict[Value, Array], symbols: dict[str, int]) -> list[Array]:
         """Compute this stage's values, and add them to `arrays`, and the sizes among them to `symbols`."""

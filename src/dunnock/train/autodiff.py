@@ -9,6 +9,7 @@ from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import ancestry
 from dunnock.ir.values import Elementwise, Value, constant, is_call
 from dunnock.ops.composites.quantization import Saturate
+from dunnock.ops.control import Branch, Loop
 from dunnock.train.gradients import gradient_in_branch, gradient_of, has_gradient
 
 
@@ -27,7 +28,7 @@ def differentiate(
     nodes = ancestry([loss])
     varying = set(variables)
     custom_vjps = custom_vjps or {}
-    varying.update(node for node in nodes if node.dtype.kind == "f" and not varying.isdisjoint(node.inputs))
+    varying.update(node for node in nodes if _may_vary(node) and not varying.isdisjoint(node.inputs))
     gradients = {loss: constant(1, loss.dtype)} if loss in varying else {}
     problems = list[Problem]()
     remedy = "freeze the weights before this node, by naming only later ones in trainable="
@@ -57,6 +58,11 @@ def differentiate(
             _credit(gradients[source], node)
     raise_any(problems)
     return gradients
+
+
+def _may_vary(node: Value) -> bool:
+    """A branch or a loop gives a token, through which its float results depend on its arguments."""
+    return node.dtype.kind == "f" or isinstance(node.op, Branch | Loop)
 
 
 def _within_branches(nodes: list[Value]) -> set[Value]:

@@ -9,7 +9,10 @@ import numpy as np
 from dunnock.api.model import Model, module_of
 from dunnock.ir.errors import Problem, error, raise_any
 from dunnock.ir.types import Array
+from dunnock.ir.values import Constant
+from dunnock.ops.control import all_nodes
 from dunnock.train import variables
+from dunnock.train.uses import is_float
 
 
 def with_weights(model: Model, weights: Mapping[str, Array]) -> Model:
@@ -19,7 +22,7 @@ def with_weights(model: Model, weights: Mapping[str, Array]) -> Model:
             "with_weights takes a Model and a dict of arrays", "write it as with_weights(model, {'fc.bias': b})"
         )
     module, problems = module_of(model, "changing weights"), []
-    used = variables.chains_of(module.graph)
+    used = {node.op.name for node in all_nodes(module.graph) if isinstance(node.op, Constant) and is_float(node)}
     for name, array in weights.items():
         if name not in used:
             problems.append(Problem(cause=f"the outputs depend on no float weight {name!r}", remedy="leave it out"))

@@ -13,6 +13,7 @@ from dunnock.ir.rules import left_pad, with_extent
 from dunnock.ir.types import INT64
 from dunnock.ir.values import Cast, Elementwise, Op, Value, apply, cast, constant, scalar_of, where
 from dunnock.ops.composites.normalization import Softmax, Standardize
+from dunnock.ops.control import WithSizes
 from dunnock.ops.functions.transposed_convolution import transposed_conv
 from dunnock.ops.primitives.backward import ConvWeightGradient, OptimizationBarrier, PoolChoice, Unpool
 from dunnock.ops.primitives.convolution import Conv
@@ -132,7 +133,7 @@ def _cast(op: Cast, node: Value, g: Value, index: int) -> Value:
 
 
 @gradient_of.register
-def _reshape(op: Reshape | OptimizationBarrier, node: Value, g: Value, index: int) -> Value:
+def _reshape(op: Reshape | OptimizationBarrier | WithSizes, node: Value, g: Value, index: int) -> Value:
     return reshape(g, node.inputs[0].shape)
 
 

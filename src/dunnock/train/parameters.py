@@ -15,6 +15,7 @@ from dunnock.ir.types import Array
 from dunnock.ir.values import Value, data_of, is_call
 from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.composites.normalization import BatchNorm, Standardize
+from dunnock.ops.control import bodies_of
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import MatMul
@@ -37,6 +38,8 @@ def find_parameters(graph: Graph) -> list[str]:
     """The names of the float weights that training should change, unless the user says otherwise."""
     roles = _Roles(spell_out_attention(graph))
     found = [name for name in roles.uses.weights if roles.is_parameter(name)]
+    inner = (name for node in graph.nodes for body in bodies_of(node.op) for name in find_parameters(body.graph))
+    found = list(dict.fromkeys([*found, *inner]))
     # A model that was traced with its parameters frozen has no others.
     return [name for name in found if not _TRACED_CONSTANT.search(name)] or found
 

@@ -10,6 +10,7 @@ from dunnock.ir.graph import ancestry, copied
 from dunnock.ir.values import Pointwise, Value
 from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.movement import BroadcastTo, Reshape, Slice, Transpose
+from dunnock.passes.data_sizes import at_bounds
 
 _LEAST_BYTES = 4096
 _MINOR_SHARE = 4
@@ -27,7 +28,8 @@ class Recomputer:
         self, forward: Sequence[Value], backward: Sequence[Value], data: Collection[Value], sizes: Sizes
     ) -> None:
         self._nodes = ancestry(forward)
-        self._roots, self._sizes = backward, sizes
+        self._roots = backward
+        self._sizes = sizes = at_bounds(ancestry(forward), sizes)
         self._backward = ancestry(backward, stop=set(self._nodes))
         varying = set(data)
         varying.update(node for node in self._nodes if not varying.isdisjoint(node.inputs))

@@ -10,6 +10,7 @@ from dunnock.ir.types import kind_of
 from dunnock.ir.values import Cast, Constant, Value
 from dunnock.ops.composites.dropout import Dropout
 from dunnock.ops.composites.shape_assertions import ExpectBroadcast, ExpectShape
+from dunnock.ops.control import all_nodes, bodies_of
 from dunnock.ops.primitives.movement import Movement
 from dunnock.ops.primitives.sources import Input
 
@@ -24,6 +25,12 @@ def readers_of(graph: Graph) -> dict[Value, list[Value]]:
 
 def named_constants(graph: Graph) -> dict[str, Value]:
     return {node.op.name: node for node in graph.nodes if isinstance(node.op, Constant) and node.op.name}
+
+
+def inner_weights(node: Value) -> set[str]:
+    """The names of the weights within a branch or a loop."""
+    inner = (each.op for body in bodies_of(node.op) for each in all_nodes(body.graph))
+    return {op.name for op in inner if isinstance(op, Constant) and op.name}
 
 
 def is_float(value: Value) -> bool:

@@ -9,15 +9,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dunnock.ir.dims import Sizes
+from dunnock.ir.errors import Problem, quoted, raise_any
 from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, Array, is_half
 from dunnock.ir.values import Cast, Constant, Value, cast
 from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.control import all_nodes, with_replaced
 from dunnock.ops.primitives.movement import Reshape, Transpose
 from dunnock.ops.primitives.sources import Input
 from dunnock.train.names import Names, check_patterns
-from dunnock.train.uses import is_float, named_constants, readers_of
+from dunnock.train.uses import inner_weights, is_float, named_constants, readers_of
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,23 @@ def matching_weights(graph: Graph, names: Names, parameters: list[str], patterns
     )
 
 
+def _check_outside_bodies(graph: Graph, names: set[str]) -> None:
+    raise_any(
+        Problem(
+            cause=f"it has no gradient, so the weights {quoted(sorted(inside))} within it cannot train",
+            remedy="freeze them, by naming only later ones in trainable=",
+        ).at(node.origin)
+        for node in graph.nodes
+        if (inside := names & inner_weights(node))
+    )
+
+
 def lift_variables(graph: Graph, trained: Collection[str], kept: Collection[str] = ()) -> tuple[Graph, list[Variable]]:
     """The `trained` weights, and the statistics of the batch norms among them, as further inputs.
 
     So are those `kept`, which no step changes.
     """
+    _check_outside_bodies(graph, {*trained, *kept})
     chains = chains_of(graph)
     ends = {chains[name][-1] for name in trained}
     norms = [node for node in graph.nodes if isinstance(node.op, BatchNorm)]
@@ -107,7 +121,7 @@ def lift_variables(graph: Graph, trained: Collection[str], kept: Collection[str]
 
 def with_weights(module: Module, weights: Mapping[str, Array]) -> Module:
     constants = {name: Constant(array, name) for name, array in weights.items()}
-    fresh = {node: constants[name]() for name, node in named_constants(module.graph).items() if name in constants}
-    graph = module.graph.mapped(replacements=fresh)
+    old = {node: node.op.name for node in all_nodes(module.graph) if isinstance(node.op, Constant)}
+    graph = with_replaced(module.graph, {node: constants[name]() for node, name in old.items() if name in constants})
     arrays = module.weights | {name: op.data for name, op in constants.items()}
     return replace(module, graph=graph, weights=arrays, unset_weights=module.unset_weights - weights.keys())

@@ -25,12 +25,11 @@ def sliced(
     x: Value, axis: int, start: Integer, end: Integer, step: int, sizes: DataSizes, *, as_numpy: bool = False
 ) -> Value:
     """As `slice_axis`, or `slice_as_numpy`. The axis bounds the length of the result."""
+    extent = x.shape[axis]
+    if (start, step) == (0, 1) and sizes.is_within(end, extent):  # It keeps one name wherever it is used.
+        return narrow(x, axis, 0, sizes.size(end, extent))
     if not isinstance(start, Value) and not isinstance(end, Value):
         return (slice_as_numpy if as_numpy else slice_axis)(x, axis, start, end, step)
-    extent, ends = x.shape[axis], sizes.interval(end)
-    is_length = ends.starts_from(0) and ends.high is not None and dims.at_least(extent, ends.high) == 1
-    if (start, step) == (0, 1) and is_length:  # It keeps one name wherever it is used.
-        return narrow(x, axis, 0, sizes.size(end, extent))
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
     first = clip(from_front(start, extent), low if as_numpy else 0, high)
     last = clip(from_front(end, extent), low, high)

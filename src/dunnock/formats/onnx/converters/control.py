@@ -29,6 +29,8 @@ from dunnock.ops.primitives.movement import Concat, flip, move_axis, reshape, un
 from dunnock.passes.staging import Item, Turn
 
 MOST_TURNS = 10_000
+_MOST_TURNS_OF_A_LONG_LOOP = 512
+"""A loop that its trip count does not hold to `MOST_TURNS` stays in the graph once it has taken so many."""
 _BRANCHES = ("then_branch", "else_branch")
 
 
@@ -94,10 +96,12 @@ def _is_conditional(node: Node) -> bool:
     return node.optional(1) is not None or node.optional(0) is None
 
 
-def _is_decided(node: Node, now: Progress) -> bool:
-    """Whether the weights alone tell if there is another turn."""
+def _is_unrolled(node: Node, now: Progress) -> bool:
+    """Whether the weights alone tell if there is another turn, and it is worth taking now."""
     holds = node.constant_data(now.condition) if _is_conditional(node) and isinstance(now.condition, Value) else True
     limit = math.inf if node.optional(0) is None else node.constant_data(node.input(0))
+    if now.turn == _MOST_TURNS_OF_A_LONG_LOOP and limit is not None and np.all(limit > MOST_TURNS):
+        return False
     return holds is not None and (limit is not None or not np.all(holds))
 
 
@@ -109,7 +113,7 @@ def _loop(node: Node) -> Sequence[Item]:
     start = Progress(0, node.optional(1) or constant(True), tuple(carried))
     now = node.progress or start
     while True:
-        if not _is_decided(node, now) and (last := node.traced(partial(_traced_loop, node, start))) is not None:
+        if not _is_unrolled(node, now) and (last := node.traced(partial(_traced_loop, node, start))) is not None:
             return last
         if not _goes_on(node, now.turn, now.condition):
             break

@@ -96,7 +96,7 @@ class _GraphWriter:
             if isinstance(value.op, Standard | LaterOutput):
                 self._names.setdefault(value, name)
 
-    def write(self, proto: GraphProto, title: str, *, declares_inputs: bool = True) -> None:
+    def write(self, proto: GraphProto, title: str, captured: int = 0) -> None:
         titles = node_names(self._nodes)
         for node in self._nodes:
             self._add_node(proto, node, titles[node])
@@ -104,7 +104,7 @@ class _GraphWriter:
             if (source := self._read(value, name)) != name:
                 proto.node.append(helper.make_node("Identity", [source], [name]))
         proto.name = title
-        proto.input.extend(_declaration(name, value) for name, value in self._inputs if declares_inputs)
+        proto.input.extend(_declaration(name, value) for name, value in self._inputs[: len(self._inputs) - captured])
         proto.output.extend(_declaration(name, value) for name, value in self._outputs)
 
     def _read(self, value: Value, spare_name: str) -> str:
@@ -127,7 +127,8 @@ class _GraphWriter:
         attributes = {name: self._attribute(name, setting, inputs) for name, setting in op.attributes}
         if op.operator in ("QuantizeLinear", "DequantizeLinear") and node.inputs[-1].dtype.itemsize == 2:
             self._file.opset = OPSET_FOR_NEWER_TYPES
-        listed = inputs[:1] if op.operator == "If" else inputs
+        captured = max((setting.captured for _, setting in op.attributes if isinstance(setting, Subgraph)), default=0)
+        listed = inputs[: len(inputs) - captured]
         proto.node.append(helper.make_node(op.operator, listed, outputs, title, **attributes))
 
     def _attribute(self, name: str, setting: Any, node_inputs: Sequence[str]) -> Any:
@@ -137,6 +138,7 @@ class _GraphWriter:
             return setting
         graph, proto = setting.graph, GraphProto()
         inputs, outputs = ([self._file.fresh(f"{name}_{key}") for key in end] for end in (graph.inputs, graph.outputs))
-        writer = _GraphWriter(self._file, graph, node_inputs[1:] if setting.captures else inputs, outputs)
-        writer.write(proto, name, declares_inputs=not setting.captures)
+        if setting.captured:
+            inputs[-setting.captured :] = node_inputs[-setting.captured :]
+        _GraphWriter(self._file, graph, inputs, outputs).write(proto, name, setting.captured)
         return proto

@@ -190,7 +190,7 @@ def _scan(op: Recurrence, node: Value, read: list[int], lower: Callable[[Graph],
     inputs = [*held, *(states[number] for number in kept), row]
     outputs = [*held, *(results[number] for number in (*kept, *read))]
     body = Graph({f"input_{n}": x for n, x in enumerate(inputs)}, {f"output_{n}": x for n, x in enumerate(outputs)})
-    attributes = ("body", Subgraph(lower(body), captures=False)), ("num_scan_inputs", 1)
+    attributes = ("body", Subgraph(lower(body))), ("num_scan_inputs", 1)
     scan = Standard("Scan", attributes, fixed[0].type, len(outputs))(*fixed, *(firsts[n] for n in kept), rows)
     histories = [broadcast_to(constant(0, node.dtype), (steps, samples, units))] * len(states)
     for place, number in enumerate(read, len(outputs) - len(read)):

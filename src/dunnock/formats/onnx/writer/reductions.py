@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from dunnock.formats.onnx.writer.standard import common_integer, standard, vector, writes
+from dunnock.formats.onnx.writer.standard import common_integer, is_standard, standard, vector, writes
 from dunnock.ir import dims
 from dunnock.ir.rules import left_pad, with_extent
-from dunnock.ir.types import FLOAT64, INT64, UINT8
+from dunnock.ir.types import BOOL, FLOAT64, INT64, UINT8
 from dunnock.ir.values import Value, apply, cast, constant
 from dunnock.ops.composites.cumulative import Accumulate
 from dunnock.ops.composites.normalization import BatchNorm, Softmax, Standardize
@@ -30,7 +30,8 @@ def _reduce(op: Reduce, node: Value, x: Value) -> Value:
         return x
     if x.dtype.kind == "b":
         return cast(op(cast(x, UINT8)), x.dtype)
-    if x.dtype.kind != "f" and op.function in ("add", "multiply"):
+    is_count = is_standard(x, "Cast") and x.inputs[0].dtype == BOOL and x.dtype == common_integer(x.dtype)
+    if x.dtype.kind != "f" and not is_count and op.function in ("add", "multiply"):
         for axis in op.axes:
             x = (_wrapping_sum if op.function == "add" else _wrapping_product)(x, axis)
         return x

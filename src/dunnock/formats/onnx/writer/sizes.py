@@ -1,10 +1,10 @@
-"""Symbolic extents as arithmetic on the shapes of the inputs."""
+"""Symbolic extents as arithmetic on the shapes of the inputs, and on the counts that data decides."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,12 @@ from dunnock.formats.onnx.writer.standard import standard
 from dunnock.ir import dims
 from dunnock.ir.dims import Atom, Expr
 from dunnock.ir.errors import error
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, FLOAT64, INT64, DType, TensorType
 from dunnock.ir.values import Elementwise, Extents, Value, apply, cast, constant, where
+from dunnock.ops.control import DataSize, WithSizes
 from dunnock.ops.primitives.movement import Concat, reshape
+from dunnock.passes.data_sizes import definitions_of
 
 _ONE_EXTENT = TensorType(INT64, (1,))
 
@@ -50,17 +53,20 @@ _FUNCTIONS: dict[str, tuple[DType, Callable[..., Value]]] = {
 
 
 class SizeWriter:
-    """The rule for `Extents`. It works in tensors of one element."""
+    """The rule for `Extents`, and for the nodes that define sizes. It works in tensors of one element."""
 
-    def __init__(self, inputs: Mapping[str, Value]) -> None:
+    def __init__(self, graph: Graph) -> None:
+        self._definitions = definitions_of(graph)
         self._places: dict[str, tuple[Value, int]] = {}
-        for value in inputs.values():
+        for value in graph.inputs.values():
             for axis, extent in enumerate(value.shape):
                 if (name := dims.symbol_name(extent)) is not None:
                     self._places.setdefault(name, (value, axis))
         self._atoms: dict[Atom, Value] = {}
 
     def __call__(self, node: Value) -> Value | None:
+        if isinstance(node.op, DataSize | WithSizes):
+            return cast(reshape(node.inputs[0], node.shape), node.dtype)
         if not isinstance(node.op, Extents):
             return None
         parts: list[Value] = []
@@ -97,6 +103,8 @@ class SizeWriter:
             if head in self._places:
                 value, axis = self._places[head]
                 return standard("Shape", _ONE_EXTENT, value, start=axis, end=axis + 1)
+            if head in self._definitions:
+                return self._data_size(self._definitions[head])
         elif hasattr(head, "op"):  # An element-wise operator that waits for the sizes.
             return head.op(*map(self._number, atom.arguments, head.dtypes))  # type: ignore[no-any-return]
         elif atom.name == "floor":
@@ -105,6 +113,12 @@ class SizeWriter:
             dtype, function = _FUNCTIONS[atom.name]
             return function(*(self._number(argument, dtype) for argument in atom.arguments))
         raise error(f"it cannot be saved, because ONNX cannot compute the size {atom}", "fix the model's input shapes")
+
+    def _data_size(self, definition: Value) -> Value:
+        """ONNX has no way to state a bound but to clip to it, from which an importer can work it out again."""
+        assert isinstance(definition.op, DataSize)
+        count, bound = cast(reshape(definition.inputs[0], (1,)), INT64), definition.op.bound
+        return count if bound is None else apply("minimum", apply("maximum", count, 0), self._number(bound, INT64))
 
     def _floor(self, a: dims.Dim, b: dims.Dim) -> Value:
         """ONNX's Div rounds toward zero, and fails for a divisor of 0, where ours gives 0."""

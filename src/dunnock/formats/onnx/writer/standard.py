@@ -43,10 +43,10 @@ class LaterOutput(Op):
 
 @dataclass(frozen=True)
 class Subgraph:
-    """An attribute. One that `captures` declares no inputs, and reads its node's after the first by their names."""
+    """An attribute. Its last `captured` inputs are its node's last, which it reads by name and neither declares."""
 
     graph: Graph
-    captures: bool
+    captured: int = 0
 
 
 @dataclass(frozen=True, eq=False)
