@@ -74,8 +74,7 @@ def why_uncounted(model: Model) -> Problem | None:
 
 def state_tensors(model: Model) -> list[TensorInfo]:
     """The tensors that a session keeps from one run to the next."""
-    module = module_of(model)
-    inputs = module.graph.inputs if module.is_whole else {}
+    inputs = module_of(model).known_graph.inputs
     quantizations = {name: value.type.quantization for name, value in inputs.items()}
     return [
         TensorInfo(name=name, dtype=first.dtype, shape=first.shape, quantization=quantizations.get(name))
@@ -86,7 +85,7 @@ def state_tensors(model: Model) -> list[TensorInfo]:
 def find_detector(model: Model) -> Detector | None:
     """For a model that ends in the detection post-process. Files differ in the names and order of its outputs."""
     module = module_of(model)
-    for table in module.graph.nodes if module.is_whole else ():
+    for table in module.known_graph.nodes:
         if isinstance(table.op, DetectionPostProcess):
             boxes, classes, scores, _ = (
                 next((name for name, output in module.outputs.items() if _is_copy(output, part)), None)

@@ -10,7 +10,6 @@ from dunnock.api.model import Model, check_has_weights, checked_options, module_
 from dunnock.api.queries import Report
 from dunnock.backends.registry import create_backends
 from dunnock.ir.errors import DunnockError, Problem
-from dunnock.ir.module import OpenGraph
 from dunnock.ir.problems import gathering
 from dunnock.runtime.assembler import check_supported
 from dunnock.runtime.binding import signature_of, sizes_from_shapes
@@ -47,7 +46,7 @@ def check(
         else:
             signature_of(module, shapes).check_shapes(shapes)
     with gathering(problems):
-        check_supported(module.graph.certain if isinstance(module.graph, OpenGraph) else module.graph, created)
+        check_supported(module.known_graph, created)
     outputs = model.outputs
     if new_head:
         with gathering(problems):

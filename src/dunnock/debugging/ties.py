@@ -37,9 +37,9 @@ def following_ties(
     model: Model, inputs: Mapping[str, Any], options: Mapping[str, Any], tensors: Mapping[str, Value]
 ) -> tuple[Model, dict[str, Value]]:
     """A model that rounds ties as this one does under `options`, for these inputs; and `tensors` as they are in it."""
-    if not (source := module_of(model)).is_whole:
+    if not (roundings := _roundings(model)):
         return model, dict(tensors)
-    roundings = _roundings(model)
+    source = module_of(model)
     seen: dict[str, Array] = {}
     run_with_taps(model, inputs, options, roundings, seen.__setitem__, as_stored=True)
     leads = {node: seen[name] for name, node in roundings.items() if name in seen}

@@ -113,6 +113,11 @@ class Module:
     def is_whole(self) -> bool:
         return not isinstance(self.graph, OpenGraph)
 
+    @property
+    def known_graph(self) -> Graph:
+        """The whole graph, or of an open one, the part that every run computes."""
+        return self.graph.certain if isinstance(self.graph, OpenGraph) else self.graph
+
     def check_is_whole(self, work: str) -> None:
         if isinstance(self.graph, OpenGraph):
             raise self.graph.refusal(work)

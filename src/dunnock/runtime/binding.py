@@ -237,5 +237,4 @@ def signature_of(module: Module, shapes: ShapesByName | None = None) -> Signatur
 
 
 def sizes_from_shapes(module: Module, shapes: ShapesByName | None) -> Sizes:
-    sizes = signature_of(module, shapes).declared_sizes(shapes)
-    return input_requirements(module.graph).check(sizes) if module.is_whole else sizes
+    return input_requirements(module.known_graph).check(signature_of(module, shapes).declared_sizes(shapes))
