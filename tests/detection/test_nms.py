@@ -6,7 +6,7 @@ from flatbuffers import flexbuffers
 
 import dunnock
 from tests.onnx_import.models import fed, floats, ints, load, one_node, run_oracle
-from tests.saving.files import checked_bytes, open_runner
+from tests.saving.files import checked_bytes, open_runner, operators
 from tests.tflite_import import files
 from tests.tflite_import.peers import litert_results, our_results
 
@@ -91,7 +91,7 @@ def test_tflite_suppression(count, settings, make):
     low = rng.integers(0, 4, (60, 2))
     boxes = np.hstack([low + rng.integers(1, 4, (60, 2)), low])
     scores = (rng.permutation(60) - 8) / 64
-    operands = [files.fed(boxes, np.float32), files.fed(scores, np.float32), files.scalar(count)]
+    operands = [files.fed(boxes, np.float32), files.fed(scores, np.float32), make(count, np.int32)]
     operands += [make(setting, np.float32) for setting in settings]
     dtypes = [np.int32, np.float32, np.int32] if len(settings) == 3 else [np.int32, np.int32]
     content, inputs = tflite_file(f"NON_MAX_SUPPRESSION_V{len(settings) + 2}", operands, dtypes)
@@ -122,3 +122,11 @@ def test_the_post_process_with_ties(by_class, threshold, anchors):
         for ours, theirs in zip(tables, expected):
             np.testing.assert_array_equal(ours[:, :count], theirs[:, :count], strict=True)
             assert not ours[:, count:].any()  # LiteRT's fast form leaves these rows unwritten.
+
+
+def test_a_changed_model_saves_its_suppression_as_one_node():
+    proto = one_node("NonMaxSuppression", fed("n", "h", 4), fed("n", 2, "h"), ints(NO_LIMIT), floats(0.5))
+    saved, rng = checked_bytes(load(proto)), np.random.default_rng(4)
+    assert operators(saved).keys() - {"Reshape", "Identity"} == {"NonMaxSuppression"}
+    inputs = {"x0": grid_boxes(rng, 2, 30), "x1": tied_scores(rng, 2, 2, 30)}
+    np.testing.assert_array_equal(open_runner(saved)(inputs)["y0"], run_oracle(proto, inputs)[0], strict=True)

@@ -8,7 +8,7 @@ from dunnock.api import saved_layout
 from dunnock.formats.onnx.descriptions import describe, set_metadata
 from dunnock.formats.onnx.passthrough import Draft
 from dunnock.formats.onnx.states import with_state_pairs
-from dunnock.formats.onnx.writer import idioms, products, quantization, windows
+from dunnock.formats.onnx.writer import idioms, nms, products, quantization, windows
 from dunnock.formats.onnx.writer.control import ControlWriter
 from dunnock.formats.onnx.writer.naming import Names
 from dunnock.formats.onnx.writer.narrow import is_bfloat16, with_narrow_types_widened
@@ -53,6 +53,7 @@ def _lower(graph: Graph) -> Graph:
     graph = graph.mapped(lambda _, copy: write_control(copy))
     # A `Rewriter` would merge weights that hold the same numbers.
     graph = graph.mapped(lambda _, copy: _as_weight(copy))
+    graph = nms.write_truncated_tables(graph)
     graph = _rewrite(graph, [*_TIDYING, idioms.find_dynamic_quantization, _decompose_unwritten, algebra.absorb_padding])
     graph = _rewrite_with_sharing(graph, products.join_bias)
     graph = _rewrite(graph, [*_TIDYING, windows.write_window, _write_integer_product, *saved_layout.rules()])

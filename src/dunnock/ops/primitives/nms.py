@@ -136,7 +136,8 @@ def table_of_kept_rows(rows: Value) -> Value | None:
 
 
 def kept_column(table: Value, column: int, length: Dim, fill: int = 0) -> Value:
-    """An entry for each kept box, and then `fill` up to `length`, which is no less than the table can hold."""
-    rows = table.shape[0] - 1
-    entries = where(Iota(rows)() < kept_count(table), reshape(narrow(kept_rows(table), 1, column, 1), [rows]), fill)
+    """An entry for each kept box, and then `fill` up to `length`."""
+    rows = dims.minimum(table.shape[0] - 1, length)
+    entries = reshape(narrow(narrow(table, 0, 0, rows), 1, column, 1), [rows])
+    entries = where(Iota(rows)() < kept_count(table), entries, fill)
     return entries if length == rows else pad(entries, [0], [length - rows], fill)

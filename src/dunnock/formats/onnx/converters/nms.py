@@ -8,6 +8,7 @@ from dunnock.ir import dims
 from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import INT64
 from dunnock.ir.values import Value, cast, constant, scalar_of
+from dunnock.ops.functions.numerics import widened
 from dunnock.ops.primitives.movement import reshape
 from dunnock.ops.primitives.nms import NonMaxSuppression, check_iou_threshold, kept_count, kept_rows
 
@@ -23,7 +24,8 @@ def _setting(node: Node, index: int, role: str, kinds: str) -> Value | None:
 
 @converts("NonMaxSuppression")
 def _non_max_suppression(node: Node) -> Value:
-    boxes, scores = node.floating(0, min_rank=3), node.floating(1, min_rank=3)
+    boxes = widened(node.floating(0, min_rank=3))
+    scores = node.floating(1, min_rank=3)
     limit = _setting(node, 2, "max_output_boxes_per_class", "i") or constant(0, INT64)
     max_iou = _setting(node, 3, "iou_threshold", "f") or constant(0, boxes.dtype)
     min_score = _setting(node, 4, "score_threshold", "f")

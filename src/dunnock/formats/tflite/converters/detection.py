@@ -9,9 +9,10 @@ from flatbuffers import flexbuffers
 
 from dunnock.formats.tflite.converters.registry import CUSTOMS, converts
 from dunnock.formats.tflite.node import Node
+from dunnock.ir import dims
 from dunnock.ir.rules import invalid, mismatch
 from dunnock.ir.types import FLOAT32, INT32, INT64
-from dunnock.ir.values import Value, cast, constant, scalar_of
+from dunnock.ir.values import Value, as_value, cast, scalar_of
 from dunnock.ops.composites.detection import DetectionPostProcess, split_detections
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.movement import pad, reshape, unsqueeze
@@ -47,8 +48,8 @@ def _detection_post_process(node: Node) -> list[Value]:
 
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def _non_max_suppression(node: Node) -> list[Value]:
-    (count,) = node.fixed(2, "max_output_size", 1)
-    if count < 0:
+    (count,) = node.extents(2, "max_output_size", 1)
+    if dims.at_least(count, 0) == 0:
         raise invalid(f"its max_output_size must not be negative, but is {count}")
     gives_scores = node.operator.endswith("5")
     boxes, scores = node.stored(0), node.stored(1)
@@ -60,10 +61,11 @@ def _non_max_suppression(node: Node) -> list[Value]:
     if gives_scores and (sigma := scalar_of(settings[2])) is not None and not sigma >= 0:
         raise invalid(f"its sigma must not be negative, but is {sigma:g}")
     is_soft = gives_scores and sigma != 0
-    table = NonMaxSuppression(count, removes_at_threshold=True)(
+    most = count if isinstance(count, int) else dims.LARGEST_SYMBOL
+    table = NonMaxSuppression(most, removes_at_threshold=True)(
         unsqueeze(boxes, [0]),
         unsqueeze(scores, [0, 1]),
-        constant(count, INT64),
+        as_value(count, INT64),
         *(reshape(setting, ()) for setting in settings[: 3 if is_soft else 2]),
     )
     results = [cast(kept_column(table, BOX, count), INT32)]
