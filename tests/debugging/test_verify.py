@@ -59,9 +59,9 @@ def test_names_the_node_of_a_wrong_fusion_that_exposing_would_undo(monkeypatch):
     model, inputs = real("resnet18")
     fuse = fusion._fused_node
 
-    def without_the_relu(group, rebuilt):
-        node = fuse(group, rebuilt)
-        if group.anchor is not None and any(origin.name == "layer3.1.act1" for origin in node.origins):
+    def without_the_relu(members, anchor):
+        node = fuse(members, anchor)
+        if anchor is not None and any(origin.name == "layer3.1.act1" for origin in node.origins):
             *terms, last = node.op.formula
             node.op = dataclasses.replace(node.op, formula=(*terms, Call(Elementwise("add"), last.arguments)))
         return node
