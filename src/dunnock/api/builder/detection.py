@@ -75,7 +75,7 @@ class Detection(Core):
         with self._call("non_max_suppression", result) as call:
             corners, strengths = call.floating(boxes, "boxes", rank=2), call.floating(scores, "scores", rank=1)
             corners = call.shaped(corners, (*strengths.shape, 4), "boxes")
-            limits = [call.number("iou_threshold", iou_threshold, 0)]
+            limits = [min(call.number("iou_threshold", iou_threshold, 0), 1)]
             limits += [] if score_threshold is None else [call.number("score_threshold", score_threshold)]
             most = call.integer("count", count, 1)
             dtype = FLOAT64 if FLOAT64 in (corners.dtype, strengths.dtype) else FLOAT32

@@ -71,7 +71,7 @@ class NonMaxSuppression(Primitive):
                 for box, score in islice(kept, min(max(int(limit), 0), places)):
                     rows.append((image, label, box, score))
         table = np.zeros((images * classes * places + 1, 4), FLOAT64)
-        table[: len(rows)] = np.reshape(rows, (-1, 4))
+        table[: len(rows)] = np.array(rows).reshape(-1, 4)
         table[-1] = len(rows)
         return table if len(thresholds) == 3 else table[:, :SCORE].astype(INT64)
 

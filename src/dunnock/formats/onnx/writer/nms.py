@@ -65,10 +65,10 @@ def write_truncated_tables(graph: Graph) -> Graph:
                 selected[name] = _selected_indices(node.op, dims.symbol(name), *copy.inputs)
         elif isinstance(node.op, DataSize) and node.op.name in tables:
             return copy.with_inputs((reshape(_count_of(selected[node.op.name]), ()),))
-        elif isinstance(node.op, Slice) and (name := dims.symbol_name(node.op.count)) in tables:
+        elif isinstance(node.op, Slice) and (size := dims.symbol_name(node.op.count)) and size in tables:
             source = table_of_kept_rows(node.inputs[0]) or node.inputs[0]
-            if source is tables[name] and node.op == Slice(0, 0, node.op.count):
-                return selected[name]
+            if source is tables[size] and node.op == Slice(0, 0, node.op.count):
+                return selected[size]
         return None
 
     return graph.mapped(write) if tables else graph
