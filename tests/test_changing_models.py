@@ -18,6 +18,7 @@ from benchmarks.models import STORED_MODELS, model_path
 from benchmarks.oracles import judge, open_oracle
 from benchmarks.published import LINES, page
 from benchmarks.runtimes import open_dunnock
+from dunnock.api.model import module_of
 from dunnock.backends.cpu.backend import CpuBackend
 
 pytestmark = pytest.mark.slow
@@ -120,6 +121,7 @@ def test_minilm_at_a_hundred_lengths(monkeypatch):
 
 def test_piper_without_noise_gives_the_same_waveform():
     ours, theirs = on_cpu(changing.piper_path()), open_oracle(changing.piper_path())
+    assert module_of(dunnock.load(changing.piper_path())).is_whole
     for count in (12, 7):
         assert output_error(ours(changing.phonemes(count)), theirs(changing.phonemes(count))) <= 1e-3
     first, second = (ours(changing.phonemes(7, noise=0.5))["output"] for _ in range(2))

@@ -223,6 +223,8 @@ for operator, kind in (("ARG_MAX", "ArgMax"), ("ARG_MIN", "ArgMin")):
     case(operator, FLOAT, lambda f, kind=kind: ([f.x(4, 9), ints(1)], typed(np.int32), options(kind, outputType=2)))
 case("CUMSUM", "float32 int32", lambda f: ([f.x(3, 7, 2), scalar(1)], f.out(), options("Cumsum")))
 case("CUMSUM", FLOAT, lambda f: ([f.x(3, 7), scalar(-1)], f.out(), options("Cumsum", exclusive=True, reverse=True)))
+case("WHERE", "float32", lambda f: ([f.x(3, 5)], [typed(np.int64)]))
+case("UNIQUE", "float32", lambda f: ([fed([3, 1, 3, 2, 1], np.float32)], [f.out(), typed(np.int32)], options("Unique")))
 case("TOPK_V2", ALL + " int32", lambda f: ([f.x(3, 19), scalar(6)], [f.out(), typed(np.int32)]))
 
 # Shapes.

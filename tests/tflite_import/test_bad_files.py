@@ -27,14 +27,14 @@ def test_every_refusal_is_in_one_message():
     operators = [
         Operator("MyFilter", [x], [a]),
         Operator("FlexErf", [a], [b]),
-        Operator("UNIQUE", [b], [c, Tensor()]),
+        Operator("HASHTABLE_LOOKUP", [b], [c, Tensor()]),
         Operator("RESHAPE", [x, ints(3)], [d]),
         Operator("ADD", [c, d], [e]),
     ]
     expected = [
         "MyFilter 'a': this custom operator",
         "FlexErf 'b': this Flex",
-        "UNIQUE 'c': this operator",
+        "HASHTABLE_LOOKUP 'c': this operator",
         "the type STRING is not supported, and is used by 'words'",
         "RESHAPE 'd': float32[4] has 4 elements",
     ]
@@ -91,7 +91,7 @@ def layer(**fields) -> Operator:
         (Operator("ABS", [sample(2)], [Tensor(), Tensor()]), "has 2 outputs, but gives 1"),
         (Operator("ABS", [sample(2)], [Tensor(dtype=np.int32)]), "declared as int32, but is computed as float32"),
         (Operator("ABS", [Tensor((2,))], [Tensor()]), "nothing before computes it"),
-        (Operator("RESHAPE", [sample(2), fed([2], np.int32)], [Tensor()]), "shape must be known before a run"),
+        (Operator("EXPAND_DIMS", [sample(2), fed([0], np.int32)], [Tensor()]), "axis must be known before a run"),
         (Operator("MAX_POOL_2D", [sample(1, 2, 2, 1)], [Tensor()], options("Pool2D")), "must be at least 1"),
         (Operator("DEQUANTIZE", [fed([1], np.int8, scale=-1)], [Tensor()]), "scales must be finite and not negative"),
         (Operator("DEQUANTIZE", [fed([1], np.int8, scale=[1, 2])], [Tensor()]), "2 scales"),
