@@ -130,3 +130,11 @@ def test_a_changed_model_saves_its_suppression_as_one_node():
     assert operators(saved).keys() - {"Reshape", "Identity"} == {"NonMaxSuppression"}
     inputs = {"x0": grid_boxes(rng, 2, 30), "x1": tied_scores(rng, 2, 2, 30)}
     np.testing.assert_array_equal(open_runner(saved)(inputs)["y0"], run_oracle(proto, inputs)[0], strict=True)
+
+
+@pytest.mark.parametrize("backends", BACKENDS)
+def test_an_overlap_threshold_in_percent_fails_the_run_that_gives_it(backends):
+    model = load(one_node("NonMaxSuppression", fed(1, 9, 4), fed(1, 1, 9), ints(3), fed(1)))
+    inputs = {"x0": np.zeros((1, 9, 4), np.float32), "x1": np.zeros((1, 1, 9), np.float32), "x3": floats(45)}
+    with pytest.raises(dunnock.DunnockError, match=r"'tested'.*from 0 to 1"):
+        model.compile(backends=backends).run(inputs)

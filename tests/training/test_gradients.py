@@ -78,19 +78,20 @@ def test_every_rule_has_a_case():
 
 
 def test_the_primitives_without_a_gradient_are_those_that_cannot_need_one():
-    for module in pkgutil.iter_modules(dunnock.ops.__path__, "dunnock.ops."):
+    for module in pkgutil.walk_packages(dunnock.ops.__path__, "dunnock.ops."):
         importlib.import_module(module.name)
 
     def below(kind: type[Op]):
         return {each for child in kind.__subclasses__() for each in (child, *below(child))}
 
-    ours = {kind for kind in below(Primitive) if kind.__module__.startswith("dunnock.ops.")}
+    ours = {kind for kind in below(Primitive) if kind.__module__.startswith(("dunnock.ops.", "dunnock.ir."))}
     lacking = {kind.__name__ for kind in ours - set(gradient_of.registry)} - {"Pointwise", "Movement"}
     no_float_input = {"Constant", "Extents", "Iota", "Lookup", "DecodePicture", "DecodeBlocks"}
     text = {"Join", "ChangeCase", "FullMatch", "SplitText", "Find", "CountGrams"}
     discrete = {"ArgSort", "Bitcast", "Saturate", "NonMaxSuppression", "PoolChoice"}
-    gradients_themselves, unrolled_first, refused = {"ConvWeightGradient", "Unpool"}, {"Recurrence"}, {"Branch", "Loop"}
-    assert lacking == no_float_input | text | discrete | gradients_themselves | unrolled_first | refused
+    gradients_themselves = {"ConvWeightGradient", "Unpool"}
+    unrolled_first = {"Recurrence"}
+    assert lacking == no_float_input | text | discrete | gradients_themselves | unrolled_first
     assert {name for name, f in FUNCTIONS.items() if "f" in f.kinds and not f.compares} == set(SLOPES)
 
 

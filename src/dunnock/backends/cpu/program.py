@@ -15,7 +15,6 @@ from dunnock.backends import pages
 from dunnock.backends.cpu.generic import generalize
 from dunnock.backends.cpu.image import Base, Image
 from dunnock.backends.cpu.kernels.base import Kernel
-from dunnock.backends.cpu.kernels.indexing import IndexingKernel
 from dunnock.backends.cpu.lowering.graph import Lowered
 from dunnock.backends.cpu.native.executor import Record
 from dunnock.backends.cpu.native.pool import Executor
@@ -28,7 +27,6 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import DunnockError, Origin, located
 from dunnock.ir.types import INT64, Array
-from dunnock.ops.primitives.indexing import index_error
 
 _LEAST_CHUNK_WORK = 4000
 """Handing out less than this costs more than it saves."""
@@ -208,13 +206,13 @@ class CpuProgram:
             homes[weight] = (Base.WEIGHTS, len(weights))
             weights += block.tobytes().ljust(aligned(block.nbytes), b"\0")
         table = self._table(homes, Base.TABLE, len(Base) + len(self._ends), fixed)
-        can_fault = [call is not None and isinstance(call.kernel, IndexingKernel) for call in self._calls]
+        can_fault = [call is not None and call.kernel.can_fault for call in self._calls]
         return Image(self._writers, table, can_fault, bytes(weights), len(self._ends))
 
     def _explain_fault(self, sizes: Sizes, step: int, value: int) -> DunnockError:
         call = self._calls[step]
-        assert call is not None and isinstance(call.kernel, IndexingKernel), "no other kernel can fault"
-        return located(index_error(value, sizes(call.kernel.extent)), next(iter(call.origins), None))
+        assert call is not None
+        return located(call.kernel.explain_fault(value, sizes), next(iter(call.origins), None))
 
 
 def _pauses(works: Array) -> list[int]:

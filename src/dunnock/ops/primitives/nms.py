@@ -10,6 +10,7 @@ import numpy as np
 
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
+from dunnock.ir.errors import DunnockError, error
 from dunnock.ir.rules import Checker, check_kind, check_same_dtype, invalid, mismatch
 from dunnock.ir.types import FLOAT64, INT64, Array, TensorType
 from dunnock.ir.values import Primitive, Value, cast, scalar_of, where
@@ -62,6 +63,9 @@ class NonMaxSuppression(Primitive):
         return TensorType(FLOAT64, (rows, 4)) if len(thresholds) == 3 else TensorType(INT64, (rows, 3))
 
     def evaluate(self, boxes: Array, scores: Array, limit: Array, *thresholds: Array) -> Array:
+        max_iou, sigmas = thresholds[0], thresholds[2:]
+        if not (0 <= max_iou <= 1 and all(sigma >= 0 for sigma in sigmas)):
+            raise settings_error()
         images, classes, count = scores.shape
         places = min(count, self.max_per_class)
         rows = []
@@ -111,6 +115,13 @@ def _iou(box: Array, others: Array) -> Array:
     height, width = (np.minimum(box[i + 2], others[i + 2]) - np.maximum(box[i], others[i]) for i in (0, 1))
     shared = np.maximum(height, 0) * np.maximum(width, 0)
     return np.where((area > 0) & (areas > 0), shared / (area + areas - shared), 0)
+
+
+def settings_error() -> DunnockError:
+    return error(
+        "its overlap threshold must be from 0 to 1, and any sigma must not be negative",
+        "check the inputs that these come from",
+    )
 
 
 def check_iou_threshold(threshold: Value) -> None:

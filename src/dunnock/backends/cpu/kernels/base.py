@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer, operand
 from dunnock.backends.lowering.axes import Axes
-from dunnock.ir.dims import Dim
+from dunnock.ir.dims import Dim, Sizes
+from dunnock.ir.errors import DunnockError
 from dunnock.ir.types import DType
 
 
@@ -35,6 +36,14 @@ class Kernel:
     def scratch_bytes(self) -> Dim:
         """For each thread."""
         return 0
+
+    @property
+    def can_fault(self) -> bool:
+        return False
+
+    def explain_fault(self, value: int, sizes: Sizes) -> DunnockError:
+        """From the word that the kernel left beside the flag."""
+        raise NotImplementedError
 
     def emit(self, k: Builder) -> None:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Kernels that read or write the slices that indices choose. They alone can fault."""
+"""Kernels that read or write the slices that indices choose."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from dunnock.backends.cpu.kernels.base import Access, Kernel
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.lowering.axes import Axes, unflatten
 from dunnock.ir import dims
-from dunnock.ir.dims import Dim
+from dunnock.ir.dims import Dim, Sizes
+from dunnock.ir.errors import DunnockError
 from dunnock.ir.types import INT64, DType
+from dunnock.ops.primitives.indexing import index_error
 from dunnock.ops.primitives.reduction import Combiner
 
 _SCATTERED_COLUMNS = 1024
@@ -52,6 +54,13 @@ class IndexingKernel(Kernel):
         for _ in k.when(1 - is_inside):
             fault(k).set_scalar("1")
             (fault(k) + 1).set_scalar(k.index(given))
+
+    @property
+    def can_fault(self) -> bool:
+        return True
+
+    def explain_fault(self, value: int, sizes: Sizes) -> DunnockError:
+        return index_error(value, sizes(self.extent))
 
 
 @dataclass(frozen=True)

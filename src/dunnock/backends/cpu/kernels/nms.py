@@ -16,14 +16,15 @@ import numpy as np
 
 from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder
-from dunnock.backends.cpu.codegen.memory import Pointer, first_lanes, on_stack, operand, scratch
+from dunnock.backends.cpu.codegen.memory import Pointer, fault, first_lanes, on_stack, operand, scratch
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal, splat
 from dunnock.backends.cpu.kernels.base import Access, Kernel
 from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
-from dunnock.ir.dims import Dim
+from dunnock.ir.dims import Dim, Sizes
+from dunnock.ir.errors import DunnockError
 from dunnock.ir.types import FLOAT32, INT32, INT64
-from dunnock.ops.primitives.nms import SCORE
+from dunnock.ops.primitives.nms import SCORE, settings_error
 
 _UINT32 = np.dtype(np.uint32)
 _NATURAL = (0, math.inf)
@@ -192,7 +193,23 @@ class NmsKernel(Kernel):
         """An array of scratch with a word for each box."""
         return scratch(k, INT64) + part * self.length
 
+    @property
+    def can_fault(self) -> bool:
+        return True
+
+    def explain_fault(self, value: int, sizes: Sizes) -> DunnockError:
+        return settings_error()
+
+    def _check_settings(self, k: Builder) -> None:
+        max_iou = self._threshold(k, 0)
+        is_valid = (max_iou.like(0) <= max_iou).apply("and", max_iou <= 1)
+        if self._is_soft:
+            is_valid = is_valid.apply("and", max_iou.like(0) <= self._threshold(k, 2))
+        for _ in k.when(dims.equal(_bits(is_valid), 0)):
+            fault(k).set_integer(1)
+
     def emit(self, k: Builder) -> None:
+        self._check_settings(k)
         limit = k.hold(dims.minimum(operand(k, self.limit, INT64).integer(), self.places))
         keys, positions = self._words(k, 1), self._words(k, 2)
         for task in k.tasks(self.tasks):
