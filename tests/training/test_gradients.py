@@ -14,9 +14,10 @@ from dunnock.ir.functions import FUNCTIONS
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT64, TensorType
-from dunnock.ir.values import Composite, Op, Primitive, apply, constant
+from dunnock.ir.values import Composite, Op, Primitive, constant
 from dunnock.ops.composites.normalization import BatchNorm
-from dunnock.ops.primitives.recurrence import Recurrence, trace_phase
+from dunnock.ops.functions.rnn_cells import SIGMOID, LstmCell, recur
+from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.ops.primitives.reduction import reduce_all
 from dunnock.ops.primitives.sources import Input
 from dunnock.plugin.cases.gradients import FUNCTION_CASES, weighted_sum
@@ -113,13 +114,16 @@ def test_batch_norm_by_the_statistics_of_the_batch():
 
 
 def test_a_recurrence_is_differentiated_as_it_runs():
-    first = {1: lambda x, r, s, p: apply("sigmoid", x[0] + r[0]) * s[0] + r[1] * p[0]}
-    second = {0: lambda x, r, s, p: apply("tanh", x[1] + r[0]) - s[1] / 4}
-    op = Recurrence((trace_phase(0, first, (2, 2, 2, 1), FLOAT64), trace_phase(1, second, (2, 1, 2, 1), FLOAT64)))
     rng = np.random.default_rng(3)
-    arrays = inputs_for(*(rng.standard_normal(shape) / 2 for shape in [(3, 2, 2, 4), (4, 12), (2, 2, 4), (1, 4)]))
-    whole = weighted_sum(op(*arrays))
-    loss = weighted_sum(unrolled(op, *arrays))
+    shapes = [(3, 2, 12), (2, 12), (3, 2), (3,), (2, 2), (2, 3)]
+    rows, recurrent, projection, gain, *firsts = arrays = inputs_for(*(rng.standard_normal(s) / 2 for s in shapes))
+    cell = LstmCell(
+        recurrent=recurrent, activations=[SIGMOID] * 3, gates="ifco", norms={"f": (gain, gain)}, projection=projection
+    )
+    outputs = recur(cell, rows, firsts)[0]
+    (layer,) = (node for node in ancestry([outputs]) if isinstance(node.op, Recurrence))
+    whole = weighted_sum(layer)
+    loss = weighted_sum(unrolled(layer.op, *layer.inputs))
     assert_matches_differences(loss, arrays, list(arrays), function=lambda: evaluate(whole, arrays))
 
 

@@ -56,7 +56,7 @@ class _Vmap:
             self.problems.append(Problem(cause="it cannot be widened to a batch", remedy=remedy).at(node.origin))
             result = broadcast_to(node, (self._batch, *node.shape))
         self.batched[node] = reshape(result, (self._batch, *(node.shape[1:] if node.shape[:1] == (1,) else node.shape)))
-        for fresh in (result, self.batched[node]):
+        for fresh in ancestry([self.batched[node]], stop=[self.batched.get(x, x) for x in node.inputs]):
             fresh.origins = fresh.origins or node.origins
 
     def _decomposed(self, node: Value) -> Value | None:

@@ -8,13 +8,13 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import ancestry
 from dunnock.ir.types import is_half
-from dunnock.ir.values import Composite, Pointwise, Value, constant
+from dunnock.ir.values import Composite, Constant, Pointwise, Value, constant
 from dunnock.ops.composites.dropout import Dropout, UniformNoise
 from dunnock.ops.composites.fused import Call, Formula, Literal, Read
 from dunnock.ops.composites.normalization import Standardize
 from dunnock.ops.constant_folding import ConstantFolder
 from dunnock.ops.primitives.matmul import MatMul
-from dunnock.ops.primitives.movement import Concat, Reshape, Slice, broadcast_to, reshape, resized
+from dunnock.ops.primitives.movement import BroadcastTo, Concat, Reshape, Slice, broadcast_to, reshape, resized
 from dunnock.ops.primitives.recurrence import Phase, Recurrence, Update
 
 
@@ -31,6 +31,13 @@ def _width(x: Value) -> int:
     if not x.rank or not isinstance(width := x.shape[-1], int) or not width:
         raise _UnfitError
     return width
+
+
+def is_zero(x: Value) -> bool:
+    """Whether it is made of zeros that are no weight of the user's."""
+    while isinstance(x.op, Reshape | BroadcastTo | Slice):
+        x = x.inputs[0]
+    return isinstance(x.op, Constant) and x.op.name is None and not x.op.data.any()
 
 
 def joined(parts: Sequence[Value], axis: int) -> Value:
@@ -207,6 +214,9 @@ class _Tracer:
         zero = constant(0, rows.dtype)
         starts = [reshape(resized(first, 1, units), (samples, 1, units)) for first in firsts]
         starts += [broadcast_to(zero, (samples, 1, units))] * (len(self._stored) - len(firsts))
+        initial = joined(starts, 1)
+        if all(map(is_zero, firsts)):  # One fill, and not one for each state.
+            initial = broadcast_to(zero, initial.shape)
         vectors = [
             broadcast_to(reshape(each, ()), (units,)) if each.type.size == 1 else reshape(each, (_width(each),))
             for each in self._parameters
@@ -215,7 +225,7 @@ class _Tracer:
         if vectors:
             parameters = reshape(joined([resized(each, 0, units) for each in vectors], 0), (len(vectors), units))
         weights = joined([self._weights(product) for product in self._products], 1)
-        return op(self._as_gates(rows, self._blocks(self._row)[0]), weights, joined(starts, 1), parameters)
+        return op(self._as_gates(rows, self._blocks(self._row)[0]), weights, initial, parameters)
 
 
 def traced(

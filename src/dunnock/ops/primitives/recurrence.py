@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,10 +10,9 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.rules import Checker, check_kind, check_same_dtype, mismatch
-from dunnock.ir.types import Array, DType, TensorType
-from dunnock.ir.values import Primitive, Value
-from dunnock.ops.composites.fused import Formula, evaluate_formula, trace_formula
-from dunnock.ops.primitives.sources import Input
+from dunnock.ir.types import Array, TensorType
+from dunnock.ir.values import Primitive
+from dunnock.ops.composites.fused import Formula, evaluate_formula
 
 
 @dataclass(frozen=True)
@@ -120,17 +118,3 @@ class Recurrence(Primitive):
 def _standardized(x: Array, epsilon: float) -> Array:
     with np.errstate(all="ignore"):
         return np.asarray((x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + epsilon))
-
-
-Rule = Callable[[Sequence[Value], Sequence[Value], Sequence[Value], Sequence[Value]], Value]
-"""A state's new value, in element-wise operators, from gates, products, states and parameters."""
-
-
-def trace_phase(source: int, rules: dict[int, Rule], counts: tuple[int, int, int, int], dtype: DType) -> Phase:
-    """`counts` says how many gates, products, states and parameters there are."""
-    groups = [
-        [Input(f"{kind}.{n}", TensorType(dtype, ()))() for n in range(count)] for kind, count in enumerate(counts)
-    ]
-    operands = [value for group in groups for value in group]
-    updates = tuple(Update(state, trace_formula(rule(*groups), operands)) for state, rule in rules.items())
-    return Phase(source, counts[1], updates)

@@ -6,14 +6,16 @@ import itertools
 
 import numpy as np
 
-from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value, apply
 from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.functions.rearranging import split
+from dunnock.ops.functions.rnn_cells import SIGMOID, Activation, LstmCell, recur
+from dunnock.ops.functions.rnn_tracing import traced
 from dunnock.ops.primitives.matmul import matmul
-from dunnock.ops.primitives.movement import reshape, transpose
-from dunnock.ops.primitives.recurrence import Recurrence, trace_phase
+from dunnock.ops.primitives.movement import narrow, reshape, transpose
 from dunnock.ops.primitives.reduction import mean, reduce
+from dunnock.ops.primitives.sources import Input
 from dunnock.plugin.cases.edges import (
     ROW_EDGES,
     VECTOR_EDGES,
@@ -91,13 +93,50 @@ def int4_cases() -> Cases:
             yield name, case(Int4MatMul(block), given(2, "m", depth), *weights, sizes=over(m=[0, 1, 9]))
 
 
+def _two_phases(row: Value, states: list[Value], weights: Value, gain: Value) -> list[Value]:
+    units = gain.shape[0]
+    x, early = split(row, 1, [units] * 2), split(matmul(states[0], narrow(weights, 1, 0, 2 * units)), 1, [units] * 2)
+    inner = apply("sigmoid", x[0] + early[0] / 4) * states[0] + early[1] * gain / 9 + states[1] / 4
+    return [apply("tanh", x[1] + matmul(inner, narrow(weights, 1, 2 * units, units)) / 9) - inner / 4, inner]
+
+
+def _recurrence(rows: Value, weights: Value, gain: Value, *firsts: Value) -> Value:
+    row, *states = (Input(str(n), x.type.with_shape(x.shape[-2:]))() for n, x in enumerate((rows, *firsts)))
+    history = traced(row, states, _two_phases(row, states, weights, gain), rows, firsts)
+    assert history is not None
+    return history
+
+
+def _projected_lstm(rows: Value, recurrent: Value, projection: Value, gain: Value, *firsts: Value) -> Value:
+    tanh = Activation.of(lambda x: apply("tanh", x))
+    cell = LstmCell(
+        recurrent=recurrent / 4,
+        activations=[SIGMOID, tanh, tanh],
+        gates="ifco",
+        norms=dict.fromkeys("ifco", (gain, gain)),
+        projection=projection / 4,
+    )
+    return recur(cell, rows, list(firsts))[0]
+
+
 def recurrence_cases() -> Cases:
-    first = {1: lambda x, r, s, p: apply("sigmoid", x[0] + r[0] / 4) * s[0] + r[1] * p[0] / 9}
-    second = {0: lambda x, r, s, p: apply("tanh", x[1] + r[0] / 9) - s[1] / 4}
-    op = Recurrence((trace_phase(0, first, (2, 2, 2, 1), FLOAT32), trace_phase(1, second, (2, 1, 2, 1), FLOAT32)))
     for units, make in itertools.product((1, 7, 16, 67), (fixed, given)):
-        operands = given("t", "b", 2, units), make(units, 3 * units), given("b", 2, units), fixed(1, units)
-        yield f"recurrence-of-{units}-{make.__name__}", case(op, *operands, sizes=over(t=[0, 1, 4], b=[0, 1, 3]))
+        operands = (
+            given("t", "b", 2 * units),
+            make(units, 3 * units),
+            fixed(units),
+            given("b", units),
+            given("b", units),
+        )
+        yield (
+            f"recurrence-of-{units}-{make.__name__}",
+            case(_recurrence, *operands, sizes=over(t=[0, 1, 4], b=[0, 1, 3, 9])),
+        )
+    for units, size, samples in [(19, 5, 7), (5, 9, 2)]:
+        weights = fixed(size, 4 * units), fixed(units, size), fixed(units)
+        operands = given("t", samples, 4 * units), *weights, given(samples, size), given(samples, units)
+        name = f"recurrence-of-{units}-normalized-and-projected-to-{size}"
+        yield name, case(_projected_lstm, *operands, sizes=over(t=[1, 3]))
 
 
 def _attention(query: Value, key: Value, value: Value, mask: Value) -> Value:

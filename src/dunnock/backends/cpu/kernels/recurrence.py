@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dunnock.backends.cpu.codegen.builder import Builder, block_length
+from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer, operand, scratch
 from dunnock.backends.cpu.codegen.vectors import literal
 from dunnock.backends.cpu.gemm.micro_kernel import BYTES_PER_WORD, UNROLL, Accumulators, Int8WeightAccumulators, Tile
@@ -13,13 +13,13 @@ from dunnock.backends.cpu.kernels.output import render_formula
 from dunnock.backends.cpu.kernels.reduction import standardizer
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import FLOAT32
+from dunnock.ir.types import FLOAT32, INT8
 from dunnock.ops.primitives.recurrence import Phase, Update
 
 
 @dataclass(frozen=True)
 class RecurrenceKernel(Kernel):
-    """A task takes as many samples as the tile has rows through every step.
+    """A task takes `share` samples through every step. If the tile has as many rows, they load the weights once.
 
     The slots are the dense result, the gates, the dense initial states and parameters, and
     then each phase's weights as panels.
@@ -27,6 +27,7 @@ class RecurrenceKernel(Kernel):
 
     phases: tuple[Phase, ...]
     tile: Tile
+    share: Dim
     shape: Shape
     """Of the result."""
     gate_count: int
@@ -45,7 +46,7 @@ class RecurrenceKernel(Kernel):
 
     @property
     def tasks(self) -> Dim:
-        return dims.ceil_div(self.shape[1], self.tile.rows)
+        return dims.ceil_div(self.shape[1], self.share)
 
     @property
     def work(self) -> Dim:
@@ -60,17 +61,15 @@ class RecurrenceKernel(Kernel):
         count = sum(len(phase.updates) for phase in self.phases)
         history, gates, initial, parameters = (operand(k, slot, FLOAT32) for slot in range(4))
         for task in k.tasks(self.tasks):
-            first = task * self.tile.rows
-            rows = k.hold(block_length(samples, self.tile.rows, first))
+            first = k.hold(task * self.share)
+            rows = 1 if self.share == 1 else k.hold(dims.minimum(self.share, samples - first))
             for step in k.loop(steps):
                 now = history + (step * samples + first) * count * units
                 before = (now + -samples * count * units).unless(dims.equal(step, 0), initial + first * count * units)
                 states = [before + state * units for state in range(count)]
                 settings = [parameters + number * units for number in range(self.parameter_count)]
                 for number, phase in enumerate(self.phases):
-                    # The rows that a last task lacks repeat one that it has.
-                    offsets = (dims.minimum(row, rows - 1) * count * units for row in range(self.tile.rows))
-                    self._multiply(k, number, [states[phase.source] + offset for offset in offsets])
+                    self._multiply(k, number, states[phase.source], rows, count * units)
                     for update in phase.updates:
                         updated = now + update.state * units
                         for row in k.loop(rows):
@@ -84,19 +83,32 @@ class RecurrenceKernel(Kernel):
                             self._update(k, update, phase.width or units, sources, updated + row * count * units)
                         states[update.state] = updated
 
-    def _multiply(self, k: Builder, number: int, states: list[Pointer]) -> None:
-        phase, tile, weights = self.phases[number], self.tile, operand(k, 4 + number, FLOAT32)
+    def _multiply(self, k: Builder, number: int, state: Pointer, rows: Dim, stride: Dim) -> None:
+        """Into scratch. A panel suits one row, so several rows take it in strips that fit the registers."""
+        phase, tile, has_bytes = self.phases[number], self.tile, self.has_byte_weights[number]
         depth = phase.depth or self.shape[3]
-        for panel in k.loop(self._panels(phase)):
-            if self.has_byte_weights[number]:
-                scales = weights + panel * (tile.columns + depth * tile.columns // BYTES_PER_WORD)
-                sums: Accumulators = Int8WeightAccumulators(k, tile.rows, tile.vectors, scales)
-                start = scales + tile.columns
-            else:
-                sums = Accumulators(k, tile.rows, tile.vectors)
-                start = weights + panel * depth * tile.columns
-            sums.accumulate(states, 1, start, depth, None, UNROLL)
-            sums.store(scratch(k) + panel * tile.columns, self._row_length)
+        words = tile.columns + depth * tile.columns // BYTES_PER_WORD if has_bytes else depth * tile.columns
+        is_full = dims.equal(rows, tile.rows) if tile.rows > 1 else 0
+        strip = (k.unit.registers - 1) // (tile.rows + 1)
+
+        def accumulators(rows: int, vectors: int, scales: Pointer) -> Accumulators:
+            return Int8WeightAccumulators(k, rows, vectors, scales) if has_bytes else Accumulators(k, rows, vectors)
+
+        for place in k.loop(self._panels(phase)):
+            panel, products = operand(k, 4 + number, FLOAT32) + place * words, scratch(k) + place * tile.columns
+            weights = replace(panel + tile.columns, dtype=INT8) if has_bytes else panel
+            for _ in k.when(is_full):
+                for vector in range(0, tile.vectors, strip):
+                    column = vector * tile.lanes
+                    sums = accumulators(tile.rows, min(strip, tile.vectors - vector), panel + column)
+                    for unit in k.loop(depth):
+                        elements = [state + (row * stride + unit) for row in range(tile.rows)]
+                        sums.accumulate(elements, 1, weights + (unit * tile.columns + column), 1, None, 1)
+                    sums.store(products + column, self._row_length)
+            for row in k.loop(rows * (1 - is_full)):
+                sums = accumulators(1, tile.vectors, panel)
+                sums.accumulate([state + row * stride], 1, weights, depth, None, UNROLL)
+                sums.store(products + row * self._row_length, 0)
 
     def _update(self, k: Builder, update: Update, width: Dim, sources: list[Pointer], state: Pointer) -> None:
         for unit, size in k.vectors(width):

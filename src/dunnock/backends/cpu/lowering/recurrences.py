@@ -13,6 +13,7 @@ from dunnock.backends.cpu.lowering.gemm import as_panels
 from dunnock.backends.cpu.lowering.packing import byte_weight_packer, plain_packer
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.lowering.views import View
+from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ops.primitives.recurrence import Recurrence
@@ -22,19 +23,19 @@ _MOST_VECTORS = 8
 _MOST_ROWS = 4
 
 
-def _tile(steps: Steps, samples: Dim, columns: int) -> Tile:
-    """Samples share each load of the weights, where there are sure to be enough for every thread."""
-    rows = min(max(samples // steps.threads, 1), _MOST_ROWS) if isinstance(samples, int) else 1
-    most = _MOST_VECTORS if rows == 1 else min((steps.unit.registers - 1) // (rows + 1), _MOST_VECTORS)
-    vectors = max(math.ceil(columns / steps.unit.lanes), 1)
-    return Tile(rows, math.ceil(vectors / math.ceil(vectors / most)), steps.unit.lanes)
+def _sharing(samples: Dim, threads: int) -> tuple[int, Dim]:
+    """The rows of the tile, and the samples of a task. They go together only where every thread still gets a task."""
+    if isinstance(samples, int):
+        rows = min(max(samples // threads, 1), _MOST_ROWS)
+        return rows, rows
+    return _MOST_ROWS, dims.select(dims.at_least(samples, _MOST_ROWS * threads), _MOST_ROWS, 1)
 
 
 def _panels(steps: Steps, weights: View, start: int, depth: int, count: int, tile: Tile) -> tuple[View, bool]:
     """Of `depth` rows and `count` columns; and whether they hold bytes."""
     if (data := steps.data_of(weights)) is not None:
         data, key = data[:depth, start : start + count], (start, depth, count, tile)
-        if tile.rows == 1 and data.nbytes > tuning.FIRST_CACHE_BYTES and (packer := byte_weight_packer(data, tile)):
+        if data.nbytes > tuning.FIRST_CACHE_BYTES and (packer := byte_weight_packer(data, tile)):
             return steps.packed(weights, ("bytes", *key), *packer), True
         return steps.packed(weights, key, *plain_packer(data, 1, tile)), False
     padded = steps.allocate(TensorType(FLOAT32, (depth, math.ceil(count / tile.columns) * tile.columns)))
@@ -47,7 +48,9 @@ def lower_recurrence(steps: Steps, op: Recurrence, inputs: list[View], result: V
     gates, weights, initial, parameters = inputs
     (_, samples, gate_count, units), (parameter_count, _) = gates.shape, parameters.shape
     assert isinstance(gate_count, int) and isinstance(units, int) and isinstance(parameter_count, int)
-    tile = _tile(steps, samples, op.phases[0].gates * units)
+    rows, share = _sharing(samples, steps.threads)
+    vectors = max(math.ceil(op.phases[0].gates * units / steps.unit.lanes), 1)
+    tile = Tile(rows, math.ceil(vectors / math.ceil(vectors / _MOST_VECTORS)), steps.unit.lanes)
     history, gates = result if result.is_dense else steps.allocate(result.type), steps.with_adjacent_columns(gates)
     views, has_bytes, start = [history, gates, steps.dense(initial), steps.dense(parameters)], [], 0
     for phase in op.phases:
@@ -57,7 +60,8 @@ def lower_recurrence(steps: Steps, op: Recurrence, inputs: list[View], result: V
         views.append(panels)
         has_bytes.append(holds_bytes)
         start += phase.gates * units
-    strides = gates.strides[:3]
-    kernel = RecurrenceKernel(op.phases, tile, result.shape, gate_count, strides, parameter_count, tuple(has_bytes))
+    kernel = RecurrenceKernel(
+        op.phases, tile, share, result.shape, gate_count, gates.strides[:3], parameter_count, tuple(has_bytes)
+    )
     steps.add(kernel, Operands(views, in_lockstep=[0]))
     steps.copy(history, result)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from onnx import helper
+from onnx import GraphProto, helper
 
-from dunnock.formats.onnx.converters.registry import convert, converts
+from dunnock.formats.onnx.converters.registry import STANDARD_DOMAINS, convert, converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
+from dunnock.ir.graph import ancestry, copied
 from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.values import Value, apply, cast
@@ -18,9 +19,11 @@ from dunnock.ops.functions.gathering import checked, from_start
 from dunnock.ops.functions.numerics import widened
 from dunnock.ops.functions.rearranging import pick, split
 from dunnock.ops.functions.rnn_cells import Activation, Cell, GruCell, LstmCell, RnnCell, recur, zero_state
-from dunnock.ops.functions.rnn_tracing import joined
+from dunnock.ops.functions.rnn_tracing import joined, traced
 from dunnock.ops.primitives.matmul import matmul
-from dunnock.ops.primitives.movement import reshape, transpose, unsqueeze
+from dunnock.ops.primitives.movement import narrow, reshape, transpose, unsqueeze
+from dunnock.ops.primitives.sources import Input
+from dunnock.passes.staging import Item
 
 _Activation: TypeAlias = Callable[[Value], Value]
 ACTIVATIONS = {
@@ -28,6 +31,50 @@ ACTIVATIONS = {
     **dict.fromkeys(("LeakyRelu", "ThresholdedRelu", "Elu"), ("alpha",)),
     **dict.fromkeys(("Affine", "ScaledTanh", "HardSigmoid"), ("alpha", "beta")),
 }
+_STEP_MOVES = frozenset(["Expand", "Gather", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"])
+"""Their inputs after the first say where values go."""
+_STEP_OPERATORS = _STEP_MOVES.union(
+    ACTIVATIONS,
+    [
+        "Abs",
+        "Add",
+        "And",
+        "Cast",
+        "Clip",
+        "Concat",
+        "Constant",
+        "Div",
+        "Equal",
+        "Erf",
+        "Exp",
+        "Floor",
+        "Gemm",
+        "Greater",
+        "GreaterOrEqual",
+        "Identity",
+        "IsInf",
+        "IsNaN",
+    ],
+    [
+        "LayerNormalization",
+        "Less",
+        "LessOrEqual",
+        "Log",
+        "MatMul",
+        "Max",
+        "Min",
+        "Mul",
+        "Neg",
+        "Not",
+        "Or",
+        "PRelu",
+        "Round",
+        "Shape",
+        "Sqrt",
+        "Sub",
+        "Where",
+    ],
+)
 
 
 def _activations(node: Node, defaults: Sequence[str]) -> Iterator[Activation]:
@@ -145,3 +192,46 @@ def _recurrent(node: Node) -> list[Value]:
     outputs = transpose(stacks[0], (2, 1, 0, 3) if is_batch_first else (1, 0, 2, 3))
     finals = [transpose(final, (1, 0, 2)) if is_batch_first else final for final in stacks[1:]]
     return [cast(result, given.dtype) for result in (outputs, *finals)]
+
+
+def _has_fixed_layout(body: GraphProto) -> bool:
+    """Whether a body multiplies, and can be converted whatever numbers its inputs hold."""
+    varying = {declared.name for declared in body.input}
+    for inner in body.node:
+        is_plain = inner.op_type in _STEP_OPERATORS and inner.domain in STANDARD_DOMAINS
+        if not is_plain or (inner.op_type in _STEP_MOVES and not varying.isdisjoint(inner.input[1:])):
+            return False
+        if inner.op_type != "Shape" and not varying.isdisjoint(inner.input):
+            varying.update(inner.output)
+    return any(inner.op_type in ("MatMul", "Gemm") for inner in body.node)
+
+
+def scan_as_recurrence(node: Node) -> list[Item] | None:
+    """The results of a Scan whose body is a recurrent cell, as those that we save are. None for any other."""
+    *carried, rows = node.all_inputs()
+    has_settings = any(attribute.name.startswith("scan_") for attribute in node.proto.attribute)
+    if node.positive("num_scan_inputs") != 1 or has_settings or rows.rank != 3:
+        return None
+    if not _has_fixed_layout(node.graph("body")):
+        return None
+    row = Input("(row)", rows.type.with_shape(rows.shape[1:]))()
+    formal = [Input(f"(carried {number})", value.type)() for number, value in enumerate(carried)]
+    given = [result for result in node.call("body", [*formal, row], turn=-1) if isinstance(result, Value)]
+    if len(given) < max(len(carried), len(node.graph("body").output)):
+        return None
+    fixed = {old: value for old, new, value in zip(formal, given, carried) if new is old}
+    copies = copied(ancestry(given, stop=[row, *formal]), fixed)
+    changing = [number for number, old in enumerate(formal) if old not in fixed]
+    results, scanned = [given[number] for number in changing], given[len(carried) :]
+    if not set(scanned) <= set(results):
+        return None
+    states, firsts = [formal[number] for number in changing], [carried[number] for number in changing]
+    history = traced(row, states, [copies.get(result, result) for result in results], rows, firsts)
+    if history is None or dims.at_least(rows.shape[0], 1) != 1:
+        return None
+    stacks = {new: narrow(narrow(history, 2, n, 1), 3, 0, new.shape[1]) for n, new in enumerate(results)}
+    lasts = [
+        fixed[old] if old in fixed else reshape(narrow(stacks[new], 0, rows.shape[0] - 1, 1), old.shape)
+        for old, new in zip(formal, given)
+    ]
+    return [*lasts, *(pick(stacks[new], 2, 0) for new in scanned)]

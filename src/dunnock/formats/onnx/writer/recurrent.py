@@ -11,13 +11,12 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import FLOAT32, INT32, TensorType
-from dunnock.ir.values import Constant, Op, Value, cast, constant, is_call
+from dunnock.ir.values import Op, Value, cast, constant, is_call
 from dunnock.ops.functions.rearranging import split
 from dunnock.ops.functions.rnn_steps import as_history, first_states, operands_of, part_of, step_of
-from dunnock.ops.functions.rnn_tracing import joined
+from dunnock.ops.functions.rnn_tracing import is_zero, joined
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import (
-    BroadcastTo,
     Concat,
     Reshape,
     Slice,
@@ -44,12 +43,6 @@ def _is_flip(node: Value) -> bool:
 
 def _is_last_step(node: Value) -> bool:
     return isinstance(node.op, Slice) and node.op == Slice(0, node.inputs[0].shape[0] - 1, 1, 1)
-
-
-def _is_zero(x: Value) -> bool:
-    while isinstance(x.op, Reshape | BroadcastTo):
-        x = x.inputs[0]
-    return isinstance(x.op, Constant) and x.op.name is None and not x.op.data.any()
 
 
 def _flat(x: Value) -> Value:
@@ -161,7 +154,7 @@ def _named_node(op: Recurrence, gates: Value, weights: Value, initial: Value, pa
         _matrix(weights, form),
         _biases(form, affine.bias, parameters),
         lengths,
-        *(Absent()() if _is_zero(first) else unsqueeze(first, [0]) for first in firsts),
+        *(Absent()() if is_zero(first) else unsqueeze(first, [0]) for first in firsts),
     ]
     if form.kind == "LSTM" and parameters.shape[0]:
         inputs.append(unsqueeze(_in_order(_flat(parameters), form.gates.replace("c", ""), "iof"), [0]))
