@@ -134,9 +134,9 @@ def recurrence_cases() -> Cases:
         )
     for units, size, samples in [(19, 5, 7), (5, 9, 2)]:
         weights = fixed(size, 4 * units), fixed(units, size), fixed(units)
-        operands = given("t", samples, 4 * units), *weights, given(samples, size), given(samples, units)
+        firsts = given(samples, size), given(samples, units)
         name = f"recurrence-of-{units}-normalized-and-projected-to-{size}"
-        yield name, case(_projected_lstm, *operands, sizes=over(t=[1, 3]))
+        yield name, case(_projected_lstm, given("t", samples, 4 * units), *weights, *firsts, sizes=over(t=[1, 3]))
 
 
 def _attention(query: Value, key: Value, value: Value, mask: Value) -> Value:
