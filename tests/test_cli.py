@@ -212,7 +212,7 @@ def test_bench_reports_times(given: str, seeded: bool) -> None:
 
 
 def test_bench_makes_up_indices_that_fit_a_table_of_one_row() -> None:
-    assert "ids [50] (made up)" in invoke("bench lookup.onnx --seconds 0").stdout
+    assert "ids [50] (random)" in invoke("bench lookup.onnx --seconds 0").stdout
 
 
 def test_devices() -> None:

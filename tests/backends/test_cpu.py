@@ -123,8 +123,8 @@ def test_an_unknown_cpu_is_refused_with_the_known_ones(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "kernel"),
     [
-        *((name, "banded depthwise") for name in CASES if name.startswith(("inverted-block", "depthwise-then"))),
-        ("stem-then-pool", "banded pool"),
+        *((name, "line-buffered depthwise") for name in CASES if name.startswith(("inverted-block", "depthwise-then"))),
+        ("stem-then-pool", "line-buffered pool"),
         *((name, "attention") for name in CASES if name.startswith("attention-") and "matrices" not in name),
     ],
 )

@@ -1,6 +1,6 @@
 """Models whose graph depends on what they are given: a rank, an axis or a sequence that only a run can tell.
 
-Such a model unfolds in stages. Each stage holds all that can be built so far, and asks for the values that it lacks.
+Such a model is built in stages. Each stage holds all that can be built so far, and asks for the values that it lacks.
 The runtime computes them, and resumes the import with the answers.
 """
 

@@ -1,4 +1,4 @@
-"""The compiled graphs of one session that unfolds at run time. Equal graphs, such as the turns of a loop, share one."""
+"""The compiled graphs of one staged session. Equal graphs, such as the turns of a loop, share one."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class GraphCache:
 
     @property
     def is_full(self) -> bool:
-        """Each schedule packs the weights that it reads for itself, so the copies are bounded as well as the count."""
+        """Each compiled graph packs its own weights, so the copies are bounded as well as the count."""
         return len(self._kept) > _MOST_GRAPHS or self._repeated_bytes > _SPARE_BYTES + _MOST_COPIES * self._first_bytes
 
     def get(self, inputs: list[Value], nodes: list[Value], outputs: list[Value]) -> CompiledProgram:

@@ -1,4 +1,4 @@
-"""Runs a model that unfolds at run time. Each piece is compiled when it is first reached, and then kept."""
+"""Staged execution: each stage of a model is compiled when it is first reached, and then kept."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class StagedExecution:
     def __init__(self, module: Module, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
         assert isinstance(module.graph, StagedGraph)
         self._graph = module.graph
-        self._schedules = GraphCache(backends, hints)
+        self._graph_cache = GraphCache(backends, hints)
         self._runs = 0
         self._has_run = False
         self._first_states = self._states = module.states
@@ -50,24 +50,24 @@ class StagedExecution:
     def _forget(self) -> None:
         self._roots: dict[Hashable, _Root] = {}
         self._pieces = 0
-        self._schedules.clear()
+        self._graph_cache.clear()
 
     def _make_room(self) -> None:
-        if self._pieces > _MOST_PIECES or self._schedules.is_full:
+        if self._pieces > _MOST_PIECES or self._graph_cache.is_full:
             self._forget()
 
     @property
     def placement(self) -> Placement:
-        return joined(compiled.placement for compiled in self._schedules)
+        return joined(compiled.placement for compiled in self._graph_cache)
 
     def memory(self) -> MemoryUse:
         if not self._has_run:
             raise self._graph.refusal("knowing its memory before a run")
-        weights = sum(compiled.weight_bytes for compiled in self._schedules)
-        return MemoryUse(weights=weights, activations=self._schedules.arena.block.size, scratch=0)
+        weights = sum(compiled.weight_bytes for compiled in self._graph_cache)
+        return MemoryUse(weights=weights, activations=self._graph_cache.arena.block.size, scratch=0)
 
     def watch(self, watcher: Watcher | None) -> None:
-        self._schedules.arena.watch(watcher)
+        self._graph_cache.arena.watch(watcher)
 
     def reset(self) -> None:
         self._runs = 0
@@ -147,7 +147,7 @@ class StagedExecution:
         for name, first in self._states.items():
             items[name] = values[name] = Input(name, TensorType(first.dtype, first.shape))()
         self._pieces += 1
-        piece = CompiledStage(self._graph.start(items), frozenset(values.values()), self._schedules)
+        piece = CompiledStage(self._graph.start(items), frozenset(values.values()), self._graph_cache)
         return _Root(signature, list(values.values()), piece)
 
 

@@ -1,4 +1,4 @@
-"""One stage of a model that unfolds at run time, compiled: it computes the answers that choose the next."""
+"""One stage of a staged model, compiled: it computes the answers that choose the next."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ def _worth_keeping(stage: Stage, nodes: list[Value], held: frozenset[Value]) -> 
 class CompiledStage:
     """`held` are the values that the inputs and earlier pieces give."""
 
-    def __init__(self, stage: Stage, held: frozenset[Value], schedules: GraphCache) -> None:
+    def __init__(self, stage: Stage, held: frozenset[Value], graph_cache: GraphCache) -> None:
         self.stage = stage
-        self._schedules = schedules
+        self._graph_cache = graph_cache
         self.following: dict[Hashable, CompiledStage] = {}
         if stage.questions:
             asked = [question.value for question in stage.questions if not isinstance(question.value.op, Extents)]
@@ -49,7 +49,7 @@ class CompiledStage:
         # A definition computes nothing, so its count is given in its place.
         results = [WithSizes()(*x.inputs, x) if isinstance(x.op, DataSize) else x for x in self._outputs]
         nodes = ancestry(results, stop={*self._inputs})
-        self._program = schedules.get(self._inputs, nodes, results) if self._outputs else None
+        self._program = graph_cache.get(self._inputs, nodes, results) if self._outputs else None
 
     def run(self, arrays: dict[Value, Array], symbols: dict[str, int]) -> list[Array]:
         """Compute this stage's values, and add them to `arrays`, and the sizes among them to `symbols`."""
@@ -68,7 +68,7 @@ class CompiledStage:
         key = tuple((answer.shape, fingerprint(answer)) for answer in answers.values())
         if key not in self.following:
             told = {value: constant(answer.copy()) for value, answer in answers.items()}
-            self.following[key] = CompiledStage(self.stage.resume(told), self._held, self._schedules)
+            self.following[key] = CompiledStage(self.stage.resume(told), self._held, self._graph_cache)
         return self.following[key]
 
     @staticmethod

@@ -53,7 +53,7 @@ def bench(
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Time loading, compiling and running a model. Inputs that are left out are made up."""
+    """Time loading, compiling and running a model. Inputs that are left out are random."""
     with errors_reported(as_json):
         _check_duration(seconds, runs)
         if tune:
@@ -108,7 +108,7 @@ def _time_runs(session: dunnock.Session, inputs: Mapping[str, Array], runs: int,
 
 def _print_report(report: dict[str, Any]) -> None:
     rows = [
-        ("Input", f"{tensor['name']} {format_shape(tensor['shape'])}{' (made up)' if tensor['seeded'] else ''}")
+        ("Input", f"{tensor['name']} {format_shape(tensor['shape'])}{' (random)' if tensor['seeded'] else ''}")
         for tensor in report["inputs"]
     ]
     memory_title = "Memory held" if "is_staged" in report else "Planned memory"

@@ -49,7 +49,7 @@ def profile(
     precision: PrecisionOption = "float32",
     as_json: JsonOption = False,
 ) -> None:
-    """Time each step of a model's plan. Inputs that are left out are made up."""
+    """Time each step of a model's plan. Inputs that are left out are random."""
     with errors_reported(as_json):
         if plot is not None:
             check_plot(plot)

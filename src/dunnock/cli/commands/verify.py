@@ -52,7 +52,7 @@ def verify(
     precision: PrecisionOption = "float32",
     as_json: JsonOption = False,
 ) -> None:
-    """Run a model two ways, and name the first node where they part. Inputs that are left out are made up."""
+    """Run a model two ways, and name the first node where they part. Inputs that are left out are random."""
     with errors_reported(as_json):
         ways = against or ["reference"]
         other = ways[0] if len(ways) == 1 and _suffix(ways[0]) in _MODEL_SUFFIXES else None
@@ -85,7 +85,7 @@ def verify(
         )
         print_table(("Tensor", "Operator", "Nodes", "Error", ""), rows)
         if made_up:
-            print_line(f"Made up: {', '.join(made_up)}")
+            print_line(f"Random inputs: {', '.join(made_up)}")
         if made_up and other and not result.ok:
             print_line("Give real inputs if either model is quantised: it is close only on those like its samples.")
         print_line(f"They agree within {result.tolerance:g}." if result.ok else f"They part at the node {result.node}")

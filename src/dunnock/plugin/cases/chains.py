@@ -27,7 +27,7 @@ _GEOMETRIES: dict[str, dict[str, Any]] = {
 }
 
 
-def band_cases() -> Cases:
+def line_buffer_cases() -> Cases:
     images = over(b=[1, 2], h=[3, 11], w=[3, 18]) + over(b=[0], h=[3], w=[3])
     for name, geometry in _GEOMETRIES.items():
         depthwise = functools.partial(conv, groups=20, **geometry)
@@ -113,4 +113,4 @@ def gather_cases() -> Cases:
     yield "gather-with-a-bias", case(lambda x, at, bias: Take(1)(x, at) + bias, given(2, 5, 4, 6), indices, fixed(6))
 
 
-FAMILIES = (band_cases, long_product_cases, gather_cases)
+FAMILIES = (line_buffer_cases, long_product_cases, gather_cases)

@@ -38,7 +38,7 @@ class LineBufferKernel(Kernel):
 
     @property
     def title(self) -> str:
-        return f"banded {self._window.title}"
+        return f"line-buffered {self._window.title}"
 
     @property
     def _lines(self) -> Dim:

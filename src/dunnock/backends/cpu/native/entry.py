@@ -1,4 +1,4 @@
-"""The walker as a built-in Python function, since a call through ctypes costs as much as several small layers."""
+"""The executor as a built-in Python function, since a call through ctypes costs as much as several small layers."""
 
 from __future__ import annotations
 

@@ -51,7 +51,7 @@ def _flip(layer: Layer) -> Value:
     x = layer.x
     for axis, direction in ((2, "vertical"), (3, "horizontal")):
         if direction in layer["flip_direction"]:
-            x = where(layer.chance((layer.batch, 1, 1, 1), direction) < 0.5, flip(x, axis), x)
+            x = where(layer.uniform_noise((layer.batch, 1, 1, 1), direction) < 0.5, flip(x, axis), x)
     return x
 
 
@@ -63,8 +63,8 @@ def _translate(layer: Layer) -> Value:
         return x
     taps = []
     for axis, extent in enumerate(space, 1):
-        chance = layer.chance((batch, 1, 1), str(axis))
-        shift = where(chance < 1, (chance * 2 - 1) * layer["random_translate"] * extent, 0)
+        noise = layer.uniform_noise((batch, 1, 1), str(axis))
+        shift = where(noise < 1, (noise * 2 - 1) * layer["random_translate"] * extent, 0)
         places = broadcast_to(along(cast(Iota(extent)(), FLOAT32), axis, 3) + shift, (batch, *space))
         taps.append([reflected(tap, extent, repeats_edge=True) for tap in linear_taps(places)])
     return move_axis(interpolate(move_axis(x, 1, 3), along(Iota(batch)(), 0, 3), taps), 3, 1)

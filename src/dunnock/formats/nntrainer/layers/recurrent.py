@@ -115,6 +115,6 @@ def _zoneout_lstmcell(layer: Layer) -> list[Value]:
     if layer["test"]:
         raise unsupported("'test = true', which reads the masks from the weight file,", "remove the key")
     return [
-        where(layer.chance(new.shape, state) < layer[f"{state}_state_zoneout_rate"], old, new)
+        where(layer.uniform_noise(new.shape, state) < layer[f"{state}_state_zoneout_rate"], old, new)
         for state, old, new in zip(("hidden", "cell"), layer.inputs[1:], _one_step(_KINDS["lstm"], layer))
     ]

@@ -84,7 +84,7 @@ class Layer:
     def statistic(self, name: str, used_shape: Shape, **fields: Any) -> Value:
         return self.parameter(name, used_shape, is_trained=False, is_statistic=True, **fields)
 
-    def chance(self, shape: Shape, purpose: str) -> Value:
+    def uniform_noise(self, shape: Shape, purpose: str) -> Value:
         return UniformNoise(shape, f"{self.name} {purpose}")(self.x)
 
     def dropout(self, x: Value, purpose: str = "") -> Value:
