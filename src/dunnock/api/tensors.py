@@ -20,6 +20,7 @@ from dunnock.ops.primitives.sources import Input
 
 
 def with_outputs(module: Module, names: Sequence[str]) -> Module:
+    """The module cut at these tensors. It keeps its states, and only the weights that what is left reads."""
     if (
         isinstance(names, str)
         or not isinstance(names, Sequence)

@@ -88,6 +88,7 @@ def _defines(prefix: str, port: Port) -> str:
 
 
 def header(name: str, target: str, plan: Standalone, inputs: Sequence[Port], outputs: Sequence[Port]) -> str:
+    """The C header. Its run function takes `sizes` only if some are open, and `counts` only if outputs report them."""
     prefix = name.upper()
     parameters = [f"const {port.element} *{port.word}" for port in inputs]
     parameters += [f"{port.element} *{port.word}" for port in outputs]

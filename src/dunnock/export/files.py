@@ -69,6 +69,7 @@ def exported_files(
     shapes: ShapesByName | None,
     capacity: ShapesByName | None,
 ) -> tuple[dict[str, bytes], Standalone]:
+    """The object file, the header and an example program, by their names; and the plan that they carry out."""
     plan = stand_alone(
         *draft(module, target_name, options, shapes, capacity), list(module.states.values()), options.threads
     )

@@ -59,7 +59,8 @@ def quantize(
 
     quantizer = GraphQuantizer(graph, calibration.histograms)
     choice = choose_layers(quantizer, suitable, calibration, max_error, sizes)
-    result, seconds = module, None
+    result = module
+    seconds = None
     if choice.layers:
         quantized, weights = name_constants(quantizer.whole(choice.layers), module.graph)
         result = replace(module, graph=quantized, weights=weights)

@@ -51,6 +51,7 @@ class CompiledGraph:
     def __init__(
         self, graph: Graph, backends: Sequence[Backend], hints: Hints | None = None, *, is_draft: bool = False
     ) -> None:
+        """Places are numbered with the inputs first and the outputs next. A draft is planned, but has no code yet."""
         self.input_count = len(graph.inputs)
         self.end_count = self.input_count + len(graph.outputs)
         ends = [value.type for value in (*graph.inputs.values(), *graph.outputs.values())]

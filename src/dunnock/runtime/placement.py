@@ -80,6 +80,7 @@ def placement_of(
     segments: Sequence[Segment],
     ends: Mapping[int, tuple[list[End], list[End]]],
 ) -> Placement:
+    """Where each of the file's nodes runs and which tensors are copied, by the file's names rather than our nodes."""
     boxes: dict[Value, _Box] = {value: (name, "input", HOST) for name, value in graph.inputs.items()}
     reasons: dict[_Box, list[str]] = {}
     for node, backend in chosen.items():

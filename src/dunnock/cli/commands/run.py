@@ -148,6 +148,7 @@ def _describe_output(name: str, array: Array) -> dict[str, Any]:
 
 
 def _print_report(report: dict[str, Any]) -> None:
+    """What `--json` holds, for a person: the pictures, the classes or detections, and a table of the outputs."""
     for picture in report["pictures"]:
         print_line(f"{picture['file']}: {picture['summary']}")
         print()

@@ -121,8 +121,12 @@ def _check_operands(operation: Operation, operands: Sequence[Entry]) -> None:
 def new_operation(
     tensors: Sequence[Entry], type: object, parameters: object, inputs: object, outputs: object
 ) -> Operation:
-    kind, problems = member(OperationType, type), list[Problem]()
-    row, origin, given = TABLE[kind], Origin(kind.name, "operation"), dict[str, Any]()
+    """A checked operation. Its indices are checked first, since the checks of its operands need them to be sound."""
+    kind = member(OperationType, type)
+    problems = list[Problem]()
+    row = TABLE[kind]
+    origin = Origin(kind.name, "operation")
+    given = dict[str, Any]()
     ends: tuple[tuple[int, ...], tuple[int, ...]] = (), ()
     with gathering(problems, origin):
         ends = checked_ends(tensors, inputs, outputs)

@@ -184,6 +184,7 @@ class LstmCell(Cell):
         return self._plain_form(Form("LSTM", self.gates, (), forgets_input=self.forgets_input))
 
     def _advance(self, driven: dict[str, Value], states: list[Value], keep: _Keep) -> list[Value]:
+        """One step. With coupled gates, either of the input and the forget gate is 1 less the other."""
         output, cell = states
         recalled = self._recalled(output, self.gates)
 

@@ -36,6 +36,8 @@ def operator_cases() -> Cases:
 
 
 def spelled_cases() -> Cases:
+    """Attention as exporters spell it out in primitives, which a pass must find or leave right."""
+
     def attend(q: Value, k: Value, v: Value, mask: Value) -> Value:
         scores = matmul(transpose(q, (0, 2, 1, 3)), transpose(k, (0, 2, 3, 1))) * 0.3 + mask
         return transpose(matmul(Softmax(3)(scores), transpose(v, (0, 2, 1, 3))), (0, 2, 1, 3))

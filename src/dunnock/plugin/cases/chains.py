@@ -28,6 +28,7 @@ _GEOMETRIES: dict[str, dict[str, Any]] = {
 
 
 def line_buffer_cases() -> Cases:
+    """Runs of convolutions and windows that line-buffered fusion may compute a line at a time."""
     images = over(b=[1, 2], h=[3, 11], w=[3, 18]) + over(b=[0], h=[3], w=[3])
     for name, geometry in _GEOMETRIES.items():
         depthwise = functools.partial(conv, groups=20, **geometry)

@@ -72,6 +72,7 @@ class LineBufferKernel(Kernel):
         return sum(self._sizes) + spare_bytes(self.before, self.after)
 
     def emit(self, k: Builder) -> None:
+        """For each output line: fill the ring with the input lines that it lacks, slide the window, and run `after`."""
         window = self._window
         marks = scratch(k, INT64)
         ring, middle, spare = (scratch(k, UINT8) + sum(self._sizes[:count]) for count in (1, 2, 3))

@@ -110,10 +110,8 @@ class ReduceKernel(Kernel):
     def _reduce(self, k: Builder, row: Dim, first: Dim) -> None:
         """One task. Each vector of columns has a total of its own, so that their additions overlap."""
         columns = [first + offset for offset in range(0, self.width, k.lanes)]
-        count, totals = (
-            block_length(self.columns, k.lanes, first),
-            [_Total(k, self.function, self.dtype) for _ in columns],
-        )
+        count = block_length(self.columns, k.lanes, first)
+        totals = [_Total(k, self.function, self.dtype) for _ in columns]
         for place in k.loop(self.outer):
             starts = [(source, source.kept.row(k, row) + source.outer.offset(place)) for source in self.sources]
 

@@ -14,12 +14,15 @@ _BARRIER = "barrier(CLK_GLOBAL_MEM_FENCE);"
 
 
 def add_recurrence(steps: Steps, op: Recurrence, inputs: list[View], history: View) -> None:
+    """A work-group takes one sample through all the time steps, since only its items can wait for one another."""
     gates, weights, initial, parameters = inputs
     length, samples, _, units = history.shape
     states = steps.duplicate(initial)
     products = steps.allocate(TensorType(FLOAT32, (samples, max(phase.gates for phase in op.phases) * units)))
 
     def write(k: Source, _: object) -> None:
+        """In each phase the items share out the GEMM's columns, meet at a barrier, and share out the units."""
+
         def at(view: View, *coordinates: str | int) -> Term:
             return k.element(view, k.dot([f"({each})" for each in coordinates], view.strides))
 
@@ -30,7 +33,8 @@ def add_recurrence(steps: Steps, op: Recurrence, inputs: list[View], history: Vi
         def standardize(state: int, width: Dim, epsilon: float) -> None:
             """Each work-item measures the whole row for itself."""
             k.do(_BARRIER)
-            mean, variance = k.hold(literal(0, FLOAT32)), k.hold(literal(0, FLOAT32))
+            mean = k.hold(literal(0, FLOAT32))
+            variance = k.hold(literal(0, FLOAT32))
             with k.loop(width) as unit:
                 k.do(f"{mean} += {at(states, sample, state, unit)};")
             k.do(f"{mean} /= {k.n(width)};")
@@ -43,7 +47,9 @@ def add_recurrence(steps: Steps, op: Recurrence, inputs: list[View], history: Vi
                 k.do(f"{at(history, time, sample, state, unit)} = {own} = ({own} - {mean}) / sqrt({variance});")
 
         k.writes(history)
-        k.groups, sample, item = samples, k.index("get_group_id(0)"), k.index("get_local_id(0)")
+        k.groups = samples
+        sample = k.index("get_group_id(0)")
+        item = k.index("get_local_id(0)")
         with k.loop(length) as time:
             first = 0
             for phase in op.phases:

@@ -121,6 +121,7 @@ def _detection_post_process(op: Operands) -> list[Tensor]:
 
 @maps(Op.LSTM)
 def _lstm(op: Operands) -> list[Tensor]:
+    """A stack of layers, with a set of weights for each layer and direction. Gates are put in the builder's order."""
     g, (x, driving, recurrent, bias, states, cells) = op.g, op.real
     if op["zoneout_cell"] or op["zoneout_hidden"] or op["proj_size"] not in (0, cells.shape[-1]):
         raise unsupported("zoneout, or a projection, for which it has no weights,", "leave those parameters out")

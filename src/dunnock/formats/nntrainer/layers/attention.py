@@ -47,7 +47,9 @@ def _attention(layer: Layer) -> Value:
     inputs=(3, 4),
 )
 def _multi_head_attention(layer: Layer) -> list[Value]:
-    (query, key, value, *masks), heads = layer.inputs, layer["num_heads"]
+    """One attention operator, unless dropout or a second output needs the weights, which it never stores."""
+    (query, key, value, *masks) = layer.inputs
+    heads = layer["num_heads"]
     batch, _, length, width = query.shape
     if any(x.shape[1] != 1 for x in (query, key, value)) or key.shape[2] != value.shape[2]:
         raise layer.misfit("a query, a key and a value of one channel, the last two of one height")

@@ -164,6 +164,7 @@ def _run_direction(
 
 @converts(*_KINDS)
 def _recurrent(node: Node) -> list[Value]:
+    """RNN, GRU and LSTM. Each direction runs by itself with time first, and the results are stacked."""
     is_batch_first, given = node.flag("layout"), node.floating()
     reverses = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     directions, defaults = reverses[node.choice("direction", reverses)], _KINDS[node.operator][1]

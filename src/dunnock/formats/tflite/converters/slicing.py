@@ -49,8 +49,11 @@ def _pick(x: Value, axis: int, position: Integer) -> Value:
 
 @converts("STRIDED_SLICE")
 def _strided_slice(node: Node) -> Value:
-    x, steps = node.copied(), node.fixed(3, "strides")
-    count, is_relative = len(steps), node.option("offset")
+    """NumPy's indexing, one entry at a time. The masks say which entries are `...`, a new axis, or a single index."""
+    x = node.copied()
+    steps = node.fixed(3, "strides")
+    count = len(steps)
+    is_relative = node.option("offset")
     begins, ends = node.signed(1, "begin", count), node.signed(2, "end", count)
     open_begins, open_ends, ellipses, added, picked = (
         {place for place in range(count) if mask >> place & 1}
@@ -64,7 +67,8 @@ def _strided_slice(node: Node) -> Value:
         if place in ellipses:
             axis += skipped
         elif place in added:
-            x, axis = unsqueeze(x, [axis]), axis + 1
+            x = unsqueeze(x, [axis])
+            axis = axis + 1
         elif place in picked:
             if step < 0:
                 raise unsupported("a negative stride on an axis that it drops")
