@@ -77,7 +77,7 @@ def test_a_stored_model_agrees_once_saved(name, tmp_path):
     limit = max(QUANTIZED_TOLERANCE, 2 * mean_error(model, default, plain)) if is_quantized else TOLERANCE
     for title, run in (
         ("onnxruntime", open_runner(contents)),
-        ("reloaded", reloaded.compile(backends=["reference"]).run),
+        ("reloaded", lambda sample: reloaded.compile(backends=["reference"]).run(sample)),
     ):
         results = list(map(run, samples))
         nearest = min(mean_error(model, results, default), mean_error(model, results, plain))
