@@ -247,3 +247,4 @@ def test_other_cells_are_saved_as_a_scan(ours, theirs, steps, tmp_path):
     assert_close(open_runner(contents)({"x": x})["y"], expected(x, **theirs))
     reloaded = dunnock.load(contents)
     assert_close(answer(reloaded, x), expected(x, **theirs))
+    assert layers_in(reloaded) == 1

@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 from onnx import ValueInfoProto
 
+from dunnock.formats.onnx.converters.recurrent import scan_as_recurrence
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node, Progress, Tracing, Untraceable
 from dunnock.formats.onnx.tensors import dtype_of
@@ -183,6 +184,8 @@ def _common_extent(node: Node, inputs: Sequence[Value], axes: Sequence[int]) -> 
 def _scan(node: Node) -> Sequence[Item]:
     if node.opset < 9:
         return _batched_scan(node)
+    if (layer := scan_as_recurrence(node)) is not None:
+        return layer
     tensors, count = node.all_inputs(), node.positive("num_scan_inputs")
     states, inputs = tensors[:-count], tensors[-count:]
     declared = node.graph("body").output[len(states) :]
