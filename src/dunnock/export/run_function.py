@@ -46,7 +46,8 @@ class RunFunction:
             parameters.append("%counts")
         self._f = f = Function(f"i32 @{name}_run({', '.join(f'ptr {each}' for each in parameters)})")
         self._pointers = ends | {
-            place: f.at("%arena", export.plan.layout.offsets[buffer]) for place, buffer in compiled.homes.items()
+            place: f.at("%arena", export.plan.layout.offsets[buffer])
+            for place, buffer in compiled.arena_buffers.items()
         }
         for number, state in enumerate(export.states):
             self._pointers[export.input_places.stop + number] = f.at("%arena", state.old)

@@ -54,7 +54,7 @@ class Assembler:
         self._now = 0
         self.types = list(ends)
         """Of each place."""
-        self.homes: dict[int, Buffer] = {}
+        self.arena_buffers: dict[int, Buffer] = {}
         """For the places in the arena. Text is held by pointer, so each run makes it afresh, as it does the outputs."""
         self.buffers: list[Buffer] = []
         self.instructions: list[Instruction] = []
@@ -90,7 +90,7 @@ class Assembler:
     def _place(self, type: TensorType) -> int:
         self.types.append(type)
         if type.dtype != TEXT:
-            self.homes[len(self.types) - 1] = buffer = Buffer(type.nbytes, self._now, self._now)
+            self.arena_buffers[len(self.types) - 1] = buffer = Buffer(type.nbytes, self._now, self._now)
             self.buffers.append(buffer)
         return len(self.types) - 1
 
@@ -108,8 +108,8 @@ class Assembler:
         self.instructions.append(instruction)
         self._now += steps
         for place in used:
-            if place in self.homes:
-                self.homes[place].last = self._now - 1
+            if place in self.arena_buffers:
+                self.arena_buffers[place].last = self._now - 1
 
     def _add_stage(
         self,

@@ -62,7 +62,7 @@ class CompiledGraph:
         self.requirements = first.requirements
         """The rules that the inputs' sizes alone must meet."""
         self.types = assembler.types
-        self.homes = assembler.homes
+        self.arena_buffers = assembler.arena_buffers
         self._buffers = assembler.buffers
         self.placement = joined(assembler.placements)
         self.stages = [each for each in self.instructions if isinstance(each, Stage)]

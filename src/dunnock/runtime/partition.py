@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from dunnock.backends.protocol import Backend, DeviceBackend, DeviceBuffer, End
 from dunnock.ir.errors import Origin, Problem, raise_any
-from dunnock.ir.graph import Graph, ancestry
+from dunnock.ir.graph import Graph, ancestry, copied
 from dunnock.ir.values import Composite, Constant, Extents, Value
 from dunnock.ops.control import Control
 from dunnock.ops.primitives.movement import Reshape
@@ -48,14 +48,15 @@ def with_own_results(graph: Graph) -> Graph:
 
     Control nodes read tensors in memory, so their constant operands are copied too.
     """
+
+    def with_operands_in_memory(node: Value, copy: Value) -> Value | None:
+        if not isinstance(node.op, Control):
+            return None
+        operands = (_copy_of(x, node.origins) if isinstance(x.op, Constant | Extents) else x for x in copy.inputs)
+        return copy.with_inputs(tuple(operands))
+
     if any(isinstance(node.op, Control) for node in graph.nodes):
-        copies: dict[Value, Value] = {}
-        for node in graph.nodes:
-            operands = [copies[source] for source in node.inputs]
-            if isinstance(node.op, Control):
-                operands = [_copy_of(x, node.origins) if isinstance(x.op, Constant | Extents) else x for x in operands]
-            copies[node] = node.with_inputs(tuple(operands))
-        graph = graph.with_outputs({name: copies[value] for name, value in graph.outputs.items()})
+        graph = graph.mapped(with_operands_in_memory)
     outputs: dict[str, Value] = {}
     taken: set[Value] = set()
     for name, value in graph.outputs.items():
@@ -144,8 +145,8 @@ def _cut(
     inputs = [value for value in read if value not in own and not isinstance(value.op, Constant | Extents)]
     inputs.sort(key=lambda value: rank.get(value, -1))
     copies = {value: Input(str(place), value.type)() for place, value in enumerate(inputs)}
-    for node in nodes:
-        copies[node] = node.with_inputs(tuple(copies.get(source, source) for source in node.inputs))
+    copies |= {value: value for value in read if isinstance(value.op, Constant | Extents)}
+    copies = copied(nodes, copies)
     outputs = sorted((node for node in nodes if node in exported), key=lambda node: rank.get(node, -1))
     updates = {str(at): str(inputs.index(updated[v])) for at, v in enumerate(outputs) if updated.get(v) in copies}
     own_inputs, own_outputs = (

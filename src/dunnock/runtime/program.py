@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -60,6 +61,25 @@ class _Binding:
     views: dict[int, Array] = field(default_factory=dict)
     shapes: dict[int, tuple[int, ...]] = field(default_factory=dict)
     passed: set[Check] = field(default_factory=set)
+    direct: Executable | None = None
+    outputs: list[tuple[int, tuple[int, ...], DType]] = field(default_factory=list)
+    """What `direct` must be given, as an `Allocator` is asked for it."""
+
+
+class _States:
+    """A run reads one set and writes the other, so one that fails or is cancelled changes no state."""
+
+    def __init__(self, firsts: Sequence[Array]) -> None:
+        self._firsts = firsts
+        self.current = [np.array(first, order="C") for first in firsts]
+        self.following = [np.empty_like(state) for state in self.current]
+
+    def advance(self) -> None:
+        self.current, self.following = self.following, self.current
+
+    def reset(self) -> None:
+        for state, first in zip(self.current, self._firsts):
+            state[...] = first
 
 
 class _Outgrown(Exception):
@@ -78,18 +98,14 @@ class CompiledProgram:
         self.compiled = compiled
         self.plan: MemoryPlan | None = None
         self._arena = arena
-        self._first_states = states
-        # A run reads one set and writes the other, so one that fails or is cancelled changes no state.
-        self._states = [np.array(first, order="C") for first in states]
-        self._next_states = [np.empty_like(state) for state in self._states]
+        self._states = _States(states)
         self.output_count = compiled.end_count - compiled.input_count - len(states)
         self._unset: list[Any] = [None] * (len(compiled.types) - compiled.end_count)
         arena.programs.add(self)
         self.unbind()
 
     def reset(self) -> None:
-        for state, first in zip(self._states, self._first_states):
-            state[...] = first
+        self._states.reset()
 
     def unbind(self) -> None:
         self._bindings: dict[Hashable, _Binding] = {}
@@ -175,19 +191,34 @@ class CompiledProgram:
         if place not in binding.views:
             assert self.plan is not None
             type = self.compiled.types[place]
-            start = self.plan.layout.offsets[self.compiled.homes[place]]
+            start = self.plan.layout.offsets[self.compiled.arena_buffers[place]]
             block = self._arena.block[start : start + binding.sizes(type.nbytes)]
             binding.views[place] = block.view(type.dtype).reshape(self._shape(place, binding))
         return binding.views[place]
 
     def direct(self, key: Hashable) -> Executable | None:
-        """The one program that has just run under `key`, where it takes the inputs and outputs as they are."""
+        """Does a run under `key` on given outputs without the interpreter, where the program is one plain stage."""
+        binding = self._bindings.get(key)
+        return None if binding is None else binding.direct
+
+    def _direct(self, binding: _Binding) -> Executable | None:
+        """A tiny model would feel the interpreter."""
         compiled = self.compiled
-        if len(compiled.instructions) != 2 or self._states or compiled.updates or key not in self._bindings:
+        if len(compiled.instructions) != 2 or compiled.updates:
             return None
         (stage,) = compiled.stages
-        is_plain = [*stage.inputs, *stage.outputs] == list(range(compiled.end_count))
-        return self._bindings[key].executables[stage] if is_plain else None
+        if [*stage.inputs, *stage.outputs] != list(range(compiled.end_count)):
+            return None
+        execute = binding.executables[stage]
+        states = self._states
+        if not states.current:
+            return execute
+
+        def execute_with_states(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+            execute([*inputs, *states.current], [*outputs, *states.following])
+            states.advance()
+
+        return execute_with_states
 
     def run(
         self, inputs: Sequence[Array], key: Hashable, sizes_of: Callable[[], Sizes], allocate: Allocator = new_array
@@ -195,7 +226,11 @@ class CompiledProgram:
         """`key` stands for the inputs' sizes. `sizes_of` is asked for those only if the key is new."""
         while True:
             binding = self._remembered(key) or self._bind_inputs(key, sizes_of())
-            ends = [*inputs, *self._states, *[None] * self.output_count, *self._next_states]
+            if binding.direct is not None:
+                outputs = list(itertools.starmap(allocate, binding.outputs))
+                binding.direct(inputs, outputs)
+                return outputs
+            ends = [*inputs, *self._states.current, *[None] * self.output_count, *self._states.following]
             arrays: list[Any] = [*ends, *self._unset]
             for output, updated in self.compiled.updates.items():
                 arrays[output] = arrays[updated]
@@ -204,8 +239,12 @@ class CompiledProgram:
             except _Outgrown as outgrown:
                 self._grow(outgrown.sizes)
                 continue
-            self._states, self._next_states = self._next_states, self._states
-            return arrays[self.compiled.input_count :][: self.output_count]
+            self._states.advance()
+            outputs = arrays[self.compiled.input_count :][: self.output_count]
+            binding.direct = self._direct(binding)
+            if binding.direct is not None:
+                binding.outputs = [(number, output.shape, output.dtype) for number, output in enumerate(outputs)]
+            return outputs
 
     def _interpret(self, binding: _Binding, arrays: list[Any], allocate: Allocator) -> None:
         """`arrays` holds the tensors that lie outside the arena, by place. An output is made once its size is known."""
@@ -213,10 +252,10 @@ class CompiledProgram:
         instructions = compiled.instructions
 
         def read(place: int) -> Array:
-            return self._view(place, binding) if place in compiled.homes else arrays[place]
+            return self._view(place, binding) if place in compiled.arena_buffers else arrays[place]
 
         def written(place: int) -> Array:
-            if place >= compiled.end_count and place not in compiled.homes:
+            if place >= compiled.end_count and place not in compiled.arena_buffers:
                 arrays[place] = np.empty(self._shape(place, binding), TEXT)
             elif place < compiled.end_count and arrays[place] is None:
                 number = place - compiled.input_count

@@ -84,6 +84,7 @@ class CpuProgram:
     """The table of addresses holds the inputs and outputs, the table of steps, other storage, and the functions."""
 
     def __init__(self, lowered: Lowered, unit: VectorUnit, threads: int, stop: Stop, link: Linker) -> None:
+        """Steps that differ only in their dynamic extents share one function. No code is generated yet."""
         self._threads = threads
         self._stop = stop
         self._link = link
@@ -116,11 +117,11 @@ class CpuProgram:
         self.scratch_sizes = [threads * dims.round_up(size, ALIGNMENT) for size in scratches]
 
     def _table(
-        self, homes: Mapping[Storage, tuple[int, int]], table_place: int, first_function: int, fixed: Mapping[str, int]
+        self, bases: Mapping[Storage, tuple[int, int]], table_place: int, first_function: int, fixed: Mapping[str, int]
     ) -> StepTable:
         """The records of all steps, the work of each, and their arguments.
 
-        `homes` gives each storage a place among the addresses and an offset from it. `fixed` sizes are filled in.
+        `bases` gives each storage a place among the addresses and an offset from it. `fixed` sizes are filled in.
         """
         bind = functools.cache(partial(dims.substitute, sizes=fixed)) if fixed else lambda dim: dim
         chunks = functools.cache(partial(_chunks, threads=self._threads))
@@ -129,7 +130,7 @@ class CpuProgram:
         word_count += (len(Record) + 1) * len(calls)
         blocks = [dims.map_dims(each.op, bind) for each in self._measured]
         offsets = block_offsets(word_count, blocks)
-        homes = {**homes, **{each: (table_place, offset) for each, offset in zip(self._measured, offsets)}}
+        bases = {**bases, **{each: (table_place, offset) for each, offset in zip(self._measured, offsets)}}
         records: list[Dim] = []
         works: list[Dim] = []
         arguments: list[Dim] = []
@@ -143,7 +144,7 @@ class CpuProgram:
             works.append(bind(call.kernel.work))
             records += [first_function + call.function, tasks, chunks(tasks, works[-1]), distance]
             for view in call.operands:
-                place, offset = homes[view.storage]
+                place, offset = bases[view.storage]
                 arguments += [place, offset + bind(view.offset) * view.dtype.itemsize]
             arguments += map(bind, call.extents)
         return StepTable([*records, *works, *arguments], blocks)
@@ -151,9 +152,9 @@ class CpuProgram:
     def finish(self) -> None:
         self._stored: list[Storage] = [*self._weights, *self._activations]
         table_place = len(self._ends)
-        homes = {each: (place, 0) for place, each in enumerate(self._ends)}
-        homes |= {each: (place, 0) for place, each in enumerate(self._stored, table_place + 1)}
-        self._steps_table = table = self._table(homes, table_place, table_place + 1 + len(self._stored), {})
+        bases = {each: (place, 0) for place, each in enumerate(self._ends)}
+        bases |= {each: (place, 0) for place, each in enumerate(self._stored, table_place + 1)}
+        self._steps_table = table = self._table(bases, table_place, table_place + 1 + len(self._stored), {})
         fill = {table.source("fill"): table.source} if table.stores.size else {}
         self._code, self._executor = self._link(self._writers | fill)
         self._fill = _FILL(list(self._code.addresses.values())[-1]) if fill else None
@@ -199,13 +200,13 @@ class CpuProgram:
 
     def image(self, fixed: Mapping[str, int], offsets: Mapping[Buffer, int]) -> Image:
         """In place of `finish` and `place`. `offsets` are in the arena."""
-        homes = {each: (place, 0) for place, each in enumerate(self._ends, len(Base))}
-        homes |= {each: (Base.ARENA, offsets[buffer]) for each, buffer in self._activations.items()}
+        bases = {each: (place, 0) for place, each in enumerate(self._ends, len(Base))}
+        bases |= {each: (Base.ARENA, offsets[buffer]) for each, buffer in self._activations.items()}
         weights = bytearray()
         for weight, block in _place_weights(self._weights).items():
-            homes[weight] = (Base.WEIGHTS, len(weights))
+            bases[weight] = (Base.WEIGHTS, len(weights))
             weights += block.tobytes().ljust(aligned(block.nbytes), b"\0")
-        table = self._table(homes, Base.TABLE, len(Base) + len(self._ends), fixed)
+        table = self._table(bases, Base.TABLE, len(Base) + len(self._ends), fixed)
         can_fault = [call is not None and call.kernel.can_fault for call in self._calls]
         return Image(self._writers, table, can_fault, bytes(weights), len(self._ends))
 
