@@ -79,6 +79,9 @@ ENDINGS = {
     "an epsilon added": "y = Add(p, tiny)",
     "an ensemble": "s = Add(p, p) y = Div(s, two)",
     "a mean": "u = Unsqueeze(p, first) c = Concat<axis=1>(u, u) y = ReduceMean<keepdims=0>(c, first)",
+    "a scaled sum": "u = Unsqueeze(p, first) c = Concat<axis=1>(u, u) s = ReduceSum<keepdims=0>(c, first) "
+    "y = Mul(s, half)",
+    "a geometric mean": "s = Mul(p, p) y = Sqrt(s)",
     "a gather": "y = Gather<axis=1>(p, order)",
 }
 ACTIVATIONS = {
@@ -91,7 +94,7 @@ ACTIVATIONS = {
 
 
 def ending_in(activation, ending):
-    numbers = {"zero": 0, "one": 1, "two": 2, "tiny": 1e-9, "nearly": 1 - 1e-7, "hundred": 100}
+    numbers = {"zero": 0, "one": 1, "two": 2, "half": 0.5, "tiny": 1e-9, "nearly": 1 - 1e-7, "hundred": 100}
     weights = {name: np.float32(number) for name, number in numbers.items()} | {"first": [1], "order": [0, 1, 2]}
     return model_of(
         f"(float[n,4] x) => (float[n,3] y) {{ l = MatMul(x, w) {activation} {ending} }}", w=W / 3, **weights
@@ -160,3 +163,12 @@ def test_a_random_operator_draws_afresh_at_every_step(batch):
     assert len(set(losses)) > 390
     assert np.mean(losses) == pytest.approx(1, abs=0.25)  # The variance of the noise, within six standard errors.
     assert dunnock.check(trainer.model, training=True).ok
+
+
+@pytest.mark.parametrize("name", HALVES)
+def test_dropout_acts_in_a_16_bit_model_whose_labels_are_of_its_type(name):
+    dtype = HALVES[name]
+    text = f"({name}[n,4] x) => ({name}[n,4] y) {{ d = Dropout(x) y = MatMul(d, w) }}"
+    trainer = train.Trainer(model_of(text, w=np.eye(4).astype(dtype)), loss="mse", backends=["reference"])
+    ones = np.ones((16, 4), dtype)
+    assert trainer.step({"x": ones}, ones) == 1  # Each is dropped to 0 or doubled to 2.

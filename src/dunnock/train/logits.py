@@ -132,13 +132,19 @@ class _Kinds:
 
     def _of_arithmetic(self, node: Value, function: str, joined: _Kind) -> _Kind:
         first = node.inputs[0]
-        if function == "divide" and isinstance(first.op, Reduce) and self.of(node.inputs[1]) == _Kind.SETTING:
-            return self.of(first.inputs[0])  # A mean.
+        pair = _with_scalar(node)
+        is_divided = function == "divide" and self.of(node.inputs[1]) == _Kind.SETTING
+        is_shrunk = function == "multiply" and pair is not None and 0 < pair[1] < 1
+        total = _before_reshapes(pair[0] if pair and is_shrunk else first)
+        if (is_divided or is_shrunk) and isinstance(total.op, Reduce):
+            return self.of(total.inputs[0])  # A mean.
+        if function == "sqrt" and joined == _Kind.PROBABILITY:
+            return joined  # As in the geometric mean of two scores.
         if function == "subtract":
             return joined if _number(first) == 1 else _Kind.OTHER
         if function not in ("add", "multiply", "divide", "maximum", "minimum", "where"):
             return _Kind.OTHER
-        if function in ("maximum", "minimum", "where") or (pair := _with_scalar(node)) is None:
+        if function in ("maximum", "minimum", "where") or pair is None:
             return joined
         tensor, number = pair
         if number < 0 or (function == "divide" and tensor is not first):
@@ -147,14 +153,19 @@ class _Kinds:
         return joined if is_within else max(joined, _Kind.SCALED)
 
 
+def _before_reshapes(node: Value) -> Value:
+    while isinstance(node.op, Reshape):
+        node = node.inputs[0]
+    return node
+
+
 def _is_squashing(node: Value) -> bool:
     """A softmax or a sigmoid: the operator, its formula spelt out, or a hard sigmoid's clip."""
     if isinstance(node.op, Softmax) or is_call(node, "sigmoid"):
         return True
     if is_call(node, "divide"):
-        top, bottom = node.inputs
-        while isinstance(bottom.op, Reshape):
-            bottom = bottom.inputs[0]
+        top = node.inputs[0]
+        bottom = _before_reshapes(node.inputs[1])
         if isinstance(bottom.op, Reduce):
             return bottom.op.function == "add" and bottom.inputs[0] is top
         pair = _with_scalar(bottom) if is_call(bottom, "add") else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.rules import with_extent
-from dunnock.ir.types import Array
+from dunnock.ir.types import Array, kind_of
 from dunnock.ir.values import Pointwise, Value, apply, where
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.primitives.convolution import Conv
@@ -84,7 +84,7 @@ class Loss:
             given = np.asarray(labels)
         except ValueError:
             given = np.asarray(None)
-        if given.dtype.kind not in "biuf":
+        if kind_of(given.dtype) not in "biuf":
             raise error("the labels must be numbers, all of one shape", "give class numbers, or an array of targets")
         if _without_ones(given.shape) == _without_ones(shape) and given.shape[:1] == shape[:1]:
             return self._checked_targets(given.reshape(shape).astype(np.float32, order="C"), samples)

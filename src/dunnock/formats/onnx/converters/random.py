@@ -11,7 +11,7 @@ from dunnock.formats.onnx.node import Node
 from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.ir.dims import Dim
 from dunnock.ir.rules import check_kind, invalid
-from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT32, DType, TensorType
+from dunnock.ir.types import BOOL, FLOAT32, FLOAT64, INT32, DType, TensorType, kind_of
 from dunnock.ir.values import Value, apply, cast, constant, scalar_of, where
 from dunnock.ops.composites.cumulative import Accumulate
 from dunnock.ops.composites.dropout import Dropout
@@ -81,7 +81,7 @@ def _dropout(node: Node) -> list[Value]:
     if node.optional(2) is None or not node.scalar(2, "training_mode", "b", fixed=True):
         rate = node.number("ratio", 0.5) if given is None else scalar_of(given)
         # It acts only in a trainer, and must not stop a model from running.
-        acts = rate is not None and 0 < rate < 1 and x.dtype.kind == "f"
+        acts = rate is not None and 0 < rate < 1 and kind_of(x.dtype) == "f"
         kept = Dropout(rate, node.output_names[0])(x) if acts else x
         return [kept, broadcast_to(constant(1, BOOL if node.opset >= 10 else x.dtype), x.shape)]
     wide = widened(node.floating())
