@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 import dunnock
 from dunnock import DunnockError, train
+from tests.nntrainer.files import write_layers
 from tests.quantizer.models import model_bytes, node, normal
 from tests.training.models import with_constants
 
@@ -88,6 +89,8 @@ ROLES = {
     "positional embedding": ("Add", TABLE, "between", True),
     "layer scale": ("Mul", np.full(8, 1e-3), "between", True),
     "slope": ("PRelu", np.full(8, 0.25), "between", True),
+    "one slope for all channels": ("PRelu", [0.25], "between", True),
+    "one factor": ("Mul", [0.25], "between", False),
 }
 
 
@@ -113,3 +116,27 @@ def test_a_model_with_no_layer_trains_its_gain_and_offset():
     nodes = [node("Mul", "x m", "scaled"), node("Add", "scaled c", "y")]
     model = dunnock.load(model_bytes(nodes, {"x": ("n", 8)}, "y", {"m": normal(0, 8), "c": normal(1, 8)}))
     assert set(train.Trainer(model, loss="mse").trainable) == {"m", "c"}
+
+
+def test_a_class_token_of_zeros_trains_and_a_detectors_bins_do_not():
+    nodes = [
+        node("MatMul", "x u", "tokens"),
+        node("Concat", "class_token tokens", "joined", axis=1),
+        node("Softmax", "joined", "shares"),
+        node("MatMul", "shares dfl.weight", "y"),
+    ]
+    weights = {"u": TABLE, "class_token": np.zeros((1, 1, 8)), "dfl.weight": np.arange(8).reshape(8, 1)}
+    model = dunnock.load(model_bytes(nodes, {"x": (1, 2, 8)}, "y", {n: np.float32(a) for n, a in weights.items()}))
+    assert set(train.Trainer(model, loss="mse", backends=["reference"]).trainable) == {"u", "class_token"}
+
+
+def test_a_layer_that_an_ini_freezes_trains_only_if_a_pattern_asks(tmp_path):
+    layers = ("fully_connected|unit=4|trainable=false", "fully_connected|unit=3")
+    model = dunnock.load(write_layers(tmp_path / "model.ini", [(1, 1, 4)], *layers))
+
+    def layers_trained(**options):
+        return {name.partition(":")[0] for name in train.Trainer(model, backends=["reference"], **options).trainable}
+
+    assert layers_trained() == {"layer1"}
+    assert layers_trained(trainable=["layer0:*"]) == {"layer0"}
+    assert layers_trained(adapters=train.LowRank(rank=2)) == {"layer0", "layer1"}

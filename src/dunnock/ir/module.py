@@ -91,6 +91,8 @@ class Module:
     """Whether users are told the shapes at those sizes, as the file states them."""
     unset_weights: frozenset[str] = frozenset()
     """Those that no file gave. They hold random numbers, which serve training and timing but give no answer."""
+    frozen_weights: frozenset[str] = frozenset()
+    """Those that the file marks as not to be trained."""
     original: Passthrough | None = field(default=None, init=False)
     """No argument, so that `dataclasses.replace` drops it: a changed model must never be saved as the file it was."""
     importer: Importer | None = field(default=None, init=False)

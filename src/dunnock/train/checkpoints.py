@@ -69,13 +69,24 @@ def refuse_other_run(path: Path, causes: Iterable[str]) -> None:
 
 
 def migrated(
-    stored: Checkpoint, weights: Mapping[str, Array], trainable: Set[str], variables: Container[str]
+    stored: Checkpoint,
+    weights: Mapping[str, Array],
+    trainable: Set[str],
+    variables: Container[str],
+    sources_of_copies: Mapping[str, str],
 ) -> Checkpoint:
     """A checkpoint of version 1, which trained every float constant, in the terms of a model with these `weights`.
 
     Those that are not `trainable` now keep their values and lose their moments. Its checksum of the frozen weights is
-    restated for today's `variables` if it holds.
+    restated for today's `variables` if it holds. Weights that it trained as one all go on from that one's values.
     """
+    copies = {
+        f"{slot} {copy}": stored.tensors[f"{slot} {source}"]
+        for copy, source in sources_of_copies.items()
+        for slot in {name.partition(" ")[0] for name in stored.tensors}
+        if f"{slot} {source}" in stored.tensors and (slot in ("weight", "best") or copy in variables)
+    }
+    stored = replace(stored, tensors=stored.tensors | copies)
     constants = sorted((stored.weight_names & weights.keys()) - trainable)
     tensors = {
         name: array
@@ -83,7 +94,7 @@ def migrated(
         if name.startswith(("weight ", "best ")) or name.partition(" ")[2] not in constants
     }
     settings = stored.settings | {CONSTANTS: constants}
-    if settings[FROZEN] == checksum_without(weights, stored.weight_names):
+    if settings[FROZEN] == checksum_without(weights, stored.weight_names | sources_of_copies.keys()):
         settings[FROZEN] = checksum_without(
             weights, {name for name in weights if name in variables or name in constants}
         )

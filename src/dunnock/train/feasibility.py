@@ -22,7 +22,7 @@ def check_trainable(module: Module, shapes: ShapesByName | None) -> None:
     """Raises what a `Trainer` would for the parameters that train by default, with a loss over all float outputs."""
     outputs = {name: cast(value, FLOAT32) for name, value in module.outputs.items() if is_float(value)}
     graph = from_first_state(module, outputs)
-    graph, variables = lift_variables(graph, find_parameters(graph))
+    graph, variables = lift_variables(graph, set(find_parameters(graph)) - module.frozen_weights)
     if not variables:
         raise error(
             "no float output depends on a float parameter", "give the model a new head, or train the float model"

@@ -22,7 +22,7 @@ def layer_names(graph: Graph) -> dict[str, str]:
     biases = {found[0].node: name for name, found in uses.by_weight.items() if len(found) == 1 and _is_bias_name(name)}
     names = {}
     for name, found in uses.by_weight.items():
-        if found and _is_made_up(name) and (recovered := _recovered(found[0], uses, biases)):
+        if found and _is_made_up(name) and (recovered := recovered_name(found[0], uses, biases)):
             names[name] = recovered
     return names
 
@@ -36,7 +36,7 @@ def _is_bias_name(name: str) -> bool:
     return name.endswith("bias") and not _is_made_up(name)
 
 
-def _recovered(use: Use, uses: Uses, biases: Mapping[Value, str]) -> str | None:
+def recovered_name(use: Use, uses: Uses, biases: Mapping[Value, str]) -> str | None:
     node = use.node
     if isinstance(node.op, Conv | MatMul):
         while len(readers := uses.readers[node]) == 1 and keeps_values(readers[0]):

@@ -88,7 +88,7 @@ class Task:
     names: Names
     output: str
     parameters: list[str]
-    """All that the output depends on, whether they train or not."""
+    """All that the output depends on and the file does not freeze, whether they train or not."""
 
 
 def task_of(
@@ -108,7 +108,8 @@ def task_of(
     names = Names(module.weights, layer_names(graph))
     parameters = find_parameters(graph)
     patterns = [] if low_rank and trainable is None else trainable
-    chosen = parameters if patterns is None else matching_weights(graph, names, parameters, patterns)
+    unfrozen = [name for name in parameters if name not in module.frozen_weights]
+    chosen = unfrozen if patterns is None else matching_weights(graph, names, parameters, patterns)
     graph, variables = lift_variables(graph, chosen, kept)
     adapters: list[Lora] = []
     if low_rank is not None:
@@ -136,4 +137,4 @@ def task_of(
         value_of,
         (lambda gradients: gradients) if clip_norm is None else partial(clip_by_norm, limit=clip_norm),
     )
-    return Task(objective, loss, adapters, names, output, parameters)
+    return Task(objective, loss, adapters, names, output, unfrozen)

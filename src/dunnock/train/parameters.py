@@ -14,7 +14,7 @@ from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import Array
 from dunnock.ir.values import Value, data_of, is_call
 from dunnock.ops.composites.int4 import Int4MatMul
-from dunnock.ops.composites.normalization import BatchNorm, Standardize
+from dunnock.ops.composites.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.control import bodies_of
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.indexing import Take
@@ -24,7 +24,9 @@ from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.passes.attention import spell_out_attention
 from dunnock.train.uses import Use, Uses, is_float, keeps_values
 
-_PARAMETER_NAME = re.compile(r"(^|[./:])((weight|bias)(_[ih]h)?|gamma|beta|cls_token|pos(ition(al)?)?(_emb[a-z]*)?)$")
+_PARAMETER_NAME = re.compile(
+    r"(^|[./:])((weight|bias)(_[ih]h)?|gamma|beta|(cls|class|dist|reg|register)_tokens?|pos(ition(al)?)?(_emb[a-z]*)?)$"
+)
 _BUFFER_NAME = re.compile(r"(^|[./:_])(mean|std|var|variance|mask|inv_freq|anchors?|grid|strides?)$")
 _TRACED_CONSTANT = re.compile(r"(^|/)Constant(_\d+)?_output_0$|lifted_tensor_\d+$")
 """What PyTorch's exporters call a tensor that the model's code made, as against one that a module holds."""
@@ -71,17 +73,21 @@ class _Roles:
         if isinstance(op, BatchNorm):
             return place in (1, 2)
         if isinstance(op, Recurrence):
-            return place != 2 or not _is_uniform(data)  # The third is the initial state.
+            return place != 2 or not is_uniform(data)  # The third is the initial state.
         if isinstance(op, Conv | MatMul):
             is_pruning_mask = use.is_computed and _is_mask(data)
-            return not (is_pruning_mask or _is_shared_filter(use) or name.endswith("inv_freq"))
+            # A detector's head weighs the numbers of its bins by their probabilities.
+            is_bins = _is_vector(data) and _is_grid(data) and isinstance(self._data_source(use.node).op, Softmax)
+            return not (is_pruning_mask or is_bins or _is_shared_filter(use) or name.endswith("inv_freq"))
         if isinstance(op, Take):
             return not (_is_mask(data) or _is_sinusoidal(data))
         if _hides_logits(data):
             return False
         if data.size == 1:
-            # One number is a setting, such as an epsilon, unless it is the bias of a layer with one unit.
-            return self._is_bias(use) and use.node.shape[-1:] == (1,)
+            # One number is a setting, such as an epsilon, unless its role or its name says otherwise.
+            is_slope = use.node.origin is not None and use.node.origin.operator == "PRelu"
+            is_only_bias = self._is_bias(use) and use.node.shape[-1:] == (1,)
+            return is_slope or is_only_bias or bool(_PARAMETER_NAME.search(name))
         if _is_vector(data) and (self._is_bias(use) or self._is_affine_of_norm(use)):
             return True
         if _is_mask(data) or _is_grid(data) or _is_sinusoidal(data) or _BUFFER_NAME.search(name):
@@ -96,7 +102,7 @@ class _Roles:
         if node not in self._before_a_layer or node not in self._after_a_layer:
             return False
         if isinstance(node.op, Concat):
-            return not _is_uniform(data)  # A class token, and not padding.
+            return not is_uniform(data)  # A class token, and not padding.
         if is_call(node, "multiply"):
             # A layer scale or a PReLU's slope, and not a rotary table or the second half of (x - mean) * scale.
             return _is_vector(data) and not self._is_centred(self._data_source(node))
@@ -147,13 +153,13 @@ def _is_vector(data: Array) -> bool:
     return data.size in data.shape
 
 
-def _is_uniform(data: Array) -> bool:
+def is_uniform(data: Array) -> bool:
     return bool((data == data.flat[0]).all())
 
 
 def _is_exporters_default(name: str, data: Array) -> bool:
     """The gain of 1 or bias of 0 that ONNX requires of a layer with none. A real one would have kept its name."""
-    return bool(_EXPORTER_VALUE.match(name)) and data.ndim == 1 and data[0] in (0, 1) and _is_uniform(data)
+    return bool(_EXPORTER_VALUE.match(name)) and data.ndim == 1 and data[0] in (0, 1) and is_uniform(data)
 
 
 def _is_shared_filter(use: Use) -> bool:
@@ -171,12 +177,12 @@ def _hides_logits(data: Array) -> bool:
 def _is_mask(data: Array) -> bool:
     """Of two values, one of which is zero."""
     others = data[data != 0]
-    return 0 < others.size < data.size and _is_uniform(others)
+    return 0 < others.size < data.size and is_uniform(others)
 
 
 def _is_grid(data: Array) -> bool:
     """Whole or half numbers, as a detector's cells, strides and anchors are. No gradient leaves such values."""
-    return not _is_uniform(data) and bool((data.astype(np.float64) % 0.5 == 0).all())
+    return not is_uniform(data) and bool((data.astype(np.float64) % 0.5 == 0).all())
 
 
 def _is_sinusoidal(data: Array) -> bool:

@@ -34,6 +34,7 @@ from dunnock.train.modes import BATCH
 from dunnock.train.objective import LABELS, Task, task_of
 from dunnock.train.optimizers import SGD, Optimizer
 from dunnock.train.progress import ProgressBar
+from dunnock.train.untying import untied
 from dunnock.train.variables import with_weights
 
 _GUESSED_EXTENT = 128
@@ -82,7 +83,7 @@ class Trainer:
                 f"a trainer takes a model, an optimiser and adapters, not {model!r}, {optimizer!r} and {adapters!r}",
                 "write it as Trainer(dunnock.load(path), optimizer=train.SGD(), adapters=train.LowRank())",
             )
-        module = module_of(model, "training")
+        module, self._sources_of_copies = untied(module_of(model, "training"))
         self._backends = create_backends(backends, checked_options(threads, precision))
         self._optimizer = optimizer
         self._most_bytes = None if memory_budget is None else parse_bytes("memory_budget", memory_budget)
@@ -298,7 +299,7 @@ class Trainer:
         if stored.version == 1:
             weights = weights | self._whole_weights()
             trained = {*self._task.parameters, *self._engine.weights} - {*self._kept}
-            stored = migrated(stored, weights, trained, self._engine.weights)
+            stored = migrated(stored, weights, trained, self._engine.weights, self._sources_of_copies)
         kept = stored.settings.get(CONSTANTS)
         if isinstance(kept, list) and kept != self._kept and all(isinstance(n, str) and n in weights for n in kept):
             steps = self._engine.steps

@@ -244,7 +244,7 @@ def train(
         if not as_json:
             counts = f"{len(data)} samples" + (f" of {len(classes)} classes" if classes else "")
             summary = f"Training on {counts}, in {format_amount(trainer.memory.total, 'B')}."
-            for line in (*map(str, fitter.fitted.values()), *describe_trained(trainer, model), summary):
+            for line in (*map(str, fitter.fitted.values()), *describe_trained(trainer), summary):
                 print_line(line)
         del model
         with trainer._fitting(

@@ -11,7 +11,7 @@ from typing import Any
 import typer
 
 from dunnock.api.contents import contents_of
-from dunnock.api.model import Model, module_of
+from dunnock.api.model import module_of
 from dunnock.cli.plots import plot_epochs
 from dunnock.cli.printing import print_json, print_line
 from dunnock.cli.stopping import Stopped, stoppable, unfinished_paths
@@ -26,18 +26,19 @@ LABELS_SUFFIX = ".labels.txt"
 _MOST_NAMES = 8
 
 
-def describe_trained(trainer: Trainer, model: Model) -> Iterator[str]:
+def describe_trained(trainer: Trainer) -> Iterator[str]:
     def listed(names: list[str]) -> str:
         rest = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
         return quoted(map(trainer._task.names.shown, names[:_MOST_NAMES])) + rest
 
+    weights = trainer._outline.weights
     trained = trainer.trainable
     adapted = [adapter.base.name for adapter in trainer._task.adapters]
     if whole := [name for name in trained if name not in adapted]:
-        yield f"Trains {sum(model.weights[name].size for name in whole):,} numbers, in {listed(whole)}."
+        yield f"Trains {sum(weights[name].size for name in whole):,} numbers, in {listed(whole)}."
     if adapted:
         yield f"Trains adapters on {listed(adapted)}."
-    floats = [name for name, array in model.weights.items() if kind_of(array.dtype) == "f" and array.size > 1]
+    floats = [name for name, array in weights.items() if kind_of(array.dtype) == "f" and array.size > 1]
     if fixed := [name for name in floats if name not in trained]:
         yield f"Does not train {listed(fixed)}."
 
@@ -63,10 +64,13 @@ class TrainingRun:
             except Stopped as stop:
                 self._keep_unfinished()
                 raise typer.Exit(stop.status) from None
-            except DunnockError as failure:
+            except Exception as failure:
                 if not self.fit.keep_best or not self.fit.progress.history:
                     raise
-                raise DunnockError(*failure.problems, self._keep_best()) from None
+                kept = self._keep_best()
+                if isinstance(failure, DunnockError):
+                    raise DunnockError(*failure.problems, kept) from None
+                raise DunnockError(Problem(cause=f"{kept.cause} ({failure!r})", remedy=kept.remedy)) from failure
             self._finish()
 
     def _save(self, path: Path) -> dict[str, str | None]:

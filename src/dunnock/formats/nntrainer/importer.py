@@ -37,4 +37,5 @@ def read(path: Path, weight_file: Path | None) -> Module:
         default_sizes=dict(network.sizes.symbols),
         shows_default_sizes=True,
         unset_weights=frozenset(stored if weight_file is None else ()),
+        frozen_weights=frozenset(weight.name for weight in weights if not weight.is_trained),
     )
