@@ -18,6 +18,7 @@ from dunnock.cli.data.csv_files import read_table
 from dunnock.train.checkpoints import read_checkpoint
 from dunnock.train.engine import Engine
 from dunnock.train.interrupts import STOPPING_SIGNALS, handling
+from dunnock.train.nntrainer.run import Run
 from tests.nntrainer.files import SMALL_INI, write_small
 from tests.test_cli import invoke, report_of
 from tests.training.models import assert_same_weights, convolutional_bytes, dense_bytes, points, with_constants
@@ -204,14 +205,37 @@ def test_a_stopped_ini_run_leaves_its_weights(signal_at):
     assert all(not np.array_equal(first[name], trained[name]) for name in first)
 
 
-def test_a_run_that_fails_late_leaves_its_best_epoch(monkeypatch):
+def test_an_ini_run_that_is_stopped_before_its_first_step_leaves_no_random_weights(signal_at, monkeypatch):
+    monkeypatch.setattr(Run, "train", lambda *_: signal.raise_signal(signal.SIGTERM))
+    invoke(f"train {write_small(Path())} -o w.bin", status=128 + signal.SIGTERM)
+    assert not list(Path().glob("*.bin"))
+
+
+def test_an_ini_run_that_is_stopped_while_it_validates_still_keeps_that_epoch_as_its_best(signal_at, monkeypatch):
+    path = write_small(
+        Path(), SMALL_INI.replace("[Model]", "[Model]\ncontinue_train = true\nsave_best_path = best.bin")
+    )
+    command = f"train {path} --validation train.dat --epochs 1 -o w.bin"
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "evaluate", lambda *_: signal.raise_signal(signal.SIGTERM))
+        assert "The same command goes on" in invoke(command, status=128 + signal.SIGTERM).stdout
+    invoke(command)
+    assert_same_weights(dunnock.load(path, weights="best.bin"), dunnock.load(path, weights="w.bin"))
+
+
+def run_out_of_memory(data):
+    raise MemoryError
+
+
+@pytest.mark.parametrize("spoil", [lambda data: data | {"x": data["x"] * np.nan}, run_out_of_memory])
+def test_a_run_that_fails_late_leaves_its_best_epoch(spoil, monkeypatch):
     command = "train dense.onnx points.npz --hold-out 0.2"
     invoke(f"{command} --epochs 2 -o two.onnx")
     step = Engine.step
     monkeypatch.setattr(
         Engine,
         "step",
-        lambda engine, data: step(engine, data | {"x": data["x"] * np.nan} if engine.steps == 7 else data),
+        lambda engine, data: step(engine, spoil(data) if engine.steps == 7 else data),
     )
     assert "dense_tuned_unfinished.onnx" in invoke(command, status=1).stderr
     assert_same_weights(dunnock.load("dense_tuned_unfinished.onnx"), dunnock.load("two.onnx"))

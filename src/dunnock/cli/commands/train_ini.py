@@ -62,6 +62,18 @@ def _in_our_terms(epoch: Epoch) -> fitting.Epoch:
     return fitting.Epoch(number=epoch.number, loss=epoch.loss, validation=metrics)
 
 
+def _keep_unfinished(learner: Learner, destination: Path) -> tuple[str | None, str]:
+    """Gives the file that it wrote, and what to say."""
+    if not learner.progress.steps:
+        return None, "Stopped before the first step."
+    (unfinished,) = unfinished_paths(destination, [".bin"])
+    learner.save(unfinished)
+    text = f"Stopped. Saved the weights so far to {unfinished}"
+    if learner.description.settings["continue_train"] and os.path.exists(destination):
+        return str(unfinished), f"{text}. The same command goes on from the last whole epoch, in {destination}."
+    return str(unfinished), f"{text}, which --weights goes on from."
+
+
 def train_ini(
     source: str,
     *,
@@ -111,12 +123,11 @@ def train_ini(
         try:
             score = learner.run(sources, report, threads=threads, backends=backends, most_bytes=most_bytes)
         except Stopped as stop:
-            (unfinished,) = unfinished_paths(destination, [".bin"])
-            learner.save(unfinished)
+            saved, text = _keep_unfinished(learner, destination)
             if as_json:
-                print_json({"epochs": [asdict(epoch) for epoch in history], "stopped": True, "saved": str(unfinished)})
+                print_json({"epochs": [asdict(epoch) for epoch in history], "stopped": True, "saved": saved})
             else:
-                print_line(f"Stopped. Saved the weights so far to {unfinished}, which --weights goes on from.")
+                print_line(text)
             raise typer.Exit(stop.status) from None
     if plot is not None and history:
         plot_epochs(history, plot)

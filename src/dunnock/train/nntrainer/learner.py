@@ -93,7 +93,8 @@ class Learner:
         start = partial(self._start, create_backends(backends, checked_options(threads, "float32")), most_bytes)
         best = Score(math.inf, 0.0)
         best_path = settings["save_best_path"]
-        if 0 < progress.epochs < settings["epochs"] and "valid" in sources and best_path and best_path.exists():
+        resumes_best = progress.epochs > 0 and "valid" in sources and best_path is not None
+        if resumes_best and best_path.exists():
             # The file holds no score, so a run that resumes measures it again.
             run = start(*read_weights(best_path, list(self.network.weights), with_moments=False))
             best = run.evaluate(next(sources["valid"].passes(run.batch, None)))
@@ -104,16 +105,23 @@ class Learner:
             for part, source in sources.items()
         }
         self.progress = progress
+
+        def validate() -> Score:
+            nonlocal best
+            score = run.evaluate(next(passes["valid"]))
+            if (score.accuracy, -score.loss) > (best.accuracy, -best.loss):
+                best = score
+                self._keep("save_best_path")
+            return score
+
+        if resumes_best:
+            validate()  # The run may have been stopped while it judged these weights.
         for number in range(progress.epochs + 1, settings["epochs"] + 1):
             self.last = Epoch(number, settings["epochs"], run.train(next(passes["train"])), None)
             progress.epochs = number
             self._keep("save_path")
             if "valid" in passes:
-                score = run.evaluate(next(passes["valid"]))
-                self.last = replace(self.last, validation=score)
-                if (score.accuracy, -score.loss) > (best.accuracy, -best.loss):
-                    best = score
-                    self._keep("save_best_path")
+                self.last = replace(self.last, validation=validate())
             report(self.last)
         return run.evaluate(next(passes["test"])) if "test" in passes else None
 
