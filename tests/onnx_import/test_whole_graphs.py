@@ -225,6 +225,28 @@ def test_a_count_passes_from_stage_to_stage():
     assert_runs(load(case.model).compile(threads=1).run, case)
 
 
+def test_a_turn_writes_its_row_into_the_stack_itself():
+    case = CASES["a scan of any length"]
+    session = load(case.model).compile(backends=["cpu"], threads=1, shapes={"x": (1000, 2)})
+    feed = {"x": weights(1000, 2)}
+    assert_runs(session.run, case._replace(feeds=[feed]))
+    (turn,) = (stage for stage in session._engine._compiled.stages if set(stage.inputs) & set(stage.outputs))
+    assert len(turn.program.steps) <= 5  # A copy of the stack would be a sixth.
+
+
+def test_text_passes_through_the_branches_of_a_loop():
+    nodes = """y, all = Loop(n, yes, first) <
+        body = b (int64 t, bool c, string[1] v) => (bool d, string[1] w, string[1] row) {
+        d = Identity(c) two = Add(i1, i1) rest = Mod(t, two) even = Equal(rest, i0)
+        w = If(even) <then_branch = p () => (string[1] r) { r = StringConcat(v, first) },
+                      else_branch = q () => (string[1] s) { s = StringConcat(v, second) }>
+        row = Identity(w) }>"""
+    ends = "(int64 n, string[1] first, string[1] second) => (string[] y, string[] all)"
+    model = from_text(f"{ends} {CONSTANTS} {{ {nodes} }}", opset=20)
+    feed = {"n": np.array(4), "first": np.array(["a"], object), "second": np.array(["b"], object)}
+    assert load(model).compile(threads=1).run(feed)["all"].ravel().tolist() == ["aa", "aab", "aaba", "aabab"]
+
+
 def test_the_turns_of_a_loop_draw_apart():
     nodes = """y = Loop(n, yes) <body = b (int64 t, bool c) => (bool d, float[2] r) {
         d = Identity(c) r = RandomUniform<shape = [2]>() }>"""

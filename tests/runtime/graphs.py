@@ -8,7 +8,7 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT32, INT32, INT64, TensorType
 from dunnock.ir.values import apply, cast, constant, extents
-from dunnock.ops.control import Body, Branch, DataSize, Loop, WithSizes, results_of, truncated
+from dunnock.ops.control import Body, Branch, DataSize, Loop, WithSizes, results_of
 from dunnock.ops.functions.selection import count_true, true_positions
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import matmul
@@ -31,7 +31,8 @@ def model_of(inputs, **outputs):
 
 def rows_above(x, least, name):
     flags = reshape(narrow(x, 1, 0, 1), x.shape[:1]) > least
-    (places,) = truncated(name, count_true(flags), (true_positions(flags), 0))
+    definition = DataSize(name, x.shape[0])(cast(reshape(count_true(flags), ()), INT64))
+    places = WithSizes()(narrow(true_positions(flags), 0, 0, dims.symbol(name)), definition)
     return Take(0)(x, places)
 
 

@@ -13,8 +13,7 @@ from dunnock.ir.dims import Dim, Expr
 from dunnock.ir.graph import Graph, map_extents
 from dunnock.ir.rules import Checker, check_kind, invalid
 from dunnock.ir.types import BOOL, INT64, UINT8, TensorType
-from dunnock.ir.values import Op, Value, cast
-from dunnock.ops.primitives.movement import narrow, reshape
+from dunnock.ir.values import Op, Value
 from dunnock.ops.primitives.sources import Input
 
 _TOKEN = TensorType(UINT8, (0,))
@@ -45,13 +44,6 @@ class WithSizes(Control):
 
     def infer(self, check: Checker, x: TensorType, *definitions: TensorType) -> TensorType:
         return x
-
-
-def truncated(name: str, count: Value, *padded: tuple[Value, int]) -> list[Value]:
-    """The first `count` positions of each tensor, along its axis. That extent is the new dimension `name`."""
-    first, first_axis = padded[0]
-    definition = DataSize(name, first.shape[first_axis])(cast(reshape(count, ()), INT64))
-    return [WithSizes()(narrow(tensor, axis, 0, dims.symbol(name)), definition) for tensor, axis in padded]
 
 
 def sizes_named(node: Value) -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from dunnock.backends.protocol import Backend, Buffer, DeviceBackend, End
@@ -12,8 +13,9 @@ from dunnock.ir.problems import gathering
 from dunnock.ir.types import TEXT, TensorType
 from dunnock.ir.values import Value
 from dunnock.ops.control import Body, Branch, DataSize, Loop, Result
+from dunnock.ops.primitives.scattering import Scatter
 from dunnock.passes.data_sizes import definitions_of, lift_definitions, order_definitions
-from dunnock.passes.ordering import order_updates
+from dunnock.passes.ordering import order_updates, with_updates
 from dunnock.passes.pipeline import decompose_all, optimize
 from dunnock.passes.uniform import split_uniform_channels
 from dunnock.runtime import partition
@@ -43,6 +45,16 @@ def check_supported(graph: Graph, backends: Sequence[Backend]) -> None:
         bodies = (part for node in each.nodes for part in vars(node.op).values() if isinstance(part, Body))
         graphs.extend(body.graph for body in bodies)
     raise_any(problems)
+
+
+def _stacks_of(body: Body) -> list[int]:
+    """The carried values that a turn only writes rows into. It does so in place, where a copy would cost all rows."""
+    uses = Counter([*body.outputs, *(source for node in body.graph.nodes for source in node.inputs)])
+    return [
+        index
+        for index, (old, new) in enumerate(zip(body.inputs, body.outputs))
+        if isinstance(new.op, Scatter) and new.inputs[0] is old and uses[old] == uses[new] == 1
+    ]
 
 
 class Assembler:
@@ -132,9 +144,10 @@ class Assembler:
         self._add(stage, [*inputs, *outputs], max(len(program.steps), 1))
 
     def _add_body(self, body: Body, inputs: Sequence[int], outputs: Mapping[int, int]) -> None:
-        """`outputs` are the places of the results that are wanted, by their indices."""
-        wanted = {str(index): body.outputs[index] for index in outputs}
-        self.add_graph(body.graph.with_outputs(wanted), inputs, list(outputs.values()))
+        """`outputs` are the places of the results that are wanted, by their indices. One may be its input's."""
+        graph = body.graph.with_outputs({str(index): body.outputs[index] for index in outputs})
+        updates = {str(index): str(index) for index, place in enumerate(inputs) if outputs.get(index) == place}
+        self.add_graph(with_updates(graph, updates), inputs, list(outputs.values()))
 
     def _land(self, jump: Jump) -> None:
         jump.target = len(self.instructions)
@@ -150,17 +163,17 @@ class Assembler:
 
     def _add_loop(self, op: Loop, arguments: Sequence[int], results: Mapping[int, int]) -> None:
         """A turn writes its results beside the carried values, since it may read any of those until it ends."""
-        changing = [index for index, pair in enumerate(zip(op.body.inputs, op.body.outputs)) if pair[0] is not pair[1]]
         carried = list(arguments)
-        for index in sorted({*changing, *results}):
+        for index in sorted({*op.changing, *results}):
             carried[index] = results[index] if index in results else self._place(op.body.inputs[index].type)
             self._add(Assign(arguments[index], carried[index]), [arguments[index], carried[index]])
         start = len(self.instructions)
         goes_on = self._place(op.condition.outputs[0].type)
         self._add_body(op.condition, carried, {0: goes_on})
         self._add(to_end := Jump(unless=goes_on), [goes_on])
-        following = {index: self._place(op.body.outputs[index].type) for index in changing}
-        self._add_body(op.body, carried, following)
+        stacks = {index: carried[index] for index in _stacks_of(op.body)}
+        following = {index: self._place(op.body.outputs[index].type) for index in op.changing if index not in stacks}
+        self._add_body(op.body, carried, following | stacks)
         for index, place in following.items():
             self._add(Assign(place, carried[index]), [place])
         self._add(Jump(target=start), carried)

@@ -6,6 +6,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -256,28 +257,36 @@ class CompiledProgram:
 
         def written(place: int) -> Array:
             if place >= compiled.end_count and place not in compiled.arena_buffers:
-                arrays[place] = np.empty(self._shape(place, binding), TEXT)
+                if arrays[place] is None or arrays[place].shape != self._shape(place, binding):
+                    arrays[place] = np.empty(self._shape(place, binding), TEXT)
             elif place < compiled.end_count and arrays[place] is None:
                 number = place - compiled.input_count
                 arrays[place] = allocate(number, self._shape(place, binding), compiled.types[place].dtype)
             return read(place)
 
+        ready: dict[int, Callable[[], object]] = {}  # For a loop's later turns: instructions, with their operands.
         following = 1
         while following < len(instructions):
             instruction = instructions[following]
             following += 1
-            if isinstance(instruction, Stage):
+            if following in ready:
+                ready[following]()
+            elif isinstance(instruction, Stage):
                 execute = binding.executables.get(instruction) or self._executable(instruction, binding)
-                execute(list(map(read, instruction.inputs)), list(map(written, instruction.outputs)))
+                operands = list(map(read, instruction.inputs)), list(map(written, instruction.outputs))
+                ready[following] = partial(execute, *operands)
+                ready[following]()
             elif isinstance(instruction, FindSize):
                 check = instructions[following]
                 assert isinstance(check, Check)
                 binding = self._bind_found(binding, instruction, check, int(read(instruction.place).item()))
+                ready.clear()
             elif isinstance(instruction, Check):
                 if instruction not in binding.passed:
                     instruction.requirements.check(binding.sizes)
                     binding.passed.add(instruction)
             elif isinstance(instruction, Assign):
-                written(instruction.destination)[...] = read(instruction.source)
+                ready[following] = partial(np.copyto, written(instruction.destination), read(instruction.source))
+                ready[following]()
             elif instruction.unless is None or not read(instruction.unless).item():
                 following = instruction.target

@@ -12,6 +12,7 @@ from dunnock.ir.values import Constant, Extents, Op, Value
 from dunnock.ops.composites.fused import Fused
 from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Transpose
+from dunnock.ops.primitives.scattering import Scatter
 
 Lowering = Callable[[Op, list[View], Epilogue, Value], None]
 """Adds the steps of an operator that computes. It is given the node too, which may be a `Fused` one."""
@@ -34,6 +35,8 @@ def walk(graph: Graph, steps: ProgramBuilder, lower: Lowering) -> list[Storage]:
                 view = aliases.get(node) or steps.allocate(node.type)
                 if node in updated and _can_overwrite(node, inputs, updated[node]):
                     view = outputs[node]
+                elif node in updated and _scatters_into(node, inputs, updated[node]):
+                    view = inputs[0] = outputs[node]  # They are the same memory, so the other rows need no copy.
                 _compute(steps, node, inputs, view, lower)
             views[node] = view
             steps.note(node, view, first_step)
@@ -51,6 +54,12 @@ def _can_overwrite(node: Value, inputs: list[View], old: View) -> bool:
     first_operand = node.op.anchor_arity if isinstance(node.op, Fused) else len(inputs)
     uses = [(place, view) for place, view in enumerate(inputs) if view.storage is old.storage]
     return all(place >= first_operand and view.broadcast(node.shape).coincides(old) for place, view in uses)
+
+
+def _scatters_into(node: Value, inputs: list[View], old: View) -> bool:
+    if not isinstance(node.op, Scatter):
+        return False
+    return inputs[0].coincides(old) and all(view.storage is not old.storage for view in inputs[1:])
 
 
 def _as_view(steps: ProgramBuilder, node: Value, inputs: list[View]) -> View | None:
