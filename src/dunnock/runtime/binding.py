@@ -183,22 +183,24 @@ class Signature:
         if name not in self.inputs:
             return self._unknown(name)
         expected = self.inputs[name].shape
-        wrong = f"input {name!r} must have the shape {list(expected)}, but has {list(shape)}"
+
+        def wrong(remedy: str, conflict: str = "") -> Problem:
+            cause = f"input {name!r} must have the shape {list(expected)}, but has {list(shape)}{conflict}"
+            return Problem(cause=cause, remedy=remedy)
+
         if len(shape) != len(expected):
-            return Problem(cause=wrong, remedy=f"give it {len(expected)} axes, not {len(shape)}")
+            return wrong(f"give it {len(expected)} axes, not {len(shape)}")
         for axis, (size, extent) in enumerate(zip(shape, expected)):
             if (symbol := dims.symbol_name(extent)) is None:
                 # A formula, as in a label's shape, follows from the inputs before it.
                 extent = Sizes({known: number for known, (number, _) in symbols.items()})(extent)
                 if size != extent:
-                    return Problem(cause=wrong, remedy=f"make axis {axis} of size {extent}, not {size}")
+                    return wrong(f"make axis {axis} of size {extent}, not {size}")
             elif not 0 <= size <= dims.LARGEST_SYMBOL:
-                return Problem(cause=wrong, remedy=f"keep {symbol!r} from 0 to {dims.LARGEST_SYMBOL}")
+                return wrong(f"keep {symbol!r} from 0 to {dims.LARGEST_SYMBOL}")
             elif (known := symbols.setdefault(symbol, (size, name)))[0] != size:
-                return Problem(
-                    cause=f"{wrong}, while {symbol!r} is {known[0]} in input {known[1]!r}",
-                    remedy=f"give {symbol!r} the same size everywhere",
-                )
+                conflict = f", while {symbol!r} is {known[0]} in input {known[1]!r}"
+                return wrong(f"give {symbol!r} the same size everywhere", conflict)
         return None
 
     def _unknown(self, name: str) -> Problem:
