@@ -142,6 +142,14 @@ def test_the_command_trains_and_the_others_take_its_weights():
     assert np.load("out.npz")["out"].argmax(3).ravel().tolist() == samples()[:4, 5:].argmax(1).tolist()
 
 
+def test_a_model_whose_layers_are_all_frozen_is_refused():
+    Path("model.ini").write_text(
+        SMALL_INI.replace("type = fully_connected", "trainable = false\ntype = fully_connected")
+    )
+    assert "no layer with weights that train" in invoke("train model.ini", status=1).stderr
+    assert not Path("model.bin").exists()
+
+
 def test_a_continued_run_ends_where_an_unbroken_one_does():
     Path("model.ini").write_text(SMALL_INI.replace("epochs = 3", "continue_train = true"))
     report_of("train model.ini --epochs 4 -o whole.bin")

@@ -83,6 +83,9 @@ ENDINGS = {
     "y = Mul(s, half)",
     "a geometric mean": "s = Mul(p, p) y = Sqrt(s)",
     "a gather": "y = Gather<axis=1>(p, order)",
+    "a blur": "last = Constant<value_ints=[2]>() u = Unsqueeze(p, last) c = Concat<axis=2>(u, u) "
+    "k = Constant<value=float[3,1,2]{0.25, 0.75, 0.25, 0.75, 0.25, 0.75}>() s = Conv<group=3>(c, k) "
+    "y = Squeeze(s, last)",
 }
 ACTIVATIONS = {
     "softmax": "p = Softmax(l)",
@@ -90,6 +93,8 @@ ACTIVATIONS = {
     "exp of log-softmax": "g = LogSoftmax(l) p = Exp(g)",
     "sigmoid": "p = Sigmoid(l)",
     "sigmoid spelt out": "m = Neg(l) e = Exp(m) t = Add(e, one) p = Reciprocal(t)",
+    "sigmoid by tanh": "m = Mul(l, half) t = Tanh(m) a = Add(t, one) p = Div(a, two)",
+    "sigmoid by tanh, halved first": "m = Mul(l, half) t = Tanh(m) a = Mul(half, t) p = Add(a, half)",
 }
 
 

@@ -10,6 +10,8 @@ from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Cast, Constant, Elementwise, Value, apply, cast, clip, is_call, scalar_of
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.ops.constant_folding import ConstantFolder
+from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.movement import Reshape, Slice, Transpose
 from dunnock.ops.primitives.pooling import AveragePool, Pool
@@ -126,6 +128,8 @@ class _Kinds:
             return _Kind.PROBABILITY
         if keeps_values(node) or isinstance(op, AveragePool):
             return joined
+        if isinstance(op, Conv) and self.of(node.inputs[0]) != _Kind.OTHER and _is_blur(node):
+            return self.of(node.inputs[0])
         if isinstance(op, Pool | Reduce):
             return _Kind.OTHER if op.function == "add" else joined
         return self._of_arithmetic(node, op.function, joined) if isinstance(op, Elementwise) else _Kind.OTHER
@@ -159,9 +163,34 @@ def _before_reshapes(node: Value) -> Value:
     return node
 
 
+def _is_blur(node: Value) -> bool:
+    """Whether every filter of a convolution is a weighted mean."""
+    if (weights := ConstantFolder()(node.inputs[1])) is None:
+        return False
+    taps = weights.reshape(-1, weights.shape[-1]).astype(FLOAT32)
+    return bool((taps >= 0).all() and (abs(taps.sum(0) - 1) <= _GUARD).all())
+
+
+def _is_halved_tanh(node: Value) -> bool:
+    """(tanh(x) + 1) / 2, in any order, which is the sigmoid of 2x."""
+    gain, offset = 1.0, 0.0
+    while isinstance(node.op, Elementwise) and (pair := _with_scalar(node)) is not None:
+        tensor, number = pair
+        if node.op.function == "add":
+            offset += gain * number
+        elif node.op.function == "multiply":
+            gain *= number
+        elif node.op.function == "divide" and tensor is node.inputs[0] and number:
+            gain /= number
+        else:
+            return False
+        node = tensor
+    return is_call(node, "tanh") and gain == offset == 0.5
+
+
 def _is_squashing(node: Value) -> bool:
     """A softmax or a sigmoid: the operator, its formula spelt out, or a hard sigmoid's clip."""
-    if isinstance(node.op, Softmax) or is_call(node, "sigmoid"):
+    if isinstance(node.op, Softmax) or is_call(node, "sigmoid") or _is_halved_tanh(node):
         return True
     if is_call(node, "divide"):
         top = node.inputs[0]

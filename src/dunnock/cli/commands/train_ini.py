@@ -105,6 +105,8 @@ def train_ini(
     most_bytes = None if memory_budget is None else parse_bytes("--memory-budget", memory_budget)
     learner, sources = Learner(description), {part: RawFile(own["path"]) for part, own in description.data.items()}
     learner.prepare(sources)
+    if not any(weight.is_trained for weight in learner.network.weights):
+        raise error(f"{path.name!r} has no layer with weights that train", "set trainable = true on such a layer")
     resumes = description.settings["continue_train"] and os.path.exists(destination)
     if resumes or weights not in (None, RANDOM_WEIGHTS):
         learner.load(destination if resumes else Path(str(locate(str(weights)))))
