@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 import dunnock
+from dunnock.backends.cpu.gemm.float32 import drop_subnormals
+from dunnock.backends.cpu.gemm.int8_weights import Int8Weights
 from dunnock.backends.cpu.generic import generalize
 from dunnock.backends.cpu.jit import cache, compiler
 from dunnock.backends.cpu.kernels.winograd import WinogradKernel
 from dunnock.backends.cpu.lowering.graph import lower
-from dunnock.backends.cpu.lowering.packing import drop_subnormals
-from dunnock.backends.cpu.target import AVX512, NEON, Target
+from dunnock.backends.cpu.target import AVX512, NEON, SSE, Target
 from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.ir.functions import FUNCTIONS
@@ -69,10 +70,11 @@ def test_kernels_compile_for_aarch64(name):
 )
 @pytest.mark.parametrize("name", ["cast-to-float16", "cast-from-float16", "cast-to-bfloat16", "product-of-bfloat16"])
 def test_halves_call_no_helper_where_the_processor_lacks_them(name, triple, cpu):
-    for step in steps_of(name, NEON):
-        source = generalize(step.kernel, len(step.operands)).source("kernel", NEON)
+    unit = NEON if "aarch64" in triple else SSE
+    for step in steps_of(name, unit):
+        source = generalize(step.kernel, len(step.operands)).source("kernel", unit)
         assert not re.search(
-            rb"__(trunc|extend|gnu_|float|fix)", compiler.compile_object(source, Target(triple, cpu, "", NEON))
+            rb"__(trunc|extend|gnu_|float|fix)", compiler.compile_object(source, Target(triple, cpu, "", unit))
         )
 
 
@@ -140,7 +142,7 @@ def test_the_cases_of_chains_reach_their_kernels(name, kernel):
     [
         ("deep-product-of-23-rows", lambda kernel: kernel.passes > 1),
         ("deep-convolution", lambda kernel: kernel.passes > 1),
-        ("row-by-scaled-bytes", lambda kernel: kernel.has_byte_weights),
+        ("row-by-scaled-bytes", lambda kernel: isinstance(kernel.micro, Int8Weights)),
     ],
 )
 def test_the_cases_of_long_products_reach_their_forms(name, holds):

@@ -16,8 +16,8 @@ NO_DATA = [np.nan, np.inf, -np.inf, -3.4e38, 1e30, 1e20, 1e9, -9999]
 
 @pytest.fixture(params=[2, 4], ids=["2x2", "4x4"], autouse=True)
 def side(request, monkeypatch):
-    def choose(unit, height, width, channels, filters, *, is_constant, **_):
-        plan = tuning._plan_winograd(unit, request.param, 9, channels, filters, is_constant, False)
+    def choose(unit, micro, height, width, channels, filters, *, is_constant, **_):
+        plan = tuning._plan_winograd(unit, micro, request.param, 9, channels, filters, is_constant, False)
         return dataclasses.replace(plan, block=5)
 
     monkeypatch.setattr(tuning, "choose_winograd", choose)

@@ -77,5 +77,6 @@ def test_the_table(part, tmp_path):
     check_cases("aarch64", names[len(names) * part // PARTS : len(names) * (part + 1) // PARTS], tmp_path)
 
 
-def test_the_8_bit_cases_with_the_dot_product_instruction(tmp_path):
-    check_cases("aarch64-dotprod", [*QUANTIZED_CASES, "inverted-block-of-bytes"], tmp_path)
+@pytest.mark.parametrize("target", ["cortex-a55", "cortex-a76", "neoverse-v1"])
+def test_the_8_bit_cases_with_later_instructions(target, tmp_path):
+    check_cases(target, [*QUANTIZED_CASES, "inverted-block-of-bytes"], tmp_path)

@@ -5,13 +5,23 @@ import subprocess
 
 from tests.needs import needs
 
+EMULATED_CORES = {
+    "aarch64": "cortex-a53",
+    "aarch64-dotprod": "cortex-a76",
+    "cortex-a53": "cortex-a53",
+    "cortex-a55": "cortex-a76",
+    "cortex-a72": "cortex-a72",
+    "cortex-a76": "cortex-a76",
+    "neoverse-v1": "max",
+}
+"""The oldest of QEMU's cores that runs each target's code, and so traps on any instruction that the target lacks."""
+
 
 def build_program(target, files, flags=()):
     """Gives the command that runs it."""
-    is_foreign = target.startswith("aarch64") and platform.machine() != "aarch64"
+    is_foreign = target in EMULATED_CORES and platform.machine() != "aarch64"
     compiler = "aarch64-linux-gnu-gcc" if is_foreign else "gcc"
-    # The older core would trap on a dot-product instruction.
-    emulator = ["qemu-aarch64", "-cpu", "cortex-a76" if "dotprod" in target else "cortex-a53"] if is_foreign else []
+    emulator = ["qemu-aarch64", "-cpu", EMULATED_CORES[target]] if is_foreign else []
     needs(compiler, *emulator[:1])
     program = files[0].with_name("program")
     subprocess.run(

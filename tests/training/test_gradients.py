@@ -16,6 +16,7 @@ from dunnock.ir.module import Module
 from dunnock.ir.types import FLOAT64, TensorType
 from dunnock.ir.values import Composite, Op, Primitive, constant
 from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.control import WithSizes
 from dunnock.ops.functions.rnn_cells import SIGMOID, LstmCell, recur
 from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.ops.primitives.reduction import reduce_all
@@ -34,7 +35,9 @@ STEP = 1e-6
 def evaluate(value, arrays):
     known = dict(arrays)
     for node in ancestry([value], stop=known):
-        if isinstance(node.op, Composite):
+        if isinstance(node.op, WithSizes):
+            known[node] = known[node.inputs[0]]
+        elif isinstance(node.op, Composite):
             known[node] = evaluate(node.op.decompose(*node.inputs), known)
         else:
             known[node] = node.op.evaluate(*(known[source] for source in node.inputs))
@@ -72,9 +75,16 @@ def test_rule(name):
     assert_matches_differences(weighted_sum(result), arrays, list(arrays))
 
 
+def test_the_rule_for_a_tensor_that_rests_on_data_sizes():
+    """Only a whole program runs that node, so the differences are taken without it."""
+    (x,) = arrays = inputs_for(np.random.default_rng(0).normal(size=(2, 3)))
+    plain = weighted_sum(x * 3)
+    assert_matches_differences(weighted_sum(WithSizes()(x * 3)), arrays, [x], function=lambda: evaluate(plain, arrays))
+
+
 def test_every_rule_has_a_case():
     ops = {node.op for name in FUNCTION_CASES for node in ancestry([built(name)[0]])}
-    assert {type(op) for op in ops} >= set(gradient_of.registry) - {object}
+    assert {type(op) for op in ops} >= set(gradient_of.registry) - {object, WithSizes}
     assert {getattr(op, "function", None) for op in ops} >= set(SLOPES)
 
 

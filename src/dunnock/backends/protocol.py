@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from dunnock.ir.dims import Dim, Sizes
-from dunnock.ir.errors import Origin
+from dunnock.ir.errors import DunnockError, Origin
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
 from dunnock.ir.values import Label, Value
@@ -19,6 +19,10 @@ ALIGNMENT = 64
 
 class Stopped(Exception):
     """A run ended early, as was asked."""
+
+
+class HalfOverflow(DunnockError):
+    """A number outgrew float16. The run changed nothing but its outputs, and may be repeated in float32."""
 
 
 class Stop:
@@ -37,6 +41,8 @@ class Options:
     threads: int
     precision: str = "float32"
     stop: Stop = field(default_factory=Stop)
+    computes_in_float16: bool = True
+    """Whether that precision may go beyond storing weights. Gradients and state would drift."""
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dunnock.backends.cpu.kernels.overflow import OVERFLOW
 from dunnock.backends.protocol import ALIGNMENT
 from dunnock.export.plan import Standalone
 from dunnock.export.run_function import BAD_INDEX, BAD_SIZE
@@ -113,9 +114,11 @@ def header(name: str, target: str, plan: Standalone, inputs: Sequence[Port], out
 #define {prefix}_ARENA_ALIGNMENT {ALIGNMENT}
 #define {prefix}_THREADS {plan.threads}
 
-/* The errors of a run: an index out of range, and a size past its capacity or one that the model cannot take. */
+/* The errors of a run: an index out of range, a size past its capacity or one that the model cannot take,
+   and a number too large for float16. */
 #define {prefix}_BAD_INDEX {BAD_INDEX}
 #define {prefix}_BAD_SIZE {BAD_SIZE}
+#define {prefix}_OVERFLOW {OVERFLOW}
 
 {defines}
 

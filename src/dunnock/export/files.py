@@ -53,6 +53,7 @@ def draft(
         if value.dtype.kind == "T"
     ]
     try:
+        options = replace(options, computes_in_float16=not module.states)
         compiled = CompiledGraph(graph_with_states_last(module), [CpuBackend(options, target)], is_draft=True)
         compiled.check_bounded("an export")
     except DunnockError as failure:

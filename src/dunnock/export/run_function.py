@@ -94,7 +94,7 @@ class RunFunction:
                 self._check_outputs(instruction.outputs)
                 self._run_stage(instruction, self._export.images[instruction])
 
-    def _fail_if(self, condition: str, status: int) -> None:
+    def _fail_if(self, condition: str, status: int | str) -> None:
         for _ in self._f.when(condition):
             self._f.do(f"ret i32 {status}")
 
@@ -165,6 +165,7 @@ class RunFunction:
         f.do(f"store [{len(Frame) + 1} x i64] zeroinitializer, ptr {frame}")
         scratch = f.at("%arena", export.plan.layout.size)
         spare = f.at(frame, 8 * len(Frame))
+        fault = f.at(frame, 8 * Frame.FAULT)  # A kernel's flag is the code that the run gives.
         if export.threads > 1:
             words = {Frame.STEPS: table, Frame.ADDRESSES: addresses, Frame.SCRATCH: scratch, Frame.STOP: spare}
             for word, pointer in words.items():
@@ -172,9 +173,8 @@ class RunFunction:
             f.store(f"i64 {len(image.can_fault)}", frame, Frame.STEP_COUNT)
             f.store(f"i64 {scratch_stride(export.plan.memory.scratch, export.threads)}", frame, Frame.SCRATCH_STRIDE)
             step = f.emit(f"call i64 @execute(ptr {f.at('%arena', export.pool)}, ptr {frame})")
-            self._fail_if(f"icmp sge i64 {step}, 0", BAD_INDEX)
+            self._fail_if(f"icmp sge i64 {step}, 0", f.emit(f"load i32, ptr {fault}"))
             return
-        fault = f.at(frame, 8 * Frame.FAULT)
         for number, can_fault in enumerate(image.can_fault):
             first = number * len(Record)
             record = image.table.template.view(INT64)[first:]
@@ -187,7 +187,8 @@ class RunFunction:
                 operands = f"ptr {f.at(table, 8 * (first + record[Record.ARGUMENTS]))}, ptr {addresses}"
                 f.do(f"call void {kernel}({operands}, i64 0, i64 {tasks}, ptr {scratch}, ptr {spare}, ptr {fault})")
             if can_fault:
-                self._fail_if(f"icmp ne i64 {f.emit(f'load i64, ptr {fault}')}, 0", BAD_INDEX)
+                flag = f.emit(f"load i32, ptr {fault}")
+                self._fail_if(f"icmp ne i32 {flag}, 0", flag)
 
 
 def _tabulated(atom: Atom, counts: dict[str, int]) -> np.ndarray:

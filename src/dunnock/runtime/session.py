@@ -6,12 +6,14 @@ import copy
 import difflib
 import os
 import threading
+import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
-from dunnock.backends.protocol import Options
+from dunnock.backends.protocol import HalfOverflow, Options
 from dunnock.backends.registry import create_backends
 from dunnock.ir.collector import young_collections_only
 from dunnock.ir.errors import Problem, error, out_of_memory, quoted, raise_any, within_memory
@@ -42,10 +44,14 @@ class Session:
         shapes: ShapesByName | None,
         hints: Hints | None = None,
     ) -> None:
-        created = create_backends(backends, options)
+        created = create_backends(backends, replace(options, computes_in_float16=not module.states))
         hints = _checked_hints(hints, module, backends)
         execution = StaticExecution if module.is_whole else StagedExecution
         self._engine = execution(module, created, shapes, hints)
+        self._in_float32: Callable[[], StaticExecution | StagedExecution] | None = None
+        if any(getattr(backend, "can_overflow", False) for backend in created):
+            wide = replace(options, computes_in_float16=False)
+            self._in_float32 = lambda: execution(module, create_backends(backends, wide), shapes, hints)
         self._threads, self._stop = options.threads, options.stop
         # Such a model still compiles, since its memory and placement do not depend on the weights.
         self._weightless = module if module.unset_weights else None
@@ -87,7 +93,7 @@ class Session:
             self._weightless.check_has_weights()
         with self._turn:
             try:
-                return self._engine.run(inputs, out)
+                return self._run_in_range(inputs, out)
             except MemoryError as failure:
                 raise out_of_memory(failure) from None
 
@@ -106,7 +112,17 @@ class Session:
 
     def _run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Any]:
         with within_memory():
+            return self._run_in_range(inputs, out)
+
+    def _run_in_range(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Any]:
+        try:
             return self._engine.run(inputs, out)
+        except HalfOverflow as overflow:
+            if self._in_float32 is None:
+                raise
+            warnings.warn(f"This session runs in float32 from now on. {overflow}", RuntimeWarning, stacklevel=3)
+        self._engine, self._in_float32 = self._in_float32(), None
+        return self._engine.run(inputs, out)
 
     def reset(self) -> None:
         """Give the model's variable tensors, which keep their values from run to run, their first values again."""

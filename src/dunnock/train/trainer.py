@@ -84,7 +84,8 @@ class Trainer:
                 "write it as Trainer(dunnock.load(path), optimizer=train.SGD(), adapters=train.LowRank())",
             )
         module, self._sources_of_copies = untied(module_of(model, "training"))
-        self._backends = create_backends(backends, checked_options(threads, precision))
+        options = replace(checked_options(threads, precision), computes_in_float16=False)
+        self._backends = create_backends(backends, options)
         self._optimizer = optimizer
         self._most_bytes = None if memory_budget is None else parse_bytes("memory_budget", memory_budget)
         self._task_of = functools.partial(

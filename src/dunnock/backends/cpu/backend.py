@@ -27,6 +27,12 @@ class CpuBackend:
         """A program for another `target` than the host can only be exported."""
         self._options, self._target = options, target or host_target()
 
+    @property
+    def can_overflow(self) -> bool:
+        """Whether a run may raise `HalfOverflow`."""
+        options = self._options
+        return options.precision == "float16" and options.computes_in_float16 and self._target.unit.has_half_arithmetic
+
     def refusal(self, node: Value) -> str | None:
         if isinstance(node.op, NonMaxSuppression) and node.inputs[0].dtype == FLOAT32:  # OpenCL has no such kernel.
             return None
@@ -36,7 +42,8 @@ class CpuBackend:
 
     def compile(self, graph: Graph) -> CpuProgram:
         options, target = self._options, self._target
-        lowered = lower(graph, target.unit, options.threads, options.precision)
+        precision = "float32" if options.precision == "float16" and not self.can_overflow else options.precision
+        lowered = lower(graph, target.unit, options.threads, precision)
         return CpuProgram(lowered, target.unit, options.threads, options.stop, partial(link, target))
 
     def devices(self) -> list[dict[str, str | int]]:
@@ -44,6 +51,7 @@ class CpuBackend:
         details = {
             "vectors": target.unit.name,
             "8-bit": target.unit.dot.value,
+            "features": ", ".join(target.features_in_use),
             "triple": target.triple,
             "kernel_cache": str(cache_folder()),
         }

@@ -213,7 +213,8 @@ class CpuProgram:
     def _explain_fault(self, sizes: Sizes, step: int, value: int) -> DunnockError:
         call = self._calls[step]
         assert call is not None
-        return located(call.kernel.explain_fault(value, sizes), next(iter(call.origins), None))
+        failure = call.kernel.explain_fault(value, sizes)
+        return type(failure)(*located(failure, next(iter(call.origins), None)).problems)
 
 
 def _pauses(works: Array) -> list[int]:

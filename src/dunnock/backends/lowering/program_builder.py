@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dunnock.backends.lowering.views import Activation, Measured, View, Weight
+from dunnock.backends.lowering.views import Activation, Measured, Storage, View, Weight
 from dunnock.backends.protocol import Buffer, StepInfo
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Origin
@@ -61,7 +61,7 @@ class ProgramBuilder:
         """Of the node that is being lowered."""
         self.infos: list[StepInfo] = []
         self.debug_taps: list[DebugTap] = []
-        self._data: dict[View, Array] = {}
+        self._data: dict[Storage, Array] = {}
         self._packed: dict[object, View] = {}
 
     def map(self, epilogue: Epilogue) -> None:
@@ -77,7 +77,7 @@ class ProgramBuilder:
 
         is_shared = data.nbytes >= _LEAST_SHARED_BYTES and data.flags.c_contiguous and data.flags.aligned
         view = View.whole(Weight(data.nbytes, fill, data if is_shared else None), TensorType(data.dtype, data.shape))
-        self._data[view] = data
+        self._data[view.storage] = data
         return view
 
     def release(self) -> None:
@@ -85,7 +85,19 @@ class ProgramBuilder:
         self._data.clear()
 
     def data_of(self, view: View) -> Array | None:
-        return self._data.get(view)
+        """Of a whole constant."""
+        data = self._data.get(view.storage)
+        return (
+            data if data is not None and view == View.whole(view.storage, TensorType(data.dtype, data.shape)) else None
+        )
+
+    def row_of(self, view: View) -> Array | None:
+        """Where `view` repeats one adjacent row of a constant, that row."""
+        data, start, count = self._data.get(view.storage), view.offset, view.shape[-1]
+        is_repeated = all(extent == 1 or stride == 0 for extent, stride in zip(view.shape[:-1], view.strides))
+        if data is None or data.dtype != view.dtype or not is_repeated or view.strides[-1] != 1:
+            return None
+        return data.flat[start : start + count] if isinstance(start, int) and isinstance(count, int) else None
 
     def packed(self, source: View, layout: object, shape: tuple[int, ...], fill: Callable[[Array], None]) -> View:
         """A constant in a kernel's own `layout`. `fill` writes it into zeroed 32-bit words of `shape`."""

@@ -6,6 +6,7 @@ not at all where it is known that the code would never be reached.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections import ChainMap
@@ -242,8 +243,29 @@ class Builder:
         for _ in self.when(rest):
             yield whole * size, rest
 
-    def vectors(self, total: Dim) -> Iterator[tuple[Dim, Dim]]:
-        return self.blocks(total, self.lanes)
+    @contextlib.contextmanager
+    def at_lanes(self, lanes: int) -> Iterator[None]:
+        """New vectors have this many lanes. LLVM spreads a wide one over several registers."""
+        outer, self.lanes = self.lanes, lanes
+        yield
+        self.lanes = outer
+
+    def vectors(self, total: Dim, widest: int = 0) -> Iterator[tuple[Dim, Dim]]:
+        """The start and length of each vector. They have up to `widest` lanes, which the body finds in `lanes`."""
+        if widest <= self.lanes:
+            yield from self.blocks(total, self.lanes)
+            return
+        for start, count in self.blocks(total, widest):
+            if isinstance(count, int):
+                with self.at_lanes(max(self.lanes, power_of_two_above(count))):
+                    yield start, count
+            else:
+                yield from ((start + offset, size) for offset, size in self.blocks(count, self.lanes))
+
+
+def power_of_two_above(count: int) -> int:
+    """The least that is no smaller than `count`."""
+    return 1 << (count - 1).bit_length()
 
 
 def block_length(total: Dim, size: int, start: Dim) -> Dim:

@@ -1,14 +1,14 @@
-"""float16 and bfloat16, which vectors hold as 16-bit integers, to and from float32.
+"""float16 and bfloat16 to and from float32.
 
-LLVM turns its own conversions into calls to helpers that do not resolve, where the processor has no instruction for
-them. These use integer operations, and never a subnormal float32, so they give the same bits on every processor.
+Where the processor cannot compute in them, vectors hold them as 16-bit integers, and LLVM would turn its own
+conversions into calls that do not resolve. These use integer operations there, and never a subnormal float32.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from dunnock.backends.cpu.codegen.vectors import Vec
+from dunnock.backends.cpu.codegen.vectors import Vec, is_machine_float
 from dunnock.ir.conversion import EXACT_INTEGERS, INEXACT_BITS
 from dunnock.ir.types import FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 
@@ -28,6 +28,8 @@ def _bits(x: Vec) -> Vec:
 
 
 def to_float32(x: Vec) -> Vec:
+    if is_machine_float(x.k, x.dtype):
+        return x.convert("fpext", FLOAT32)
     bits = x.convert("zext", _UINT32)
     if x.dtype != FLOAT16:
         return bits.apply("shift_left", 16).convert("bitcast", FLOAT32)
@@ -45,6 +47,8 @@ def _shortened(bits: Vec, count: int) -> Vec:
 
 
 def from_float32(x: Vec, dtype: DType) -> Vec:
+    if is_machine_float(x.k, dtype):
+        return x.convert("fptrunc", dtype)
     bits = _bits(x)
     size, top = bits.apply("and", _MAGNITUDE), bits.apply("shift_right", 16)
     is_nan = size > _INFINITY

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from dunnock.backends.cpu.codegen import float16, transcendental
+from dunnock.backends.cpu.codegen import float16, neon, transcendental
 from dunnock.backends.cpu.codegen.memory import embedded
-from dunnock.backends.cpu.codegen.vectors import Vec, from_lanes, scalar_type
+from dunnock.backends.cpu.codegen.vectors import Vec, from_lanes, is_machine_float, scalar_type
 from dunnock.ir.types import FLOAT16, FLOAT32, INT32, DType, is_half
 from dunnock.ir.values import Cast, Elementwise, Pointwise
 from dunnock.ops.composites.quantization import Saturate
@@ -19,12 +19,14 @@ _COSTLY = {*_FROM_LIBM, "sigmoid", "fmod", "remainder"}
 
 def _libm(function: str, *operands: Vec) -> Vec:
     k, dtype = operands[0].k, operands[0].dtype
-    type, name = scalar_type(dtype), {"power": "pow"}.get(function, function) + ("f" if dtype == FLOAT32 else "")
+    type, name = scalar_type(k, dtype), {"power": "pow"}.get(function, function) + ("f" if dtype == FLOAT32 else "")
     results = [k.call(type, name, *((type, x.lane(lane)) for x in operands)) for lane in range(k.lanes)]
     return from_lanes(k, results, dtype)
 
 
 def _extreme(function: str, a: Vec, b: Vec) -> Vec:
+    if a.k.unit.is_neon and a.dtype.kind == "f":
+        return a.intrinsic(function, b)
     # Written so that, where `b` is a number, it becomes the one instruction that keeps a NaN in `a`.
     result = (a < b if function == "maximum" else b < a).choose(b, a)
     return b.apply("unequal", b).choose(b, result) if a.dtype.kind == "f" else result
@@ -107,9 +109,14 @@ def cast(x: Vec, dtype: DType) -> Vec:
 
 
 def _round_and_clamp(x: Vec, op: Saturate) -> Vec:
+    if x.k.unit.converts_quickly and neon.saturates(op):
+        return neon.round_and_clamp(x, op)
     low, high = op.low - op.zero_point, op.high - op.zero_point
-    x = (x > low).choose(x, x.like(low))
-    x = (x < high).choose(x, x.like(high))
+    if x.k.unit.is_neon:
+        x = x.intrinsic("maximumnum", low).intrinsic("minimumnum", high)
+    else:
+        x = (x > low).choose(x, x.like(low))
+        x = (x < high).choose(x, x.like(high))
     if max(abs(low), abs(high)) >= transcendental.ROUNDER / 4:
         return cast(x.intrinsic("rint") + op.zero_point, op.dtype)
     # The sum's low bits are the rounded number. An even zero point can ride along, and leaves ties as they were.
@@ -120,7 +127,7 @@ def _round_and_clamp(x: Vec, op: Saturate) -> Vec:
 
 def _look_up(x: Vec, op: Lookup) -> Vec:
     k, table = x.k, embedded(x.k, np.frombuffer(op.table, op.dtype))
-    places = (k.integer(k.pure(f"zext {scalar_type(x.dtype)} {x.lane(lane)} to i64")) for lane in range(k.lanes))
+    places = (k.integer(k.pure(f"zext {scalar_type(k, x.dtype)} {x.lane(lane)} to i64")) for lane in range(k.lanes))
     return from_lanes(k, [(table + place).scalar() for place in places], op.dtype)
 
 
@@ -138,5 +145,6 @@ def render(op: Pointwise, *operands: Vec) -> Vec:
         return _round_and_clamp(operands[0], op)
     if isinstance(op, Lookup):
         return _look_up(operands[0], op)
-    assert isinstance(op, Elementwise) and not is_half(operands[-1].dtype)
+    last = operands[-1]
+    assert isinstance(op, Elementwise) and (is_machine_float(last.k, last.dtype) or not is_half(last.dtype))
     return call(op.function, *operands)

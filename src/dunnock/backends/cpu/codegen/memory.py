@@ -40,6 +40,8 @@ class Pointer:
     dtype: DType
     alignment: int | None = None
     """In bytes, where it is less than an element's size."""
+    is_invariant: bool = False
+    """Whether the kernel leaves this memory as it is, so that a vector which is at hand need not be loaded again."""
 
     @property
     def _stored(self) -> DType:
@@ -47,7 +49,7 @@ class Pointer:
 
     @property
     def _element(self) -> str:
-        return scalar_type(self._stored)
+        return scalar_type(self.k, self._stored)
 
     @property
     def _aligned(self) -> str:
@@ -62,6 +64,10 @@ class Pointer:
                 name = self.k.pure(f"getelementptr {self._element}, ptr {name}, i64 {self.k.index(part)}")
         return replace(self, name=name)
 
+    def of(self, dtype: DType) -> Pointer:
+        """The same address, as one of other elements."""
+        return replace(self, dtype=dtype)
+
     def unless(self, condition: Dim, otherwise: Pointer) -> Pointer:
         """This pointer, or `otherwise` where `condition` holds."""
         if isinstance(condition, int):
@@ -70,7 +76,10 @@ class Pointer:
         return replace(self, name=name)
 
     def scalar(self) -> str:
-        return self.k.emit(f"load {self._element}, {self._aligned}")
+        return self._read(self._element)
+
+    def _read(self, type: str) -> str:
+        return (self.k.pure if self.is_invariant else self.k.emit)(f"load {type}, {self._aligned}")
 
     def set_scalar(self, value: str) -> None:
         self.k.do(f"store {self._element} {value}, {self._aligned}")
@@ -92,7 +101,7 @@ class Pointer:
         return loaded.apply("unequal", 0) if self.dtype.kind == "b" else loaded
 
     def store(self, value: Vec, count: Dim | None = None, stride: Dim = 1) -> None:
-        k, count = self.k, self.k.lanes if count is None else count
+        k, count = self.k, value.lanes if count is None else count
         value = value.convert("zext", _BYTE) if self.dtype.kind == "b" else value
         if stride != 1 and isinstance(count, int):
             for lane in range(count):
@@ -100,7 +109,7 @@ class Pointer:
         elif stride != 1:
             for position in k.loop(count):
                 (self + position * stride).set_scalar(k.pure(f"extractelement {value}, i64 {k.index(position)}"))
-        elif count == k.lanes:
+        elif count == value.lanes:
             k.do(f"store {value}, {self._aligned}")
         elif isinstance(count, int) and self._is_narrowed(count):
             narrow = k.pure(f"shufflevector {value}, {value}, {lane_list(range(count))}")
@@ -121,10 +130,10 @@ class Pointer:
         if stride != 1:
             return self._gather(count, stride)
         if count == k.lanes:
-            return Vec(k, k.emit(f"load {type}, {self._aligned}"), dtype)
+            return Vec(k, self._read(type), dtype)
         if isinstance(count, int) and self._is_narrowed(count):
             narrow = f"<{count} x {self._element}>"
-            loaded = k.emit(f"load {narrow}, {self._aligned}")
+            loaded = self._read(narrow)
             lanes = lane_list([min(lane, count) for lane in range(k.lanes)])
             return Vec(k, k.pure(f"shufflevector {narrow} {loaded}, {narrow} zeroinitializer, {lanes}"), dtype)
         mask = first_lanes(k, count)
@@ -168,7 +177,7 @@ def fault(k: Builder) -> Pointer:
 
 
 def on_stack(k: Builder, count: int, dtype: DType = FLOAT32) -> Pointer:
-    return Pointer(k, k.stack(f"[{count} x {scalar_type(dtype)}]"), dtype)
+    return Pointer(k, k.stack(f"[{count} x {scalar_type(k, dtype)}]"), dtype)
 
 
 def embedded(k: Builder, data: Array) -> Pointer:

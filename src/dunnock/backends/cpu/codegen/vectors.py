@@ -1,34 +1,33 @@
-"""Vector values. Whatever its type, a vector has as many lanes as the target has for float32."""
+"""Vector values. Whatever its type, a new vector has the builder's lanes: by default, a register of float32."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from dunnock.backends.cpu.codegen.builder import Builder
-from dunnock.ir.types import BOOL, DType, is_half, kind_of
+from dunnock.backends.cpu.codegen.builder import Builder, power_of_two_above
+from dunnock.ir.types import BOOL, FLOAT16, DType, is_half, kind_of
 
 
-def _is_machine_float(dtype: DType) -> bool:
-    """float16 and bfloat16 are held as their bits."""
-    return kind_of(dtype) == "f" and not is_half(dtype)
+def is_machine_float(k: Builder, dtype: DType) -> bool:
+    """bfloat16 is held as its bits, and so is float16 where the processor cannot compute in it."""
+    return kind_of(dtype) == "f" and (not is_half(dtype) or (dtype == FLOAT16 and k.unit.has_half_arithmetic))
 
 
-def scalar_type(dtype: DType) -> str:
-    if _is_machine_float(dtype):
-        return {4: "float", 8: "double"}[dtype.itemsize]
+def scalar_type(k: Builder, dtype: DType) -> str:
+    if is_machine_float(k, dtype):
+        return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
-def vector_type(k: Builder, dtype: DType) -> str:
-    return f"<{k.lanes} x {scalar_type(dtype)}>"
+def vector_type(k: Builder, dtype: DType, lanes: int = 0) -> str:
+    return f"<{lanes or k.lanes} x {scalar_type(k, dtype)}>"
 
 
-def mangled(k: Builder, dtype: DType) -> str:
+def mangled(k: Builder, dtype: DType, lanes: int = 0) -> str:
     """The type, as the name of an intrinsic spells it."""
-    return f"v{k.lanes}{'f' if _is_machine_float(dtype) else 'i'}{8 * dtype.itemsize}"
+    return f"v{lanes or k.lanes}{'f' if is_machine_float(k, dtype) else 'i'}{8 * dtype.itemsize}"
 
 
 def lane_list(lanes: Sequence[int]) -> str:
@@ -53,28 +52,37 @@ _INSTRUCTIONS = {
 }
 
 
-@dataclass(frozen=True)
 class Vec:
-    k: Builder
-    name: str
-    dtype: DType
+    def __init__(self, k: Builder, name: str, dtype: DType, lanes: int = 0) -> None:
+        self.k = k
+        self.name = name
+        self.dtype = dtype
+        self.lanes = lanes or k.lanes
 
     @property
     def type(self) -> str:
-        return vector_type(self.k, self.dtype)
+        return vector_type(self.k, self.dtype, self.lanes)
+
+    @property
+    def typed(self) -> tuple[str, str]:
+        """As an argument of `Builder.call`."""
+        return self.type, self.name
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
     def like(self, other: Vec | float) -> Vec:
-        return other if isinstance(other, Vec) else literal(self.k, other, self.dtype)
+        if isinstance(other, Vec):
+            return other
+        with self.k.at_lanes(self.lanes):
+            return literal(self.k, other, self.dtype)
 
     def apply(self, function: str, other: Vec | float) -> Vec:
         """The machine's own instruction, with none of the guards that an operator's meaning may need."""
-        assert self.dtype.kind in "biu" or _is_machine_float(self.dtype), f"{self.dtype} is only bits here"
+        assert self.dtype.kind in "biu" or is_machine_float(self.k, self.dtype), f"{self.dtype} is only bits here"
         instruction = _INSTRUCTIONS[function][{"f": 0, "i": 1}.get(self.dtype.kind, 2)]
         name = self.k.pure(f"{instruction} {self}, {self.like(other).name}")
-        return Vec(self.k, name, BOOL if "cmp" in instruction else self.dtype)
+        return Vec(self.k, name, BOOL if "cmp" in instruction else self.dtype, self.lanes)
 
     def __add__(self, other: Vec | float) -> Vec:
         return self.apply("add", other)
@@ -98,11 +106,14 @@ class Vec:
         return self.like(other) < self
 
     def __neg__(self) -> Vec:
-        return Vec(self.k, self.k.pure(f"fneg {self}"), self.dtype) if self.dtype.kind == "f" else self.like(0) - self
+        if self.dtype.kind != "f":
+            return self.like(0) - self
+        return Vec(self.k, self.k.pure(f"fneg {self}"), self.dtype, self.lanes)
 
     def intrinsic(self, name: str, *others: Vec | float) -> Vec:
-        operands = [(self.type, self.like(operand).name) for operand in (self, *others)]
-        return Vec(self.k, self.k.call(self.type, f"llvm.{name}.{mangled(self.k, self.dtype)}", *operands), self.dtype)
+        function = f"llvm.{name}.{mangled(self.k, self.dtype, self.lanes)}"
+        result = self.k.call(self.type, function, *(self.like(operand).typed for operand in (self, *others)))
+        return Vec(self.k, result, self.dtype, self.lanes)
 
     def multiply_add(self, factor: Vec | float, addend: Vec | float) -> Vec:
         """Rounded once where the processor can."""
@@ -110,24 +121,45 @@ class Vec:
 
     def choose(self, chosen: Vec | float, otherwise: Vec) -> Vec:
         """By lane, where this vector is boolean."""
-        return Vec(self.k, self.k.pure(f"select {self}, {otherwise.like(chosen)}, {otherwise}"), otherwise.dtype)
+        name = self.k.pure(f"select {self}, {otherwise.like(chosen)}, {otherwise}")
+        return Vec(self.k, name, otherwise.dtype, self.lanes)
 
     def convert(self, instruction: str, dtype: DType) -> Vec:
-        return Vec(self.k, self.k.pure(f"{instruction} {self} to {vector_type(self.k, dtype)}"), dtype)
+        name = self.k.pure(f"{instruction} {self} to {vector_type(self.k, dtype, self.lanes)}")
+        return Vec(self.k, name, dtype, self.lanes)
+
+    def reinterpreted(self, dtype: DType) -> Vec:
+        """The same bytes, in more or fewer lanes."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return Vec(self.k, self.k.pure(f"bitcast {self} to {vector_type(self.k, dtype, lanes)}"), dtype, lanes)
 
     def shuffle(self, lanes: Sequence[int], other: Vec | None = None) -> Vec:
-        return Vec(self.k, self.k.pure(f"shufflevector {self}, {other or self}, {lane_list(lanes)}"), self.dtype)
+        name = self.k.pure(f"shufflevector {self}, {other or self}, {lane_list(lanes)}")
+        return Vec(self.k, name, self.dtype, len(lanes))
+
+    def spread(self, lane: int) -> Vec:
+        """One lane in all."""
+        return self.shuffle([lane] * self.lanes)
 
     def lane(self, index: int) -> str:
         return self.k.pure(f"extractelement {self}, i32 {index}")
 
     def across(self, combine: Callable[[Vec, Vec], Vec]) -> Vec:
         """Combine all lanes, and leave the result in each."""
-        total, distance = self, self.k.lanes // 2
+        total, distance = self, self.lanes // 2
         while distance:
-            total = combine(total, total.shuffle([lane ^ distance for lane in range(self.k.lanes)]))
+            total = combine(total, total.shuffle([lane ^ distance for lane in range(self.lanes)]))
             distance //= 2
         return total
+
+
+def joined(parts: Sequence[Vec]) -> Vec:
+    """End to end. The last is repeated until their number is a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    half = power_of_two_above(len(parts)) // 2
+    first, second = joined(parts[:half]), joined([*parts[half:], *[parts[-1]] * (2 * half - len(parts))])
+    return first.shuffle(range(2 * first.lanes), second)
 
 
 def literal(k: Builder, number: object, dtype: DType) -> Vec:
@@ -135,8 +167,8 @@ def literal(k: Builder, number: object, dtype: DType) -> Vec:
     if dtype.kind == "b":
         return Vec(k, f"splat (i1 {int(array)})", dtype)
     bits = np.dtype(f"i{dtype.itemsize}")
-    pattern = f"splat ({scalar_type(bits)} {array.view(bits)})"
-    if not _is_machine_float(dtype):
+    pattern = f"splat ({scalar_type(k, bits)} {array.view(bits)})"
+    if not is_machine_float(k, dtype):
         return Vec(k, pattern, dtype)
     return Vec(k, k.once(f"bitcast {vector_type(k, bits)} {pattern} to {vector_type(k, dtype)}"), dtype)
 
@@ -145,16 +177,16 @@ def from_lanes(k: Builder, scalars: Sequence[str], dtype: DType) -> Vec:
     """Lanes beyond `scalars` are zero."""
     name = "zeroinitializer"
     for lane, scalar in enumerate(scalars):
-        name = k.pure(f"insertelement {vector_type(k, dtype)} {name}, {scalar_type(dtype)} {scalar}, i32 {lane}")
+        name = k.pure(f"insertelement {vector_type(k, dtype)} {name}, {scalar_type(k, dtype)} {scalar}, i32 {lane}")
     return Vec(k, name, dtype)
 
 
 def splat(k: Builder, scalar: str, dtype: DType) -> Vec:
-    return from_lanes(k, [scalar], dtype).shuffle([0] * k.lanes)
+    return from_lanes(k, [scalar], dtype).spread(0)
 
 
 def lane_numbers(k: Builder, dtype: DType) -> Vec:
-    return Vec(k, f"<{', '.join(f'{scalar_type(dtype)} {lane}' for lane in range(k.lanes))}>", dtype)
+    return Vec(k, f"<{', '.join(f'{scalar_type(k, dtype)} {lane}' for lane in range(k.lanes))}>", dtype)
 
 
 def transposed(rows: Sequence[Vec]) -> list[Vec]:
@@ -172,14 +204,14 @@ class Variable:
     """A vector that a loop or a branch may change."""
 
     def __init__(self, initial: Vec) -> None:
-        self._k, self._dtype, self._slot = initial.k, initial.dtype, initial.k.stack(initial.type)
+        self._like, self._slot = initial, initial.k.stack(initial.type)
         self.value = initial
 
     @property
     def value(self) -> Vec:
-        name = self._k.emit(f"load {vector_type(self._k, self._dtype)}, ptr {self._slot}")
-        return Vec(self._k, name, self._dtype)
+        like = self._like
+        return Vec(like.k, like.k.emit(f"load {like.type}, ptr {self._slot}"), like.dtype, like.lanes)
 
     @value.setter
     def value(self, value: Vec) -> None:
-        self._k.do(f"store {value}, ptr {self._slot}")
+        value.k.do(f"store {value}, ptr {self._slot}")

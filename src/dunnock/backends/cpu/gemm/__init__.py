@@ -1,1 +1,1 @@
-"""GEMM and convolution by implicit im2col: the kernel, its register-tile micro-kernel, and packing."""
+"""GEMM and convolution by implicit im2col: one driver, and a micro-kernel for each number format."""

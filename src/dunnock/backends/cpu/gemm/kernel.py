@@ -10,24 +10,15 @@ import numpy as np
 
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stack, operand, scratch
-from dunnock.backends.cpu.gemm.micro_kernel import (
-    BYTES_PER_WORD,
-    UNROLL,
-    Accumulators,
-    BfloatAccumulators,
-    Int8WeightAccumulators,
-    IntegerAccumulators,
-    Prefetch,
-    Tile,
-)
-from dunnock.backends.cpu.gemm.packing import Int4Weights, Unpacked, pack_bytes, pack_floats, pack_int4
+from dunnock.backends.cpu.codegen.vectors import Vec, joined
+from dunnock.backends.cpu.gemm.accumulators import UNROLL, Accumulators, Prefetch
+from dunnock.backends.cpu.gemm.micro_kernel import Columns, MicroKernel, Panel, Tile, Unpacked
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.output import Output
-from dunnock.backends.cpu.target import Dot
 from dunnock.backends.lowering.axes import Axes, unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import FLOAT32, INT16, INT32, UINT8, DType
+from dunnock.ir.types import UINT8, DType
 from dunnock.ops.window import Window
 
 _MOST_INLINE_COST = 10
@@ -62,24 +53,10 @@ class Im2col:
     taps: Axes
     depth: Dim
     stride: Dim
+    dtype: DType
+    """Bytes and bfloat16 must be adjacent."""
     border: Border | None = None
-    zero_point: int | None = None
-    """Set where the elements are bytes, which must then be adjacent."""
-    is_bfloat: bool = False
-    """Such elements are adjacent too, and `depth` is even."""
-
-    @property
-    def dtype(self) -> DType:
-        return INT16 if self.is_bfloat else FLOAT32 if self.zero_point is None else UINT8
-
-    @property
-    def steps(self) -> Dim:
-        """The rows of a panel that one tap is multiplied by."""
-        return dims.ceil_div(self.depth, BYTES_PER_WORD // self.dtype.itemsize)
-
-    @property
-    def header_rows(self) -> int:
-        return int(self.zero_point is not None)
+    zero_point: int = 0
 
 
 @dataclass(frozen=True)
@@ -93,6 +70,7 @@ class GemmKernel(Kernel):
     The groups follow one another along the result's rows, as a batch does, or along its columns.
     """
 
+    micro: MicroKernel
     tile: Tile
     groups: Dim
     groups_are_columns: bool
@@ -104,20 +82,14 @@ class GemmKernel(Kernel):
     unpacked: Unpacked | None
     prefetches: bool
     output: Output
-    int4: Int4Weights | None = None
     shares_weights: bool = False
     """Whether the groups are only lines of one image, which saves finding each row's place by division."""
     passes: int = 1
     """Each takes all the tiles through its share of the taps, so that only that much of a panel need be cached."""
-    has_byte_weights: bool = False
-    dot: Dot | None = None
-    """Set for 8 bits."""
 
     @property
     def title(self) -> str:
-        if self.left.is_bfloat:
-            return "bfloat16 gemm"
-        return "gemm" if self.left.zero_point is None else "8-bit gemm"
+        return self.micro.title
 
     @property
     def _blocks(self) -> Dim:
@@ -128,14 +100,8 @@ class GemmKernel(Kernel):
         return dims.ceil_div(self.columns, self.tile.columns)
 
     @property
-    def _depth(self) -> Dim:
-        return self.left.header_rows + self.left.taps.size * self.left.steps
-
-    @property
-    def _panel_size(self) -> Dim:
-        if self.has_byte_weights:
-            return self.tile.columns + self._depth * (self.tile.columns // BYTES_PER_WORD)
-        return self._depth * self.tile.columns
+    def _panel(self) -> Panel:
+        return Panel(self.tile, self.left.taps.size, self.left.depth)
 
     @property
     def tasks(self) -> Dim:
@@ -143,15 +109,15 @@ class GemmKernel(Kernel):
 
     @property
     def work(self) -> Dim:
-        return self.groups * (self.rows + 4) * self._panels * self.tile.vectors * (self._depth + self.output.cost)
+        steps = self.left.taps.size * self.micro.steps(self.left.depth)
+        return self.groups * (self.rows + 4) * self._panels * self.tile.vectors * (steps + self.output.cost)
 
     @property
     def scratch_bytes(self) -> Dim:
-        if self.unpacked is None:
-            spilled_tiles = self.block_tiles if self.passes > 1 else 0
-            return spilled_tiles * self.tile.rows * self.tile.columns * FLOAT32.itemsize
-        depth = self._depth if self.int4 is None else 2 * self.unpacked.depths.size
-        return depth * self.tile.columns * FLOAT32.itemsize
+        if self.unpacked is not None:
+            return self.micro.panel_bytes(self._panel)
+        spilled_tiles = self.block_tiles if self.passes > 1 else 0
+        return spilled_tiles * self.tile.rows * self.tile.columns * self.micro.sums.itemsize
 
     def emit(self, k: Builder) -> None:
         for task in k.tasks(self.tasks):
@@ -173,51 +139,40 @@ def _last_heights(rows: Dim, height: int) -> list[int]:
 
 class _Task:
     def __init__(self, k: Builder, kernel: GemmKernel, group: Dim, panel: Dim) -> None:
-        self._k, self._kernel, self._tile = k, kernel, kernel.tile
+        self._k, self._kernel, self._tile, self._micro = k, kernel, kernel.tile, kernel.micro
         column = panel * self._tile.columns
         self._width = k.hold(block_length(kernel.columns, self._tile.columns, column), (0, self._tile.columns))
         self._first_row = 0 if kernel.groups_are_columns else group * kernel.rows
         self._first_column = column + (group * kernel.columns if kernel.groups_are_columns else 0)
-        self._left = operand(k, kernel.left.slot, kernel.left.dtype) + kernel.left.groups.offset(group)
-        word = FLOAT32 if kernel.left.zero_point is None else INT32
+        self._left = operand(k, kernel.left.slot, self._micro.left) + kernel.left.groups.offset(group)
         self._pass: Dim = 0
         self._block_row: Dim = 0
-        self._stack = on_stack(k, self._tile.rows * self._tile.columns, word)
+        self._stack = on_stack(k, self._tile.rows * self._tile.columns, self._micro.sums)
         self._prefetch: Prefetch | None = None
-        right = operand(
-            k, kernel.right_slot, word if kernel.unpacked is None else UINT8 if kernel.int4 else kernel.left.dtype
+        self._panel_bytes = self._micro.panel_bytes(kernel._panel)
+        number = (0 if kernel.shares_weights else group) * kernel._panels + panel
+        if (layout := kernel.unpacked) is None:
+            self._panel = operand(k, kernel.right_slot, UINT8) + number * self._panel_bytes
+            return
+        self._panel = scratch(k, UINT8)
+        source = operand(k, kernel.right_slot, self._micro.right) + (
+            layout.groups.offset(group) + column * layout.stride
         )
-        if kernel.unpacked is None:
-            self._panel = (
-                right + ((0 if kernel.shares_weights else group) * kernel._panels + panel) * kernel._panel_size
-            )
-        else:
-            self._panel = scratch(k, word)
-            source = right + (kernel.unpacked.groups.offset(group) + column * kernel.unpacked.stride)
-            self._pack(source, kernel.unpacked, group * kernel._panels + panel)
-
-    def _pack(self, source: Pointer, layout: Unpacked, number: Dim) -> None:
-        k, left = self._k, self._kernel.left
-        for _ in k.when(k.integer(memo(k).scalar()) - number):
-            memo(k).set_scalar(k.index(number))
-            if (int4 := self._kernel.int4) is not None:
-                pack_int4(k, self._tile, source, layout, self._width, self._panel, int4, self._first_column)
-            elif left.zero_point is None:
-                pack_floats(k, self._tile, source, layout, self._width, self._panel)
-            else:
-                pack_bytes(
-                    k, self._tile, source, layout, self._width, self._panel, left.depth, left.taps.size, left.zero_point
-                )
+        for _ in k.when(memo(k).integer() - number):
+            memo(k).set_integer(number)
+            columns = Columns(source, layout, self._first_column, self._width)
+            self._micro.pack(k, kernel._panel, columns, self._panel.of(self._micro.sums))
 
     def multiply(self, block: Dim) -> None:
         k, kernel, height = self._k, self._kernel, self._tile.rows
         all_tiles, first = dims.ceil_div(kernel.rows, height), block * kernel.block_tiles
         tiles = k.hold(block_length(all_tiles, kernel.block_tiles, first), (0, kernel.block_tiles))
-        whole, size = kernel.rows // height, kernel._panel_size // kernel.passes
+        whole, size = kernel.rows // height, self._panel_bytes // kernel.passes
         self._block_row = first * height
         for self._pass in k.loop(kernel.passes):
             if kernel.prefetches:
-                steps = tiles * (kernel.left.taps.size // kernel.passes) * dims.maximum(kernel.left.steps // UNROLL, 1)
+                calls = dims.maximum(self._micro.steps(kernel.left.depth) // self._micro.unroll(k.unit), 1)
+                steps = tiles * (kernel.left.taps.size // kernel.passes) * calls
                 self._prefetch = Prefetch(self._panel + (self._pass + 1) * size, size, steps)
             for tile in k.loop(dims.minimum(first + tiles, whole) if whole != all_tiles else first + tiles, first):
                 self._whole_tile(tile * height)
@@ -242,12 +197,19 @@ class _Task:
         is_inline = dims.equal(self._width, width) * (output.cost <= _MOST_INLINE_COST) * self._is_last_pass
         for _ in k.when(is_inline):
             for offset, values in enumerate(accumulators.rows()):
-                writer = output.row(k, self._first_row + row + offset)
-                for column, value in zip(range(0, width, k.lanes), values):
-                    writer.write(self._first_column + column, min(k.lanes, width - column), value)
+                self._write(row + offset, values, width)
         for _ in k.when(1 - is_inline):
             accumulators.store(self._spill(row), tile.columns)
             self._write_spilled(row, tile.rows)
+
+    def _write(self, row: Dim, values: Sequence[Vec], width: int) -> None:
+        k, lanes, output = self._k, self._tile.lanes, self._kernel.output
+        writer, together = output.row(k, self._first_row + row), max(output.lanes(k), lanes)
+        for column in range(0, width, together):
+            count = min(together, width - column)
+            value = joined(values[column // lanes : math.ceil((column + count) / lanes)])
+            with k.at_lanes(value.lanes):
+                writer.write(self._first_column + column, count, value)
 
     def _last_tile(self, row: Dim, count: Dim) -> None:
         """Where `count` varies, the least of a few heights that holds it is used, and the last row is repeated."""
@@ -258,29 +220,32 @@ class _Task:
                 self._accumulate(rows, 2).store(self._spill(row), self._tile.columns)
         self._write_spilled(row, count)
 
+    def _widths(self) -> Iterator[Dim]:
+        """The panel's width. Without masks, a narrow last panel is worth code of its own."""
+        columns, whole = self._kernel.columns, self._tile.columns
+        if self._k.unit.has_masks or isinstance(self._width, int) or not isinstance(columns, int):
+            yield self._width
+            return
+        for width in (whole, columns % whole):
+            yield from (width for _ in self._k.when(dims.equal(self._width, width)))
+
     def _write_spilled(self, row: Dim, count: Dim) -> None:
-        k = self._k
+        k, output = self._k, self._kernel.output
         for _ in k.when(self._is_last_pass):
-            for offset in k.loop(count):
-                writer = self._kernel.output.row(k, self._first_row + row + offset)
-                for column, size in k.vectors(self._width):
-                    value = (self._spill(row) + (offset * self._tile.columns + column)).load()
-                    writer.write(self._first_column + column, size, value)
+            for width in self._widths():
+                for offset in k.loop(count):
+                    writer = output.row(k, self._first_row + row + offset)
+                    for column, size in k.vectors(width, output.lanes(k)):
+                        start = self._spill(row) + (offset * self._tile.columns + column)
+                        writer.write(self._first_column + column, size, start.load(size if k.unit.is_neon else None))
 
     def _accumulators(self, rows: Sequence[Dim]) -> Accumulators:
-        k, kernel, shape = self._k, self._kernel, (len(rows), self._tile.vectors)
-        if kernel.dot is not None:
-            return IntegerAccumulators(k, *shape, self._panel, kernel.dot)
-        if kernel.left.is_bfloat:
-            return BfloatAccumulators(k, *shape)
-        if kernel.has_byte_weights:
-            return Int8WeightAccumulators(k, *shape, self._panel)
-        if kernel.passes == 1:
-            return Accumulators(k, *shape)
-        zeros, is_first = embedded(k, np.zeros(self._tile.columns, FLOAT32)), dims.equal(self._pass, 0)
-        return Accumulators(
-            k, *shape, self._spill(rows[0]).unless(is_first, zeros), (1 - is_first) * self._tile.columns
-        )
+        k, shape = self._k, (len(rows), self._tile.vectors)
+        if self._kernel.passes == 1:
+            return self._micro.accumulators(k, *shape, self._panel)
+        zeros, is_first = embedded(k, np.zeros(self._tile.columns, self._micro.sums)), dims.equal(self._pass, 0)
+        sums = self._spill(rows[0]).unless(is_first, zeros)
+        return self._micro.resumed(k, *shape, sums, (1 - is_first) * self._tile.columns)
 
     def _taps(self) -> Iterator[Sequence[Dim]]:
         k, taps, passes = self._k, self._kernel.left.taps, self._kernel.passes
@@ -296,10 +261,9 @@ class _Task:
             pointers = [start + left.taps.offset_at(tap) for start in starts]
             if left.border is not None:
                 assert isinstance(left.depth, int) and left.stride == 1
-                padding = embedded(k, np.full(left.depth, left.zero_point or 0, left.dtype))
+                padding = embedded(k, np.full(left.depth, left.zero_point, self._micro.left))
                 pointers = [start.unless(left.border.excludes(row, tap), padding) for start, row in zip(pointers, rows)]
             number = sum(at * dims.product(left.taps.extents[axis + 1 :]) for axis, at in enumerate(tap))
-            header_rows = 1 if self._kernel.has_byte_weights else left.header_rows  # Their scales come first.
-            panel = self._panel + (header_rows + number * left.steps) * self._tile.columns
+            panel = self._panel + self._micro.panel_bytes(Panel(self._tile, number, left.depth))
             accumulators.accumulate(pointers, left.stride, panel, left.depth, self._prefetch, unroll)
         return accumulators

@@ -1,27 +1,34 @@
-"""The GEMM micro-kernel: a tile of accumulators that stays in registers.
+"""What a number format tells the GEMM driver: its tiles and their cost, its panels, and its accumulators.
 
-At each step of the depth it loads one row of the packed panel, broadcasts one element from each left row, and does a
-multiply-add for every pair. So `rows + vectors` loads feed `rows * vectors` multiply-adds.
+A panel holds the right operand's columns for one tile. It is a header, if any, and then for each tap one row of weights
+for each step of the depth.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeAlias
 
-from dunnock.backends.cpu.codegen import dot
+import numpy as np
+
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer
-from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal, splat
-from dunnock.backends.cpu.target import Dot
-from dunnock.ir import dims
+from dunnock.backends.cpu.gemm.accumulators import UNROLL, WORD_BYTES, Accumulators
+from dunnock.backends.cpu.target import VectorUnit
+from dunnock.backends.lowering.axes import Axes
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import FLOAT32, INT8, INT32
+from dunnock.ir.types import FLOAT32, UINT8, Array, DType
 
-UNROLL = 4
-BYTES_PER_WORD = 4
-_LINE = 16
-"""Words in a cache line."""
+Packer: TypeAlias = tuple[tuple[int, ...], Callable[[Array], None]]
+"""A shape in 32-bit words, and what fills it."""
+
+_MOST_ROWS = 8
+"""Each row of a tile may need a register for its address."""
+_MOST_VECTORS = 8
+_SUMS_IN_FLIGHT = 8
+"""It takes this many accumulators to hide the latency of each."""
 
 
 @dataclass(frozen=True)
@@ -35,153 +42,127 @@ class Tile:
         return self.vectors * self.lanes
 
 
-class Prefetch:
-    """Fetches weights that a later task needs, spread evenly over this one so that it never waits for memory."""
+@dataclass(frozen=True)
+class Panel:
+    """`depth` is the left operand's elements at each of its taps."""
 
-    def __init__(self, start: Pointer, size: Dim, steps: Dim) -> None:
-        """Cover `size` words in `steps` calls, each of which fetches at most two lines."""
-        self._k = k = start.k
-        self._slot = k.stack("ptr")
-        # Rounding up runs a little ahead, which pays, unless it would skip lines that could all be fetched.
-        self._half_step = k.hold(size // (2 * steps) + 1 - dims.equal(size, 2 * steps * _LINE))
-        self._count = 1 if isinstance(self._half_step, int) and 2 * self._half_step <= _LINE else 2
-        k.do(f"store ptr {start.name}, ptr {self._slot}")
-
-    def step(self) -> None:
-        position = Pointer(self._k, self._k.emit(f"load ptr, ptr {self._slot}"), FLOAT32)
-        for line in range(self._count):
-            (position + line * self._half_step).prefetch()
-        self._k.do(f"store ptr {(position + 2 * self._half_step).name}, ptr {self._slot}")
+    tile: Tile
+    taps: Dim
+    depth: Dim
 
 
-class Accumulators:
-    """A block of float32 results, held in registers."""
+@dataclass(frozen=True)
+class Unpacked:
+    """How a right operand that arrives at run time lies in memory. `stride` is from one column to the next."""
 
-    _is_unrolled = True
-
-    def __init__(
-        self, k: Builder, rows: int, vectors: int, initial: Pointer | None = None, row_stride: Dim = 0
-    ) -> None:
-        self._k, self._vectors = k, vectors
-        self._registers: list[list[Variable]] = []
-        first = [literal(k, 0, FLOAT32)] * vectors
-        for row in range(rows):
-            if initial is not None and (row_stride != 0 or not row):
-                first = self._load_row(initial + row * row_stride)
-            self._registers.append([Variable(value) for value in first])
-
-    def accumulate(
-        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, prefetch: Prefetch | None, unroll: int
-    ) -> None:
-        """Add the products of `depth` elements of each row, `stride` apart, and as many rows of the packed `panel`."""
-        k = self._k
-        for start, count in k.blocks(depth, unroll):
-            for step in range(count) if isinstance(count, int) and self._is_unrolled else k.loop(count):
-                elements = ((row + (start + step) * stride).load(stride=0) for row in rows)
-                self._step(elements, panel + (start + step) * self._vectors * k.lanes)
-            if prefetch is not None and count == unroll:
-                prefetch.step()
-
-    def accumulate_lanes(self, source: Pointer, stride: Dim, width: Dim, panel: Pointer, depth: Dim) -> None:
-        """For one row, in which each column has a left operand of its own: `width` adjacent elements at each step."""
-        k = self._k
-        counts = [k.hold(dims.minimum(width - vector * k.lanes, k.lanes)) for vector in range(self._vectors)]
-        for step in k.loop(depth):
-            weights = self._load_row(panel + step * self._vectors * k.lanes)
-            for vector, (count, weight, total) in enumerate(zip(counts, weights, self._registers[0])):
-                total.value = (
-                    (source + (step * stride + vector * k.lanes)).load(count).multiply_add(weight, total.value)
-                )
-
-    def _load_row(self, start: Pointer) -> list[Vec]:
-        return [(start + vector * self._k.lanes).load() for vector in range(self._vectors)]
-
-    def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
-        weights = self._load_row(panel)
-        for element, row in zip(elements, self._registers):
-            for weight, total in zip(weights, row):
-                total.value = element.multiply_add(weight, total.value)
-
-    def rows(self) -> Iterator[list[Vec]]:
-        return ([total.value for total in row] for row in self._registers)
-
-    def store(self, destination: Pointer, row_stride: Dim) -> None:
-        for row, values in enumerate(self.rows()):
-            for vector, value in enumerate(values):
-                (destination + (row * row_stride + vector * self._k.lanes)).store(value)
+    groups: Axes
+    depths: Axes
+    stride: Dim
 
 
-class Int8WeightAccumulators(Accumulators):
-    """Float32 results, from a panel that holds a row of scales and then int8 weights."""
+@dataclass(frozen=True)
+class Columns:
+    """The part of such an operand that one panel takes: `width` columns from `source`, whose number is `first`."""
 
-    def __init__(self, k: Builder, rows: int, vectors: int, scales: Pointer) -> None:
-        super().__init__(k, rows, vectors)
-        self._scales = scales
-
-    def accumulate(
-        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, prefetch: Prefetch | None, unroll: int
-    ) -> None:
-        super().accumulate(rows, stride, replace(panel, dtype=INT8), depth, prefetch, unroll)
-
-    def _load_row(self, start: Pointer) -> list[Vec]:
-        return [levels.convert("sitofp", FLOAT32) for levels in super()._load_row(start)]
-
-    def rows(self) -> Iterator[list[Vec]]:
-        scales = super()._load_row(self._scales)
-        return ([total * scale for total, scale in zip(row, scales)] for row in super().rows())
+    source: Pointer
+    layout: Unpacked
+    first: Dim
+    width: Dim
 
 
-class BfloatAccumulators(Accumulators):
-    """Float32 results. The rows are adjacent bfloat16, and a word of the panel holds one column's weights for two."""
+@dataclass(frozen=True)
+class MicroKernel:
+    """One number format, on one instruction set. It is part of a kernel, so its fields say all that its code needs."""
 
-    def accumulate(
-        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, prefetch: Prefetch | None, unroll: int
-    ) -> None:
-        words = [replace(row, dtype=INT32, alignment=2) for row in rows]
-        super().accumulate(words, 1, replace(panel, dtype=INT32), depth // 2, prefetch, unroll)
+    title: ClassVar[str] = "gemm"
+    left: ClassVar[DType] = FLOAT32
+    right: ClassVar[DType] = FLOAT32
+    """Of an operand that arrives at run time."""
+    sums: ClassVar[DType] = FLOAT32
+    step_bytes: ClassVar[int] = WORD_BYTES
+    """Of one column's weights for one step."""
 
-    def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
-        weights = self._load_row(panel)
-        for element, row in zip(elements, self._registers):
-            for weight, total in zip(weights, row):
-                total.value = dot.bfloat_product(total.value, element, weight)
+    def steps(self, depth: Dim) -> Dim:
+        """The rows of a panel that `depth` elements are multiplied by."""
+        return depth
+
+    def unroll(self, unit: VectorUnit) -> int:
+        """The steps between two prefetches."""
+        return unit.lanes_of(self.sums) if unit.multiplies_by_lane else UNROLL
+
+    @property
+    def header_bytes(self) -> int:
+        """For each column."""
+        return 0
+
+    def panel_bytes(self, panel: Panel) -> Dim:
+        return panel.tile.columns * (self.header_bytes + panel.taps * self.steps(panel.depth) * self.step_bytes)
+
+    def with_bias(self, unit: VectorUnit) -> Self | None:
+        """The variant whose sums start from a constant for each column. None where that would gain nothing."""
+        return None
+
+    def tiles(self, unit: VectorUnit) -> Iterator[Tile]:
+        for vectors in range(1, _MOST_VECTORS + 1):
+            for rows in range(_MOST_ROWS, 0, -1):
+                if rows * vectors + self._operand_registers(unit, rows, vectors) <= unit.registers:
+                    yield Tile(rows, vectors, unit.lanes_of(self.sums))
+
+    def _operand_registers(self, unit: VectorUnit, rows: int, vectors: int) -> int:
+        return vectors + (rows if unit.multiplies_by_lane else 1)
+
+    def cycles(self, unit: VectorUnit, rows: int, vectors: int) -> float:
+        """For one step, on a core that starts two multiply-adds in a cycle. Loads take slots even beside them."""
+        if unit.multiplies_by_lane:
+            return max(rows * vectors, _SUMS_IN_FLIGHT) / 2 + (vectors + rows / 4 + 1) / 4
+        return max(rows * vectors, rows + vectors, _SUMS_IN_FLIGHT) / 2 + (rows + 1.5 * vectors) / 6
+
+    def accumulators(self, k: Builder, rows: int, vectors: int, header: Pointer) -> Accumulators:
+        return self.resumed(k, rows, vectors, header if self.header_bytes else None)
+
+    def resumed(self, k: Builder, rows: int, vectors: int, sums: Pointer | None, row_stride: Dim = 0) -> Accumulators:
+        """Accumulators that start from stored sums, or from 0."""
+        return Accumulators(k, rows, vectors, sums, row_stride)
+
+    def pack(self, k: Builder, panel: Panel, columns: Columns, destination: Pointer) -> None:
+        """Make one panel at run time."""
+        raise NotImplementedError
+
+    def packer(self, weights: Array, panel: Panel, groups: int = 1, header: Array | None = None) -> Packer:
+        """For constant `weights` of [*taps and depth, groups * columns]. The panels follow group by group.
+
+        `header` is added to what the format itself puts there, for each column.
+        """
+        size, width, columns = self.panel_bytes(panel), panel.tile.columns, weights.shape[-1] // groups
+        taps, depth = panel.taps, panel.depth
+        assert isinstance(size, int) and isinstance(taps, int) and isinstance(depth, int)
+        count = math.ceil(columns / width)
+
+        def fill(packed: Array) -> None:
+            for group, number in np.ndindex(groups, count):
+                start = group * columns + number * width
+                own = slice(start, min(start + width, (group + 1) * columns))
+                head, body = np.split(packed[group, number].view(UINT8), [self.header_bytes * width])
+                self._fill(head, body, _widened(weights[..., own], width).reshape(taps, depth, width))
+                if header is not None:
+                    head.view(self.sums)[: own.stop - start] += header[own]
+
+        return (groups, count, size // WORD_BYTES), fill
+
+    def _fill(self, header: Array, body: Array, weights: Array) -> None:
+        """Write one panel's bytes, which are zeros so far, from `weights` of [tap, depth, column]."""
+        raise NotImplementedError
 
 
-class IntegerAccumulators(Accumulators):
-    """Int32 results. The rows are adjacent bytes, and a word of the panel holds one column's weights for four."""
-
-    def __init__(self, k: Builder, rows: int, vectors: int, initial: Pointer, method: Dot) -> None:
-        super().__init__(k, rows, vectors, initial)
-        self._method = method
-        # Given several steps at once, LLVM regroups these additions and runs out of registers.
-        self._is_unrolled = rows <= 2 or method not in (Dot.MAGNITUDES, Dot.SMALL_WEIGHTS)
-
-    def accumulate(
-        self, rows: Sequence[Pointer], stride: Dim, panel: Pointer, depth: Dim, prefetch: Prefetch | None, unroll: int
-    ) -> None:
-        k, words = self._k, depth // BYTES_PER_WORD
-        super().accumulate([replace(row, dtype=INT32, alignment=1) for row in rows], 1, panel, words, prefetch, unroll)
-        rest = k.hold(depth - words * BYTES_PER_WORD, (0, BYTES_PER_WORD - 1))
-        for _ in k.when(rest):
-            elements = (_partial_word(row + words * BYTES_PER_WORD, rest) for row in rows)
-            self._step(elements, panel + words * self._vectors * k.lanes)
-
-    def _step(self, elements: Iterator[Vec], panel: Pointer) -> None:
-        weights = [dot.split_right(self._method, weight) for weight in self._load_row(panel)]
-        for element, row in zip(elements, self._registers):
-            left = dot.split_left(self._method, element)
-            for weight, total in zip(weights, row):
-                total.value = dot.dot_product(self._method, total.value, left, weight)
+def _widened(part: Array, width: int) -> Array:
+    missing = width - part.shape[-1]
+    return np.pad(part, [*[(0, 0)] * (part.ndim - 1), (0, missing)]) if missing else part
 
 
-def _partial_word(start: Pointer, count: Dim) -> Vec:
-    """Up to three bytes, and nothing beyond them. What fills the rest of the word meets weights of zero."""
-    k = start.k
-    if isinstance(count, int):
-        loaded = k.emit(f"load i{8 * count}, ptr {start.name}, align 1")
-        return splat(k, k.pure(f"zext i{8 * count} {loaded} to i32"), INT32)
-    word = "0"
-    for place in range(BYTES_PER_WORD - 1):
-        byte = k.pure(f"zext i8 {(start + dims.minimum(place, count - 1)).scalar()} to i32")
-        word = k.pure(f"or i32 {word}, {k.pure(f'shl i32 {byte}, {8 * place}')}")
-    return splat(k, word, INT32)
+def in_steps(weights: Array, size: int) -> Array:
+    """[tap, depth, column] as [tap, step, column, `size` depths], with zeros to fill the last step."""
+    taps, depth, columns = weights.shape
+    steps = math.ceil(depth / size)
+    padded = np.zeros((taps, steps * size, columns), weights.dtype)
+    padded[:, :depth] = weights
+    return padded.reshape(taps, steps, size, columns).swapaxes(-1, -2)

@@ -10,7 +10,8 @@ from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import Pointer, operand, scratch
 from dunnock.backends.cpu.codegen.vectors import Variable, literal, splat
-from dunnock.backends.cpu.gemm.micro_kernel import Accumulators, Tile
+from dunnock.backends.cpu.gemm.accumulators import Accumulators
+from dunnock.backends.cpu.gemm.micro_kernel import Tile
 from dunnock.backends.cpu.kernels.base import Access, Kernel
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.cpu.kernels.window import taps_inside

@@ -58,5 +58,9 @@ class Access:
     rows: Axes
     stride: Dim
 
+    @property
+    def is_one_row(self) -> bool:
+        return all(stride == 0 for stride in self.rows.strides)
+
     def row(self, k: Builder, row: Dim) -> Pointer:
         return operand(k, self.slot, self.dtype) + self.rows.offset(row)

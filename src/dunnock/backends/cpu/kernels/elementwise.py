@@ -51,6 +51,6 @@ class MapKernel(Kernel):
             else:
                 row, block = unflatten(task, (self.rows, blocks))
             writer, start = self.output.row(k, k.hold(row, (0, dims.bounds(self.rows)[1]))), k.hold(block * self._block)
-            for offset, count in k.vectors(block_length(self.columns, self._block, start)):
+            for offset, count in k.vectors(block_length(self.columns, self._block, start), self.output.lanes(k)):
                 numbers = [lane_numbers(k, INT64) + splat(k, k.index(start + offset), INT64)] if self.counts else []
                 writer.write(start + offset, count, *numbers)

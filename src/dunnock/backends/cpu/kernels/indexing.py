@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import fault, operand
-from dunnock.backends.cpu.codegen.vectors import scalar_type
 from dunnock.backends.cpu.kernels.base import Access, Kernel
 from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.lowering.axes import Axes, unflatten
@@ -30,7 +29,7 @@ class Indices:
 
     def at(self, k: Builder, position: Dim) -> Dim:
         stored = (operand(k, self.slot, self.dtype) + self.axes.offset(position)).scalar()
-        return k.integer(stored if self.dtype == INT64 else k.pure(f"sext {scalar_type(self.dtype)} {stored} to i64"))
+        return k.integer(stored if self.dtype == INT64 else k.pure(f"sext i{8 * self.dtype.itemsize} {stored} to i64"))
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ class TakeKernel(IndexingKernel):
                         for each, index in zip(self.sources, indices)
                     ]
                     writer = self.output.row(k, task * self.inner + inner)
-                    for column, count in k.vectors(self.columns):
+                    for column, count in k.vectors(self.columns, self.output.lanes(k)):
                         writer.write(column, count, *((start + column * by).load(count, by) for start, by in starts))
 
 

@@ -14,14 +14,15 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer, on_stack
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import FLOAT32, INT32, Array
+from dunnock.ir.types import FLOAT16, FLOAT32, INT32, Array, DType
 
 TAPS = 9
-_PIXEL_SPREAD = 64
+_PIXEL_SPREAD = {FLOAT32: 64, FLOAT16: 16}
 """The most that a tile's largest pixel may exceed the largest under one output's window, as a factor."""
 _TAP_SPREAD = 256
 """The most that a layer's largest weight may exceed the largest at one of its taps, as a factor."""
@@ -45,7 +46,7 @@ def _step_of(factor: float) -> int:
 
 
 def _levels(start: Pointer, count: Dim) -> Vec:
-    return start.load(count).convert("bitcast", INT32).apply("and", _MAGNITUDE_BITS)
+    return functions.cast(start.load(count), FLOAT32).convert("bitcast", INT32).apply("and", _MAGNITUDE_BITS)
 
 
 def _higher(a: Vec, b: Vec) -> Vec:
@@ -69,11 +70,12 @@ def are_even(peaks: Array) -> bool:
 class OutlierGuard:
     """A channel counts by its gain, the largest weight that reads it, so that channels may have unlike units."""
 
-    def __init__(self, k: Builder, channels: int, peaks: Pointer, gains: Pointer) -> None:
+    def __init__(self, k: Builder, channels: int, peaks: Pointer, gains: Pointer, dtype: DType) -> None:
         """`peaks` is the largest magnitude of any filter, by [tap][channel]. `gains` is room for an int32 a channel."""
         self._k = k
         self._channels = channels
         self._gains = gains
+        self._spread = _PIXEL_SPREAD[dtype]
         by_tap = [Variable(literal(k, 0, INT32)) for _ in range(TAPS)]
         for channel, count in k.vectors(channels):
             levels = [_levels(peaks + (tap * channels + channel), count) for tap in range(TAPS)]
@@ -111,6 +113,6 @@ class OutlierGuard:
             window = _highest((triples + ((row + tap) * side + column) * k.lanes).load() for tap in range(3))
             least.value = _lower(least.value, window.across(_higher))
         is_huge = largest > _level_of(_LARGEST) + _level_of(1) - _MAGNITUDE_BITS
-        has_outlier = largest - _step_of(_PIXEL_SPREAD) > least.value
+        has_outlier = largest - _step_of(self._spread) > least.value
         verdict = is_huge.apply("or", has_outlier).apply("or", self._has_uneven_weights)
         return k.integer(k.pure(f"zext i1 {verdict.lane(0)} to i64"), (0, 1))

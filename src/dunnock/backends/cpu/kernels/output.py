@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder
@@ -13,6 +13,8 @@ from dunnock.ir.dims import Dim
 from dunnock.ops.composites.fused import Call, Formula, compute_formula
 
 _COSTLY_TERM = 12
+_NEON_LANES = 16
+"""A register of bytes. Floats then go in pairs of registers, which one instruction loads or stores."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class Output:
         costly = sum(map(functions.is_costly, calls))
         return 1 + len(self.operands) + len(calls) + costly * _COSTLY_TERM
 
+    def lanes(self, k: Builder) -> int:
+        """How many columns it is best given at once."""
+        is_adjacent = all(access.stride in (0, 1) for access in (self.result, *self.operands))
+        return _NEON_LANES if k.unit.is_neon and is_adjacent and self.cost <= 2 * _COSTLY_TERM else k.unit.lanes
+
     def row(self, k: Builder, row: Dim) -> RowWriter:
         return RowWriter(k, self, row)
 
@@ -38,7 +45,11 @@ class RowWriter:
     def __init__(self, k: Builder, output: Output, row: Dim) -> None:
         self._k, self._output = k, output
         self._result = output.result.row(k, row)
-        self._operands = [(access.row(k, row), access.stride) for access in output.operands]
+        # On x86 a load is part of the instruction that uses it. NEON is better off holding what all rows share.
+        self._operands = [
+            (replace(access.row(k, row), is_invariant=k.unit.is_neon and access.is_one_row), access.stride)
+            for access in output.operands
+        ]
 
     def write(self, column: Dim, count: Dim, *computed: Vec) -> None:
         loaded = ((start + column * stride).load(count, stride) for start, stride in self._operands)

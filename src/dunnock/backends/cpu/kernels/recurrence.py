@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import Pointer, operand, scratch
 from dunnock.backends.cpu.codegen.vectors import literal
-from dunnock.backends.cpu.gemm.micro_kernel import BYTES_PER_WORD, UNROLL, Accumulators, Int8WeightAccumulators, Tile
+from dunnock.backends.cpu.gemm.accumulators import UNROLL
+from dunnock.backends.cpu.gemm.micro_kernel import MicroKernel, Panel, Tile
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.output import render_formula
 from dunnock.backends.cpu.kernels.reduction import standardizer
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import FLOAT32, INT8
+from dunnock.ir.types import FLOAT32, UINT8
 from dunnock.ops.primitives.recurrence import Phase, Update
 
 
@@ -33,7 +34,7 @@ class RecurrenceKernel(Kernel):
     gate_count: int
     gate_strides: Shape
     parameter_count: int
-    has_byte_weights: tuple[bool, ...]
+    micros: tuple[MicroKernel, ...]
     """For each phase."""
 
     def _panels(self, phase: Phase) -> Dim:
@@ -85,28 +86,26 @@ class RecurrenceKernel(Kernel):
 
     def _multiply(self, k: Builder, number: int, state: Pointer, rows: Dim, stride: Dim) -> None:
         """Into scratch. A panel suits one row, so several rows take it in strips that fit the registers."""
-        phase, tile, has_bytes = self.phases[number], self.tile, self.has_byte_weights[number]
+        phase, tile, micro = self.phases[number], self.tile, self.micros[number]
         depth = phase.depth or self.shape[3]
-        words = tile.columns + depth * tile.columns // BYTES_PER_WORD if has_bytes else depth * tile.columns
         is_full = dims.equal(rows, tile.rows) if tile.rows > 1 else 0
         strip = (k.unit.registers - 1) // (tile.rows + 1)
-
-        def accumulators(rows: int, vectors: int, scales: Pointer) -> Accumulators:
-            return Int8WeightAccumulators(k, rows, vectors, scales) if has_bytes else Accumulators(k, rows, vectors)
-
         for place in k.loop(self._panels(phase)):
-            panel, products = operand(k, 4 + number, FLOAT32) + place * words, scratch(k) + place * tile.columns
-            weights = replace(panel + tile.columns, dtype=INT8) if has_bytes else panel
+            panel = operand(k, 4 + number, UINT8) + place * micro.panel_bytes(Panel(tile, 1, depth))
+            weights, products = panel + micro.header_bytes * tile.columns, scratch(k) + place * tile.columns
             for _ in k.when(is_full):
                 for vector in range(0, tile.vectors, strip):
                     column = vector * tile.lanes
-                    sums = accumulators(tile.rows, min(strip, tile.vectors - vector), panel + column)
+                    header = panel + column * micro.header_bytes
+                    sums = micro.accumulators(k, tile.rows, min(strip, tile.vectors - vector), header)
                     for unit in k.loop(depth):
                         elements = [state + (row * stride + unit) for row in range(tile.rows)]
-                        sums.accumulate(elements, 1, weights + (unit * tile.columns + column), 1, None, 1)
+                        sums.accumulate(
+                            elements, 1, weights + (unit * tile.columns + column) * micro.step_bytes, 1, None, 1
+                        )
                     sums.store(products + column, self._row_length)
             for row in k.loop(rows * (1 - is_full)):
-                sums = accumulators(1, tile.vectors, panel)
+                sums = micro.accumulators(k, 1, tile.vectors, panel)
                 sums.accumulate([state + row * stride], 1, weights, depth, None, UNROLL)
                 sums.store(products + row * self._row_length, 0)
 

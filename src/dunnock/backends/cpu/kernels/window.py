@@ -19,7 +19,7 @@ from dunnock.backends.cpu.kernels.output import Output
 from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import INT16, INT32, DType
+from dunnock.ir.types import INT16, INT32, UINT8, DType
 from dunnock.ops.primitives.reduction import identity_of
 from dunnock.ops.window import Window, WindowAxis, tap_count
 
@@ -55,6 +55,8 @@ class WindowKernel(Kernel):
     """The input's batch and spatial extents."""
     channels: Dim
     weights_slot: int | None
+    bias_slot: int | None
+    """What each channel's sum starts from."""
     zero_point: int | None
     """Set where bytes are convolved with int16 weights."""
     run: int
@@ -96,13 +98,23 @@ class WindowKernel(Kernel):
         """`ranges` are the taps that fall on the input, for each spatial axis but the last."""
         for first, count, inside in self._runs(k):
             writers = [self.output.row(k, first_row + first + pixel) for pixel in range(count)]
-            for channel, size in k.vectors(self.channels):
+            for channel, size in k.vectors(self.channels, self._lanes(k)):
                 results = self._compute(k, line_at, ranges, first, count, inside, channel, size)
                 for pixel, (writer, result) in enumerate(zip(writers, results)):
                     for _ in k.when(
                         dims.at_least(self._positions[-1] - 1, first + pixel) if inside == "checked" else 1
                     ):
                         writer.write(channel, size, result)
+
+    def _lanes(self, k: Builder) -> int:
+        """On NEON, the channels of two registers of sums, or of one where they are bytes."""
+        if not k.unit.is_neon:
+            return k.lanes
+        return min(2 * k.unit.lanes_of(self._sum_dtype), k.unit.lanes_of(UINT8))
+
+    @property
+    def _sum_dtype(self) -> DType:
+        return self.dtype if self.zero_point is None else INT32
 
     def _columns(self, count: int) -> frozenset[int]:
         axis = self.window[-1]
@@ -160,8 +172,11 @@ class WindowKernel(Kernel):
         axis = self.window[-1]
         step = self.source_strides[-1]
         origin = first * axis.stride - axis.before
-        dtype = self.dtype if self.zero_point is None else INT32
-        totals = [Variable(literal(k, identity_of(self.function, dtype), dtype)) for _ in range(count)]
+        if self.bias_slot is None:
+            initial = literal(k, identity_of(self.function, self._sum_dtype), self._sum_dtype)
+        else:
+            initial = (operand(k, self.bias_slot, self._sum_dtype) + channel).load(size)
+        totals = [Variable(initial) for _ in range(count)]
         for outer in k.nest(ranges):
             source = line_at(outer) + (origin * step + channel)
             if inside == "clipped":
@@ -186,7 +201,7 @@ class WindowKernel(Kernel):
 
     def _load(self, source: Pointer, size: Dim) -> Vec:
         value = source.load(size)
-        return value if self.zero_point is None else value.convert("zext", INT32) - self.zero_point
+        return value if self.zero_point is None else dot.centered_bytes(value, self.zero_point)
 
     def _combiner(self, k: Builder, tap: Sequence[Dim], channel: Dim, size: Dim) -> Callable[[Vec, Vec], Vec]:
         if self.weights_slot is None:
@@ -195,5 +210,5 @@ class WindowKernel(Kernel):
         weights = operand(k, self.weights_slot, self.dtype if self.zero_point is None else INT16)
         weight = (weights + (number * self.channels + channel)).load(size)
         if self.zero_point is not None:
-            return lambda total, value: total + dot.multiply_shorts(value, dot.widen_short(weight))
+            return lambda total, value: total + dot.multiply_shorts(value, weight)
         return lambda total, value: value.multiply_add(weight, total)

@@ -4,76 +4,36 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
+from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder, block_length
 from dunnock.backends.cpu.codegen.memory import Pointer, embedded, memo, on_stack, operand, scratch
 from dunnock.backends.cpu.codegen.vectors import Variable, Vec, literal
-from dunnock.backends.cpu.gemm.micro_kernel import UNROLL, Accumulators, Prefetch, Tile
+from dunnock.backends.cpu.gemm.accumulators import UNROLL, Prefetch
+from dunnock.backends.cpu.gemm.micro_kernel import MicroKernel, Tile
 from dunnock.backends.cpu.kernels.base import Kernel
 from dunnock.backends.cpu.kernels.outliers import TAPS, OutlierGuard
 from dunnock.backends.cpu.kernels.output import Output
+from dunnock.backends.cpu.kernels.winograd_transforms import Transforms, transforms_for
 from dunnock.backends.lowering.axes import unflatten
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import FLOAT32, INT32, INT64, Array
+from dunnock.ir.types import FLOAT32, INT32, INT64, UINT8, DType
 
-_Transform: TypeAlias = Callable[[Sequence[Vec]], list[Vec]]
 _Pixels: TypeAlias = Callable[[Dim, Dim], Pointer]
 """Gives the channels at a row and a column of an image tile's input."""
 _SKEW = 16
-"""Floats between planes of scratch, so that the same place in each does not fall in one set of the cache."""
+"""Elements between planes of scratch, so that the same place in each does not fall in one set of the cache."""
 
 
-def _input_2(d: Sequence[Vec]) -> list[Vec]:
-    return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]
-
-
-def _output_2(m: Sequence[Vec]) -> list[Vec]:
-    return [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
-
-
-def _input_4(d: Sequence[Vec]) -> list[Vec]:
-    even, odd = d[2].multiply_add(-4, d[4]), d[1].multiply_add(-4, d[3])
-    near_even, near_odd = d[4] - d[2], d[3] - d[1]
-    return [
-        (d[0] - d[2]).multiply_add(4, near_even),
-        even + odd,
-        even - odd,
-        near_odd.multiply_add(2, near_even),
-        near_odd.multiply_add(-2, near_even),
-        near_odd.multiply_add(-4, d[5] - d[3]),
-    ]
-
-
-def _output_4(m: Sequence[Vec]) -> list[Vec]:
-    even, odd, far_even, far_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    return [
-        m[0] + even + far_even,
-        far_odd.multiply_add(2, odd),
-        far_even.multiply_add(4, even),
-        far_odd.multiply_add(8, odd + m[5]),
-    ]
-
-
-# Interpolation at 0, 1, -1 and infinity; for tiles of 4, at 2 and -2 as well.
-_TRANSFORMS: dict[int, tuple[_Transform, _Transform]] = {2: (_input_2, _output_2), 4: (_input_4, _output_4)}
-_FILTER_TRANSFORMS = {
-    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
-    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
-}
-# The way back from points to taps: each tap is the sum of two points, with these factors.
+# The way back from float32 points to taps: each tap is the sum of two points, with these factors.
 _INVERSE_POINTS = np.array([[0, 0], [1, 2], [-1, -1]])
 _INVERSE_FACTORS = {2: np.array([[1, 0], [1, -1], [1, 0]]), 4: np.array([[4, 0], [-3, 3], [1, 0]])}
-
-
-def filter_transform(side: int) -> Array:
-    """The matrix that turns the 9 taps of a filter into its points."""
-    return np.kron(_FILTER_TRANSFORMS[side], _FILTER_TRANSFORMS[side]).astype(FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -93,9 +53,11 @@ class WinogradKernel(Kernel):
 
     The transformed inputs and products stay in the thread's scratch, and so in its cache. An image tile that holds an
     outlier, a NaN or an infinity is convolved directly, and those results take the place of its products.
+    Everything stored has the micro-kernel's type, while the transforms compute in float32.
     """
 
     side: int
+    micro: MicroKernel
     tile: Tile
     block: int
     source_slot: int
@@ -113,6 +75,18 @@ class WinogradKernel(Kernel):
     """The weights as [panel][tap][channel][column]. Without them, a direct tile works them out from the points."""
     prefetches: bool
     output: Output
+
+    @property
+    def title(self) -> str:
+        return self.micro.title.replace("gemm", "winograd")
+
+    @property
+    def _dtype(self) -> DType:
+        return self.micro.sums
+
+    @property
+    def _transforms(self) -> Transforms:
+        return transforms_for(self.side, self._dtype)
 
     @property
     def _grid(self) -> Shape:
@@ -147,9 +121,10 @@ class WinogradKernel(Kernel):
 
     @property
     def _scratch_sizes(self) -> tuple[int, ...]:
-        """Of the transformed inputs, the products, one tap's weights, the guard's gains, and its verdicts."""
-        inputs = self._span**2 * self._plane_size
-        return inputs, self.block * self._products_size, self._panel_size, self._row_size, 2 * self.block
+        """The bytes of the transformed inputs, the products, one tap's weights, the guard's gains, and its verdicts."""
+        counts = self._span**2 * self._plane_size, self.block * self._products_size, self._panel_size
+        guard = self._row_size * INT32.itemsize, self.block * INT64.itemsize
+        return *(count * self._dtype.itemsize for count in counts), *guard
 
     @property
     def tasks(self) -> Dim:
@@ -161,13 +136,13 @@ class WinogradKernel(Kernel):
 
     @property
     def scratch_bytes(self) -> Dim:
-        return sum(self._scratch_sizes) * FLOAT32.itemsize
+        return sum(self._scratch_sizes)
 
     def emit(self, k: Builder) -> None:
         starts = itertools.accumulate(self._scratch_sizes[:-1], initial=0)
-        inputs, products, spare, gains, verdicts = (scratch(k) + start for start in starts)
-        verdicts = replace(verdicts, dtype=INT64)
-        guard = OutlierGuard(k, self.channels, operand(k, self.peaks_slot, FLOAT32), replace(gains, dtype=INT32))
+        dtypes = *[self._dtype] * 3, INT32, INT64
+        inputs, products, spare, gains, verdicts = ((scratch(k, UINT8) + at).of(x) for at, x in zip(starts, dtypes))
+        guard = OutlierGuard(k, self.channels, operand(k, self.peaks_slot, FLOAT32), gains, self._dtype)
         total = dims.product(self._grid)
         for task in k.tasks(self.tasks):
             block = task // self._panels
@@ -180,6 +155,8 @@ class WinogradKernel(Kernel):
                     pixel = self._pixels(k, place)
                     (verdicts + number).set_scalar(k.index(guard.spoils(self.side, pixel, place.rows, place.columns)))
                     self._transform_input(k, pixel, inputs + number * self._row_size)
+                if self._dtype != FLOAT32:
+                    self._clear_stale_rows(k, inputs, count)
             self._multiply(k, inputs, panel, count, products)
             for number in k.loop(count):
                 place = self._place(k, first + number)
@@ -197,11 +174,11 @@ class WinogradKernel(Kernel):
 
     def _pixels(self, k: Builder, place: _Place) -> _Pixels:
         top, left = (k.hold(at - before) for at, before in zip((place.top, place.left), self.before))
-        corner = operand(k, self.source_slot, FLOAT32) + sum(
+        corner = operand(k, self.source_slot, self._dtype) + sum(
             at * stride for at, stride in zip((place.image, top, left), self.source_strides)
         )
 
-        padding = embedded(k, np.zeros(self.channels, FLOAT32))
+        padding = embedded(k, np.zeros(self.channels, self._dtype))
 
         def pixel(y: Dim, x: Dim) -> Pointer:
             inside = dims.product(
@@ -214,27 +191,36 @@ class WinogradKernel(Kernel):
         return pixel
 
     def _transform_input(self, k: Builder, pixel: _Pixels, destination: Pointer) -> None:
-        span, (transform, _) = range(self._span), _TRANSFORMS[self.side]
+        span, transform = range(self._span), self._transforms.input
         pixels = [[pixel(y, x) for y in span] for x in span]
         for channel, count in k.vectors(self.channels):
-            columns = [transform([(start + channel).load(count) for start in column]) for column in pixels]
+            columns = [transform([_float32(start + channel, count) for start in column]) for column in pixels]
             for y, row in enumerate(zip(*columns)):
                 for x, value in enumerate(transform(row)):
-                    (destination + (channel + (y * self._span + x) * self._plane_size)).store(value)
+                    place = destination + (channel + (y * self._span + x) * self._plane_size)
+                    place.store(functions.cast(value, self._dtype))
+
+    def _clear_stale_rows(self, k: Builder, inputs: Pointer, count: Dim) -> None:
+        """Their products could overflow, which would count as a fault."""
+        end = dims.minimum(dims.round_up(count, self.tile.rows), self.block)
+        for row, point, vector in k.nest([(count, end), (0, self._span**2), (0, self._row_size // k.lanes)]):
+            start = inputs + (point * self._plane_size + row * self._row_size + vector * k.lanes)
+            start.store(literal(k, 0, self._dtype))
 
     def _multiply(self, k: Builder, inputs: Pointer, panel: Dim, count: Dim, products: Pointer) -> None:
         """Rows past `count` may be multiplied too: they hold stale numbers, and nothing reads their results."""
         points, size, height = self._span**2, self._panel_size, self.tile.rows
-        weights = operand(k, self.weights_slot, FLOAT32) + panel * points * size
+        weights = operand(k, self.weights_slot, self._dtype) + panel * points * size
         whole, rest = divmod(self.block, height)
         tiles = k.hold(dims.ceil_div(count, height))
         for point in k.loop(points):
-            steps = tiles * max(self.channels // UNROLL, 1)
-            prefetch = Prefetch(weights + (point + 1) * size, size, steps) if self.prefetches else None
+            steps = tiles * max(self.channels // self.micro.unroll(k.unit), 1)
+            following = weights + (point + 1) * size
+            prefetch = Prefetch(following, size * self._dtype.itemsize, steps) if self.prefetches else None
 
             def multiply(first: Dim, rows: int, point: Dim = point, prefetch: Prefetch | None = prefetch) -> None:
                 starts = [inputs + (point * self._plane_size + (first + row) * self._row_size) for row in range(rows)]
-                accumulators = Accumulators(k, rows, self.tile.vectors)
+                accumulators = self.micro.resumed(k, rows, self.tile.vectors, None)
                 accumulators.accumulate(starts, 1, weights + point * size, self.channels, prefetch, UNROLL)
                 accumulators.store(
                     products + (first * self._products_size + point * self.tile.columns), self._products_size
@@ -249,21 +235,22 @@ class WinogradKernel(Kernel):
         """Leaves `results` as [row][x][column]."""
         pixel, line = self._pixels(k, place), self.side * self.tile.columns
         for start in k.loop(self.side * line // k.lanes):
-            (results + start * k.lanes).store(literal(k, 0, FLOAT32))
+            (results + start * k.lanes).store(literal(k, 0, self._dtype))
         for y, x in k.nest([(0, 3), (0, 3)]):
             weights = self._tap(k, panel, 3 * y + x, spare)
             for row in k.loop(place.rows):
-                accumulators = Accumulators(k, self.side, self.tile.vectors, results + row * line, self.tile.columns)
+                sums = results + row * line
+                accumulators = self.micro.resumed(k, self.side, self.tile.vectors, sums, self.tile.columns)
                 accumulators.accumulate(
                     [pixel(row + y, at + x) for at in range(self.side)], 1, weights, self.channels, None, 1
                 )
-                accumulators.store(results + row * line, self.tile.columns)
+                accumulators.store(sums, self.tile.columns)
 
     def _tap(self, k: Builder, panel: Dim, tap: Dim, spare: Pointer) -> Pointer:
         """One tap's weights, as [channel][column]. They may be put in `spare`."""
         size = self._panel_size
         if self.taps_slot is not None:
-            return operand(k, self.taps_slot, FLOAT32) + (panel * TAPS + tap) * size
+            return operand(k, self.taps_slot, self._dtype) + (panel * TAPS + tap) * size
         along, factors = _INVERSE_POINTS % self._span, _INVERSE_FACTORS[self.side]
         point_table = np.kron(along * self._span, np.ones_like(along)) + np.tile(along, along.shape)
         points = embedded(k, point_table.astype(INT64)) + 4 * tap
@@ -279,12 +266,12 @@ class WinogradKernel(Kernel):
 
     def _transform_output(self, k: Builder, products: Pointer, is_direct: Dim, place: _Place, panel: Dim) -> None:
         height, width = self.positions
-        span, (_, transform) = range(self._span), _TRANSFORMS[self.side]
+        span, transform = range(self._span), self._transforms.output
         halfway = on_stack(k, self.side * self._span * k.lanes)
         first = panel * self.tile.columns
         for column, count in k.vectors(k.hold(block_length(self.filters, self.tile.columns, first))):
             for x in span:
-                loaded = [(products + (column + (y * self._span + x) * self.tile.columns)).load() for y in span]
+                loaded = [_float32(products + (column + (y * self._span + x) * self.tile.columns)) for y in span]
                 for y, value in enumerate(transform(loaded)):
                     (halfway + (y * self._span + x) * k.lanes).store(value)
             for row in k.loop(place.rows):
@@ -293,7 +280,12 @@ class WinogradKernel(Kernel):
                 results = [Variable(value) for value in transform(loaded)]
                 for _ in k.when(is_direct):
                     for x, result in enumerate(results):
-                        result.value = (products + (column + (row * self.side + x) * self.tile.columns)).load()
+                        result.value = _float32(products + (column + (row * self.side + x) * self.tile.columns))
                 for x, result in enumerate(results):
                     for _ in k.when(dims.at_least(place.columns, x + 1) if x else 1):
-                        self.output.row(k, start + x).write(first + column, count, result.value)
+                        value = functions.cast(result.value, self._dtype)
+                        self.output.row(k, start + x).write(first + column, count, value)
+
+
+def _float32(start: Pointer, count: Dim | None = None) -> Vec:
+    return functions.cast(start.load(count), FLOAT32)

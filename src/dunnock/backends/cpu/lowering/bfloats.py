@@ -43,7 +43,7 @@ def narrow_gemms(graph: Graph, unit: VectorUnit) -> Graph:
         if isinstance(op, MatMul):
             is_suited = data.ndim == 2
         else:  # Winograd's method keeps every digit, and on all but small images it is faster still.
-            is_suited = op.groups == 1 and winograd_plan(unit, op, node.shape, depth, True, _SPEED) is None
+            is_suited = op.groups == 1 and winograd_plan(unit, op, node.type, depth, True, _SPEED) is None
         return BfloatGemm(op)(Cast(dtype_named("bfloat16"))(x), weights) if is_suited else None
 
     return Rewriter(graph).apply([narrow])

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dunnock.backends.cpu.codegen.dot import best_for
+from dunnock.backends.cpu.gemm.bfloat16 import BFloat16
+from dunnock.backends.cpu.gemm.choice import int8_micro_kernel
+from dunnock.backends.cpu.gemm.float16 import LONGEST_HALF_SUM, Float16
+from dunnock.backends.cpu.gemm.float32 import Float32
+from dunnock.backends.cpu.gemm.int4 import Int4
+from dunnock.backends.cpu.gemm.int8_weights import Int8Weights, column_scales
 from dunnock.backends.cpu.gemm.kernel import GemmKernel, Im2col
-from dunnock.backends.cpu.gemm.micro_kernel import Tile
-from dunnock.backends.cpu.gemm.packing import Int4Weights, Unpacked
+from dunnock.backends.cpu.gemm.micro_kernel import MicroKernel, Panel, Tile, Unpacked
 from dunnock.backends.cpu.lowering import tuning
-from dunnock.backends.cpu.lowering.packing import bfloat_packer, byte_packer, byte_weight_packer, plain_packer
+from dunnock.backends.cpu.lowering.bias import split_bias
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.target import VectorUnit
 from dunnock.backends.lowering.axes import Axes
@@ -17,7 +21,7 @@ from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import FLOAT32, UINT8, is_half
+from dunnock.ir.types import FLOAT16, FLOAT32, UINT8, Array, DType
 from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.primitives.matmul import MatMul
 
@@ -35,16 +39,62 @@ def as_panels(steps: Steps, weights: View, columns: int) -> View:
 
 def _repays_laying_out(left: Im2col, right: View, tile: Tile, rows: int, columns: int) -> bool:
     """Weights that arrive at run time are otherwise packed again for each block of rows."""
-    is_whole = left.zero_point is None and dims.is_static(right.shape) and columns % tile.columns == 0
+    is_whole = left.dtype == FLOAT32 and dims.is_static(right.shape) and columns % tile.columns == 0
     return is_whole and right.shape[-1] == columns and bool(left.taps.extents or left.rows.extents[1:] or rows > 1024)
 
 
-def _repays_lines(unit: VectorUnit, left: Im2col, columns: int, depth: int) -> bool:
+def _repays_lines(unit: VectorUnit, micro: MicroKernel, left: Im2col, columns: int, depth: int) -> bool:
     lines, width, _ = left.rows.split_last()
     if left.border is not None or not lines.extents:
         return False
     count, length = tuning.typical(lines.size), tuning.typical(width)
-    return tuning.repays_lines(unit, count, length, columns, depth, left.zero_point is not None)
+    return tuning.repays_lines(unit, micro, count, length, columns, depth)
+
+
+def float_micro_kernel(dtype: DType, terms: Dim) -> MicroKernel:
+    """For a left operand of `dtype`, and sums of so many terms."""
+    if dtype == FLOAT16:
+        return Float16(is_long=tuning.typical(terms) > LONGEST_HALF_SUM)
+    return Float32() if dtype == FLOAT32 else BFloat16()
+
+
+def _micro_kernel(unit: VectorUnit, left: Im2col, weights: Array | None, rows: Dim) -> MicroKernel:
+    if left.dtype == UINT8:
+        return int8_micro_kernel(unit.dot, left.zero_point, weights, has_few_rows=tuning.is_often_few(rows))
+    return float_micro_kernel(left.dtype, left.taps.size * left.depth)
+
+
+def _in_passes(unit: VectorUnit, left: Im2col, rows: int, columns: int) -> tuple[Im2col, int]:
+    """A pass takes a share of the taps, so a depth without any is cut into some."""
+    taps, depth = left.taps.size, left.depth
+    if left.dtype != FLOAT32 or not isinstance(depth, int) or not isinstance(taps, int):
+        return left, 1
+    passes = tuning.choose_passes(unit, rows, columns, max(taps * depth, 1), taps if left.taps.extents else depth)
+    if passes > 1 and not left.taps.extents:
+        left = replace(left, taps=Axes((passes,), (depth // passes * left.stride,)), depth=depth // passes)
+    return left, passes
+
+
+def as_scaled_bytes(steps: Steps, source: View, weights: Array, key: object, tile: Tile) -> View | None:
+    """The panels of `Int8Weights`, if they can hold this float32 matrix and are the quicker to read."""
+    unit = steps.unit
+    # Widening takes NEON longer than multiplying, so there it pays only where even the shared cache is too small.
+    room = 2 * unit.cache_bytes if unit.is_neon else unit.first_cache_bytes
+    if weights.nbytes <= room or (scales := column_scales(weights)) is None:
+        return None
+    micro, panel = Int8Weights(), Panel(tile, 1, len(weights))
+    return steps.packed(source, (micro, key, tile.columns), *micro.scaled_packer(weights, scales, panel))
+
+
+def _with_constant_panels(
+    steps: Steps, micro: MicroKernel, right: View, panel: Panel, groups: int, epilogue: Epilogue, takes_bias: bool
+) -> tuple[MicroKernel, View, Epilogue]:
+    data, bias = steps.data_of(right), None
+    assert data is not None
+    if takes_bias and (biased := micro.with_bias(steps.unit)) and (split := split_bias(steps, epilogue)):
+        micro, (bias, epilogue) = biased, split
+    key = micro, groups, panel.tile.columns, panel.depth, None if bias is None else bias.tobytes()
+    return micro, steps.packed(right, key, *micro.packer(data, panel, groups, bias)), epilogue
 
 
 def add_gemm(
@@ -59,64 +109,39 @@ def add_gemm(
     groups_are_columns: bool,
     rows: Dim,
     columns: Dim,
-    int4: Int4Weights | None = None,
+    int4: Int4 | None = None,
 ) -> None:
     """`layout` describes `right` as it lies. It is used unless `right` is a constant that can be packed ahead."""
     unit = steps.unit
-    is_integer = left.zero_point is not None
     data = steps.data_of(right) if (groups_are_columns or groups == 1) and int4 is None else None
-    if is_integer and data is not None:
-        unit = replace(unit, dot=best_for(unit.dot, data, has_few_rows=tuning.is_often_few(rows)))
-    row_count, column_count, depth = map(tuning.typical, (rows, columns, left.taps.size * left.steps))
-    row_depth = max(tuning.typical(left.steps), depth // 3)  # Neighbouring patches overlap.
-    by_lines = data is not None and groups == 1 and _repays_lines(unit, left, column_count, depth)
+    micro = int4 or _micro_kernel(unit, left, data, rows)
+    row_count, column_count, depth = map(tuning.typical, (rows, columns, left.taps.size * micro.steps(left.depth)))
+    row_depth = max(tuning.typical(micro.steps(left.depth)), depth // 3)  # Neighbouring patches overlap.
+    by_lines = data is not None and groups == 1 and _repays_lines(unit, micro, left, column_count, depth)
     if by_lines:
         lines, rows, stride = left.rows.split_last()
         left = replace(left, groups=lines, rows=Axes.of([rows], [stride]))
         row_count = tuning.typical(rows)
-    passes = 1
-    if data is not None and left.dtype == FLOAT32 and isinstance(left.depth, int) and isinstance(left.taps.size, int):
-        passes = tuning.choose_passes(
-            unit, row_count, column_count, depth, left.taps.size if left.taps.extents else depth
-        )
-        if passes > 1 and not left.taps.extents:
-            left = replace(left, taps=Axes((passes,), (depth // passes * left.stride,)), depth=depth // passes)
-    tile = tuning.choose_tile(unit, row_count, column_count, depth // passes, is_integer)
-    is_laid_out = (
-        data is None
-        and int4 is None
-        and groups == 1
-        and not steps.is_capturing
-        and _repays_laying_out(left, right, tile, row_count, column_count)
-    )
-    blocking = tuning.choose_blocking(
-        unit,
-        1 if by_lines else steps.threads,
-        tile,
-        row_count,
-        column_count,
-        depth,
-        row_depth,
-        data is not None or is_laid_out,
-    )
-    narrow = None
-    is_plain = left.dtype == FLOAT32 and not left.taps.extents and groups == 1
-    if data is not None and is_plain and row_count <= _MOST_BYTE_WEIGHT_ROWS and data.nbytes > tuning.FIRST_CACHE_BYTES:
-        narrow = byte_weight_packer(data.reshape(depth, column_count), tile)
+    left, passes = (left, 1) if data is None else _in_passes(unit, left, row_count, column_count)
+    tile = tuning.choose_tile(unit, micro, row_count, column_count, depth // passes)
+    may_be_laid_out = data is None and int4 is None and groups == 1 and not steps.is_capturing
+    is_laid_out = may_be_laid_out and _repays_laying_out(left, right, tile, row_count, column_count)
+    is_packed = data is not None or is_laid_out
+    sizes = depth * micro.step_bytes, row_depth * micro.step_bytes
+    threads = 1 if by_lines else steps.threads
+    blocking = tuning.choose_blocking(unit, threads, tile, row_count, column_count, *sizes, is_packed)
+    is_thin = left.dtype == FLOAT32 and not left.taps.extents and groups == 1 and row_count <= _MOST_BYTE_WEIGHT_ROWS
     if is_laid_out:
         right = as_panels(steps, right, tile.columns)
-    elif narrow is not None:
-        right = steps.packed(right, ("bytes", tile.columns), *narrow)
     elif data is not None:
         assert isinstance(groups, int)
-        if is_integer:
-            key = groups, tile.columns, left.depth, left.zero_point, unit.dot
-            right = steps.packed(right, key, *byte_packer(data, groups, tile, left, unit.dot))
-        elif left.is_bfloat:
-            right = steps.packed(right, ("bfloat16", tile.columns), *bfloat_packer(data, tile))
+        if is_thin and data.size and (narrow := as_scaled_bytes(steps, right, data.reshape(depth, -1), (), tile)):
+            micro, right = Int8Weights(), narrow
         else:
-            right = steps.packed(right, (groups, tile.columns), *plain_packer(data, groups, tile))
+            panel = Panel(tile, left.taps.size, left.depth)
+            micro, right, epilogue = _with_constant_panels(steps, micro, right, panel, groups, epilogue, passes == 1)
     kernel = GemmKernel(
+        micro=micro,
         tile=tile,
         groups=left.groups.size if by_lines else groups,
         groups_are_columns=groups_are_columns and not by_lines,
@@ -125,21 +150,17 @@ def add_gemm(
         block_tiles=blocking.tiles,
         left=left,
         right_slot=operands.slot(right),
-        unpacked=layout if data is None and not is_laid_out else None,
+        unpacked=None if is_packed else layout,
         prefetches=blocking.prefetches,
         output=operands.output(epilogue, len(epilogue.result.shape) - 1),
-        int4=int4,
         shares_weights=by_lines,
         passes=passes,
-        has_byte_weights=narrow is not None,
-        dot=unit.dot if is_integer else None,
     )
     steps.add(kernel, operands)
 
 
 def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, epilogue: Epilogue) -> None:
-    zero_point = op.zero_point if a.dtype == UINT8 else None
-    if zero_point is not None or is_half(a.dtype):
+    if a.dtype != FLOAT32:
         a = steps.with_adjacent_columns(a)
     *batch, rows, columns = epilogue.result.shape
     depth = b.shape[-2] if isinstance(b.shape[-2], int) else a.shape[-1]
@@ -160,9 +181,8 @@ def lower_matmul(steps: Steps, op: MatMul, a: View, b: View, epilogue: Epilogue)
             Axes(),
             depth,
             a.strides[-1],
-            None,
-            zero_point,
-            is_half(a.dtype),
+            a.dtype,
+            zero_point=op.zero_point,
         ),
         b,
         Unpacked(batched.axes(0, split), b.axes(-2, -1), b.axes(-1).split_last()[2]),
@@ -179,7 +199,7 @@ def lower_int4_matmul(steps: Steps, op: Int4MatMul, inputs: list[View], epilogue
     add_gemm(
         steps,
         operands,
-        Im2col(operands.slot(a), Axes(), a.axes(0, -1), Axes(), a.shape[-1], a.strides[-1]),
+        Im2col(operands.slot(a), Axes(), a.axes(0, -1), Axes(), a.shape[-1], a.strides[-1], a.dtype),
         packed,
         Unpacked(Axes(), packed.axes(0, 1), packed.strides[1]),
         epilogue,
@@ -187,5 +207,5 @@ def lower_int4_matmul(steps: Steps, op: Int4MatMul, inputs: list[View], epilogue
         groups_are_columns=False,
         rows=dims.product(a.shape[:-1]),
         columns=packed.shape[1],
-        int4=Int4Weights(op.block, operands.access(scales, 1), operands.access(zero_points.broadcast(scales.shape), 1)),
+        int4=Int4(op.block, operands.access(scales, 1), operands.access(zero_points.broadcast(scales.shape), 1)),
     )

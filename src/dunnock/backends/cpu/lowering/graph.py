@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from dunnock.backends.cpu.kernels.elementwise import MapKernel
+from dunnock.backends.cpu.kernels.overflow import OverflowGuard
 from dunnock.backends.cpu.lowering.attention import lower_attention
 from dunnock.backends.cpu.lowering.backward import lower_pool_choice, lower_unpool, lower_weight_gradient
 from dunnock.backends.cpu.lowering.bfloats import BfloatGemm, narrow_gemms
 from dunnock.backends.cpu.lowering.gemm import lower_int4_matmul, lower_matmul
+from dunnock.backends.cpu.lowering.halves import narrow_to_float16
 from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lower_take, wanted_prefixes
 from dunnock.backends.cpu.lowering.line_buffer import lower_chain, repays_chaining
 from dunnock.backends.cpu.lowering.nms import lower_nms
@@ -27,6 +29,7 @@ from dunnock.backends.lowering.walk import walk
 from dunnock.backends.protocol import StepInfo
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph
+from dunnock.ir.types import FLOAT16
 from dunnock.ir.values import Op, Value
 from dunnock.ops.composites.attention import Attention
 from dunnock.ops.composites.cumulative import Accumulate
@@ -63,13 +66,22 @@ def lower(graph: Graph, unit: VectorUnit, threads: int, precision: str = "float3
     graph = find_attention(keep_exact_convolutions(graph))
     if precision == "bfloat16" and unit.has_bfloat_dot and not graph.updates:
         graph = narrow_gemms(graph, unit)
+    is_narrowed = precision == "float16" and not graph.updates
+    if is_narrowed:
+        graph = narrow_to_float16(graph)
     graph = fuse_takes(fuse_into_reductions(fuse(graph, partial(_takes_epilogue, bool(graph.updates)))))
     graph, steps = order_updates(fuse_chains(graph, partial(repays_chaining, unit))), Steps(unit, threads)
     prefixes = wanted_prefixes(graph)
     ends = walk(
         graph, steps, lambda op, inputs, epilogue, node: _lower(steps, op, inputs, epilogue, prefixes.get(node))
     )
-    return Lowered(steps.steps, ends, steps.infos, steps.debug_taps, bool(graph.updates))
+    made = list(map(_guarded, steps.steps)) if is_narrowed else steps.steps
+    return Lowered(made, ends, steps.infos, steps.debug_taps, bool(graph.updates))
+
+
+def _guarded(step: Step) -> Step:
+    has_halves = any(view.dtype == FLOAT16 for view in step.operands)
+    return replace(step, kernel=OverflowGuard(step.kernel)) if has_halves else step
 
 
 def _takes_epilogue(updates_inputs: bool, node: Value) -> bool:

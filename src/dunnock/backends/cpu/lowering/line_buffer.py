@@ -79,8 +79,13 @@ def _line(number: int, image: TensorType, lanes: int) -> tuple[View, Dim]:
 def _epilogue(pieces: Pieces, link: Link, own: Sequence[View], is_first: bool, result: View) -> Epilogue:
     if not isinstance(link.op, Fused):
         return Epilogue(result, COPY)
-    operands = own[link.op.anchor_arity - (not is_first) :]
-    return Epilogue(result, link.op.formula, tuple(pieces.of(view.broadcast(link.result.shape)) for view in operands))
+    operands = (view.broadcast(link.result.shape) for view in own[link.op.anchor_arity - (not is_first) :])
+    return Epilogue(result, link.op.formula, tuple(pieces.of(_held_still(view)) for view in operands))
+
+
+def _held_still(view: View) -> View:
+    """With no stride on an axis of one, a bias is seen to stay where it is from line to line."""
+    return replace(view, strides=tuple(0 if extent == 1 else by for extent, by in zip(view.shape, view.strides)))
 
 
 def lower_chain(steps: Steps, chain: Chain, operands: list[View], result: View) -> None:

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from dunnock.backends.cpu.gemm.micro_kernel import Tile
+from dunnock.backends.cpu.gemm.float32 import Float32
+from dunnock.backends.cpu.gemm.int8_weights import Int8Weights
+from dunnock.backends.cpu.gemm.micro_kernel import MicroKernel, Panel, Tile
 from dunnock.backends.cpu.kernels.recurrence import RecurrenceKernel, columns_of
-from dunnock.backends.cpu.lowering import tuning
-from dunnock.backends.cpu.lowering.gemm import as_panels
-from dunnock.backends.cpu.lowering.packing import byte_weight_packer, plain_packer
+from dunnock.backends.cpu.lowering.gemm import as_panels, as_scaled_bytes
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
@@ -31,17 +31,17 @@ def _sharing(samples: Dim, threads: int) -> tuple[int, Dim]:
     return _MOST_ROWS, dims.select(dims.at_least(samples, _MOST_ROWS * threads), _MOST_ROWS, 1)
 
 
-def _panels(steps: Steps, weights: View, start: int, depth: int, count: int, tile: Tile) -> tuple[View, bool]:
-    """Of `depth` rows and `count` columns; and whether they hold bytes."""
+def _panels(steps: Steps, weights: View, start: int, depth: int, count: int, tile: Tile) -> tuple[View, MicroKernel]:
+    """Of `depth` rows and `count` columns, with the micro-kernel that reads them."""
     if (data := steps.data_of(weights)) is not None:
         data, key = data[:depth, start : start + count], (start, depth, count, tile)
-        if data.nbytes > tuning.FIRST_CACHE_BYTES and (packer := byte_weight_packer(data, tile)):
-            return steps.packed(weights, ("bytes", *key), *packer), True
-        return steps.packed(weights, key, *plain_packer(data, 1, tile)), False
+        if narrow := as_scaled_bytes(steps, weights, data, key, tile):
+            return narrow, Int8Weights()
+        return steps.packed(weights, key, *Float32().packer(data, Panel(tile, 1, depth))), Float32()
     padded = steps.allocate(TensorType(FLOAT32, (depth, math.ceil(count / tile.columns) * tile.columns)))
     own = weights.narrow(0, 0, depth).narrow(1, start, count)
     steps.pad(own, steps.constant(np.zeros((), FLOAT32)), (0, 0), padded)
-    return as_panels(steps, padded, tile.columns), False
+    return as_panels(steps, padded, tile.columns), Float32()
 
 
 def lower_recurrence(steps: Steps, op: Recurrence, inputs: list[View], result: View) -> None:
@@ -52,16 +52,16 @@ def lower_recurrence(steps: Steps, op: Recurrence, inputs: list[View], result: V
     vectors = max(math.ceil(op.phases[0].gates * units / steps.unit.lanes), 1)
     tile = Tile(rows, math.ceil(vectors / math.ceil(vectors / _MOST_VECTORS)), steps.unit.lanes)
     history, gates = result if result.is_dense else steps.allocate(result.type), steps.with_adjacent_columns(gates)
-    views, has_bytes, start = [history, gates, steps.dense(initial), steps.dense(parameters)], [], 0
+    views, micros, start = [history, gates, steps.dense(initial), steps.dense(parameters)], [], 0
     for phase in op.phases:
         count = columns_of(phase, units)
         assert isinstance(count, int)
-        panels, holds_bytes = _panels(steps, weights, start, phase.depth or units, count, tile)
+        panels, micro = _panels(steps, weights, start, phase.depth or units, count, tile)
         views.append(panels)
-        has_bytes.append(holds_bytes)
+        micros.append(micro)
         start += phase.gates * units
     kernel = RecurrenceKernel(
-        op.phases, tile, share, result.shape, gate_count, gates.strides[:3], parameter_count, tuple(has_bytes)
+        op.phases, tile, share, result.shape, gate_count, gates.strides[:3], parameter_count, tuple(micros)
     )
     steps.add(kernel, Operands(views, in_lockstep=[0]))
     steps.copy(history, result)

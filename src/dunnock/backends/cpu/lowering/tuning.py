@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dunnock.backends.cpu.gemm.micro_kernel import Tile
-from dunnock.backends.cpu.target import Dot, VectorUnit
+from dunnock.backends.cpu.gemm.float32 import Float32
+from dunnock.backends.cpu.gemm.micro_kernel import MicroKernel, Tile
+from dunnock.backends.cpu.target import VectorUnit
 from dunnock.ir.dims import Dim
 
 _LEAST_BATCHED_EXTENT = 32
 _UNKNOWN_EXTENT = 840
 """Large, and a multiple of every likely tile."""
-_MOST_ROWS = 8
-"""Each row of a tile may need a register for its address."""
-_MOST_VECTORS = 8
-FIRST_CACHE_BYTES = 32 << 10
 _LEAST_PASS_DEPTH = 128
-_MEMORY_BYTES_PER_CYCLE = 6
 _LEAST_WINOGRAD_CHANNELS = 16
 _MOST_TRANSFORMED_BYTES = 10 << 20
 """Of weights that arrive at run time, and so are transformed into the arena at each run."""
@@ -42,42 +37,27 @@ def is_often_few(rows: Dim) -> bool:
     return rows <= 2 if isinstance(rows, int) else [(len(atoms), by) for atoms, by in rows.terms.items()] == [(1, 1)]
 
 
-def tiles_for(unit: VectorUnit, is_integer: bool = False) -> Iterator[Tile]:
-    is_split = is_integer and unit.dot not in (Dot.VNNI, Dot.SDOT)
-    for vectors in range(1, _MOST_VECTORS + 1):
-        operands = (1 if unit.dot is Dot.SIGNS else 2) * vectors + 4 if is_split else vectors + 1
-        most_rows = min((unit.registers - operands) // vectors, _MOST_ROWS)
-        yield from (Tile(rows, vectors, unit.lanes) for rows in range(most_rows, 0, -1))
-
-
-def _cycles(tile: Tile, rows: int, columns: int, dot: Dot | None = None) -> float:
-    """For one step of depth, on a core that starts two multiply-adds and two loads in a cycle."""
-
-    def cycles(height: int) -> float:
-        if dot is Dot.MAGNITUDES:
-            # Four instructions for each sum, and three to prepare each vector of weights.
-            return ((4 * height + 3) * tile.vectors + height / 2 + 2) / 3
-        # It takes eight accumulators to hide the latency of each. Loads take slots even when they are not the limit.
-        return max(height * tile.vectors, height + tile.vectors, 8) / 2 + (height + 1.5 * tile.vectors) / 6
-
+def _cycles(unit: VectorUnit, micro: MicroKernel, tile: Tile, rows: int, columns: int) -> float:
+    """For one step of depth."""
     whole, rest = divmod(rows, tile.rows)
-    return math.ceil(columns / tile.columns) * (whole * cycles(tile.rows) + (cycles(rest) if rest else 0))
+    last = micro.cycles(unit, rest, tile.vectors) if rest else 0
+    return math.ceil(columns / tile.columns) * (whole * micro.cycles(unit, tile.rows, tile.vectors) + last)
 
 
 @functools.lru_cache(1024)
-def choose_tile(unit: VectorUnit, rows: int, columns: int, depth: int, is_integer: bool = False) -> Tile:
+def choose_tile(unit: VectorUnit, micro: MicroKernel, rows: int, columns: int, depth: int) -> Tile:
     """A panel must leave room in the cache for the next one, and for the rows. A tile of rows reads it only once."""
     fitting = (
         tile
-        for tile in tiles_for(unit, is_integer)
-        if tile.vectors <= 2 or rows <= tile.rows or 4 * depth * tile.columns <= unit.cache_bytes // 4
+        for tile in micro.tiles(unit)
+        if tile.vectors <= 2 or rows <= tile.rows or micro.step_bytes * depth * tile.columns <= unit.cache_bytes // 4
     )
-    return min(fitting, key=lambda tile: _cycles(tile, rows, columns, unit.dot if is_integer else None))
+    return min(fitting, key=lambda tile: _cycles(unit, micro, tile, rows, columns))
 
 
 def choose_passes(unit: VectorUnit, rows: int, columns: int, depth: int, parts: int) -> int:
-    """How many shares to take a float panel in. It divides `parts`."""
-    tile = choose_tile(unit, rows, columns, 1)
+    """How many shares to take a float32 panel in. It divides `parts`."""
+    tile = choose_tile(unit, Float32(), rows, columns, 1)
     size = 4 * depth * tile.columns
     if rows <= tile.rows or size <= unit.cache_bytes // 4:
         return 1
@@ -85,20 +65,21 @@ def choose_passes(unit: VectorUnit, rows: int, columns: int, depth: int, parts: 
     return next((count for count in counts if parts % count == 0), 1)
 
 
-def repays_lines(unit: VectorUnit, lines: int, width: int, columns: int, depth: int, is_integer: bool) -> bool:
+def repays_lines(unit: VectorUnit, micro: MicroKernel, lines: int, width: int, columns: int, depth: int) -> bool:
     """Whether tiles that keep to one line of an image waste little, and the weights can stay cached between lines."""
     by_line, whole = (
-        _cycles(choose_tile(unit, rows, columns, depth, is_integer), rows, columns, unit.dot if is_integer else None)
+        _cycles(unit, micro, choose_tile(unit, micro, rows, columns, depth), rows, columns)
         for rows in (width, lines * width)
     )
-    return 4 * depth * columns <= unit.cache_bytes // 4 and lines * by_line <= 1.05 * whole
+    return micro.step_bytes * depth * columns <= unit.cache_bytes // 4 and lines * by_line <= 1.05 * whole
 
 
 def choose_whole_tile(unit: VectorUnit, rows: int, columns: int) -> Tile:
-    """For a kernel whose last tile costs as much as any other."""
+    """For a float32 kernel whose last tile costs as much as any other, and whose left elements lie apart."""
+    unit, micro = replace(unit, multiplies_by_lane=False), Float32()
     return min(
-        (t for t in tiles_for(unit) if t.vectors <= 4),
-        key=lambda tile: _cycles(tile, math.ceil(rows / tile.rows) * tile.rows, columns),
+        (tile for tile in micro.tiles(unit) if tile.vectors <= 4),
+        key=lambda tile: _cycles(unit, micro, tile, math.ceil(rows / tile.rows) * tile.rows, columns),
     )
 
 
@@ -117,12 +98,19 @@ class Blocking:
 
 
 def choose_blocking(
-    unit: VectorUnit, threads: int, tile: Tile, rows: int, columns: int, depth: int, row_depth: int, is_packed: bool
+    unit: VectorUnit,
+    threads: int,
+    tile: Tile,
+    rows: int,
+    columns: int,
+    column_bytes: int,
+    row_bytes: int,
+    is_packed: bool,
 ) -> Blocking:
     """Small weights stay in the cache while short blocks of rows pass; large ones pass once for each long block."""
-    streams = 4 * depth * columns > unit.cache_bytes // 2
-    room = unit.cache_bytes // 2 if streams or not is_packed else FIRST_CACHE_BYTES // 2
-    most = max(room // (4 * row_depth * tile.rows), 1)
+    streams = column_bytes * columns > unit.cache_bytes // 2
+    room = unit.cache_bytes // 2 if streams or not is_packed else unit.first_cache_bytes // 2
+    most = max(room // (row_bytes * tile.rows), 1)
     all_tiles, panels = math.ceil(rows / tile.rows), math.ceil(columns / tile.columns)
     blocks = max(math.ceil(all_tiles / most), math.ceil(2 * threads / panels) if threads > 1 and is_packed else 1)
     return Blocking(math.ceil(all_tiles / blocks), streams and is_packed)
@@ -131,6 +119,7 @@ def choose_blocking(
 @dataclass(frozen=True)
 class WinogradPlan:
     side: int
+    micro: MicroKernel
     tile: Tile
     block: int
     prefetches: bool
@@ -138,41 +127,50 @@ class WinogradPlan:
 
 
 def _plan_winograd(
-    unit: VectorUnit, side: int, count: int, channels: int, filters: int, is_constant: bool, is_batched: bool
+    unit: VectorUnit,
+    micro: MicroKernel,
+    side: int,
+    count: int,
+    channels: int,
+    filters: int,
+    is_constant: bool,
+    is_batched: bool,
 ) -> WinogradPlan:
     points = (side + 2) ** 2
-    weight_bytes = 4 * points * channels * filters
+    weight_bytes = micro.step_bytes * points * channels * filters
     streams = weight_bytes > unit.cache_bytes
     # Weights from beyond the cache should serve many tiles; with nearer ones, the tiles themselves should stay near.
-    most = max(unit.cache_bytes // (1 if streams else 4) // (4 * points * channels), 16)
+    most = max(unit.cache_bytes // (1 if streams else 4) // (micro.step_bytes * points * channels), 16)
     blocks = math.ceil(count / most)
 
     def gemm_cycles(tile: Tile, block: int) -> float:
         whole, rest = divmod(count, block)
         last = min(math.ceil(rest / tile.rows) * tile.rows, block)
-        return points * channels * (whole * _cycles(tile, block, filters) + _cycles(tile, last, filters))
+        full, partial = (_cycles(unit, micro, tile, rows, filters) for rows in (block, last))
+        return points * channels * (whole * full + partial)
 
     even = math.ceil(count / blocks)
     options = [
         (tile, block)
-        for tile in tiles_for(unit)
+        for tile in micro.tiles(unit)
         if tile.vectors <= 4 and (is_constant or filters % tile.columns == 0)
         for block in (even, math.ceil(even / tile.rows) * tile.rows if blocks > 1 else even)
     ]
     tile, block = min(options, key=lambda option: gemm_cycles(*option))
     transforms = count * points * 4 * (channels + filters) / unit.lanes
-    cycles = max(gemm_cycles(tile, block), weight_bytes / _MEMORY_BYTES_PER_CYCLE) + transforms
+    cycles = max(gemm_cycles(tile, block), weight_bytes / unit.memory_rate) + transforms
     if is_batched and blocks == 1 and weight_bytes > 3 * unit.cache_bytes:
         # Small images share each reading of the weights, if whole tiles serve a lone image about as well.
         exact = min((t for t, _ in options if count % t.rows == 0), key=lambda t: gemm_cycles(t, count))
         if gemm_cycles(exact, count) < 1.1 * gemm_cycles(tile, block):
             tile = exact
             block = count * (2 * most // count)
-    return WinogradPlan(side, tile, block, streams, cycles)
+    return WinogradPlan(side, micro, tile, block, streams, cycles)
 
 
 def choose_winograd(
     unit: VectorUnit,
+    micro: MicroKernel,
     height: Dim,
     width: Dim,
     channels: int,
@@ -193,11 +191,11 @@ def choose_winograd(
     sizes = [extent if isinstance(extent, int) else 56 for extent in (height, width)]
     rows = max(math.prod(sizes), 1)
     depth = 9 * channels
-    direct = depth * _cycles(choose_tile(unit, rows, filters, depth), rows, filters) / direct_speed
+    direct = depth * _cycles(unit, micro, choose_tile(unit, micro, rows, filters, depth), rows, filters) / direct_speed
     best = None
     for side in (2, 4):
         count = max(math.prod(math.ceil(size / side) for size in sizes), 1)
-        plan = _plan_winograd(unit, side, count, channels, filters, is_constant, is_batched)
+        plan = _plan_winograd(unit, micro, side, count, channels, filters, is_constant, is_batched)
         if plan.cycles < _WINOGRAD_MARGIN * (direct if best is None else best.cycles):
             best = plan
     return best

@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from dunnock.backends.cpu.gemm.kernel import Border, Im2col
-from dunnock.backends.cpu.gemm.packing import Unpacked
+from dunnock.backends.cpu.gemm.micro_kernel import Unpacked
 from dunnock.backends.cpu.kernels.window import WindowKernel
 from dunnock.backends.cpu.lowering import tuning
-from dunnock.backends.cpu.lowering.gemm import add_gemm
+from dunnock.backends.cpu.lowering.bias import split_bias
+from dunnock.backends.cpu.lowering.gemm import add_gemm, float_micro_kernel
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.winograd import DirectConv, lower_winograd, prepare_weights
 from dunnock.backends.cpu.target import VectorUnit
@@ -19,8 +20,8 @@ from dunnock.backends.lowering.axes import Axes
 from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
-from dunnock.ir.dims import Dim, Shape
-from dunnock.ir.types import FLOAT32, INT8, UINT8, DType, is_half
+from dunnock.ir.dims import Dim
+from dunnock.ir.types import FLOAT16, FLOAT32, INT8, UINT8, DType, TensorType
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.movement import Transpose
 from dunnock.ops.window import Window, border
@@ -39,7 +40,9 @@ def lower_window(
     weights: View | None = None,
     zero_point: int | None = None,
 ) -> None:
-    x, operands = steps.with_adjacent_columns(x), Operands()
+    x, operands, bias = steps.with_adjacent_columns(x), Operands(), None
+    if weights is not None and steps.unit.multiplies_by_lane and (split := split_bias(steps, epilogue)):
+        bias, epilogue = steps.constant(split[0]), split[1]
     kernel = WindowKernel(
         function=function,
         window=window,
@@ -49,6 +52,7 @@ def lower_window(
         extents=x.shape[:-1],
         channels=x.shape[-1],
         weights_slot=None if weights is None else operands.slot(steps.dense(weights)),
+        bias_slot=None if bias is None else operands.slot(bias),
         zero_point=zero_point,
         run=_RUN,
         output=operands.output(epilogue, len(x.shape) - 1),
@@ -57,15 +61,23 @@ def lower_window(
 
 
 def winograd_plan(
-    unit: VectorUnit, op: Conv, result: Shape, depth: int, is_constant: bool, direct_speed: float = 1
+    unit: VectorUnit, op: Conv, result: TensorType, depth: int, is_constant: bool, direct_speed: float = 1
 ) -> tuning.WinogradPlan | None:
     is_plain_3x3 = [(axis.size, axis.stride, axis.dilation) for axis in op.window] == [(3, 1, 1)] * 2
     if op.groups > 1 or not is_plain_3x3 or isinstance(op, DirectConv):
         return None
-    batch, height, width, filters = result
+    batch, height, width, filters = result.shape
     assert isinstance(filters, int)
     return tuning.choose_winograd(
-        unit, height, width, depth, filters, is_constant=is_constant, is_batched=batch != 1, direct_speed=direct_speed
+        unit,
+        float_micro_kernel(result.dtype, depth),
+        height,
+        width,
+        depth,
+        filters,
+        is_constant=is_constant,
+        is_batched=batch != 1,
+        direct_speed=direct_speed,
     )
 
 
@@ -78,8 +90,12 @@ def lower_conv(steps: Steps, op: Conv, x: View, weights: View, epilogue: Epilogu
         lower_window(steps, "add", op.window, x, epilogue, weights, zero_point)
         return
     if (
-        x.dtype == FLOAT32
-        and (plan := winograd_plan(steps.unit, op, epilogue.result.shape, depth, steps.data_of(weights) is not None))
+        x.dtype in (FLOAT32, FLOAT16)
+        and (
+            plan := winograd_plan(
+                steps.unit, op, x.type.with_shape(epilogue.result.shape), depth, steps.data_of(weights) is not None
+            )
+        )
         and (prepared := prepare_weights(steps, plan, weights))
     ):
         lower_winograd(steps, plan, op.window, x, prepared, epilogue)
@@ -140,9 +156,9 @@ def lower_direct(steps: Steps, op: Conv, x: View, weights: View, epilogue: Epilo
         taps=taps,
         depth=run,
         stride=stride,
+        dtype=x.dtype,
         border=Border(window, x.shape[1:-1], positions) if is_padded else None,
-        zero_point=zero_point,
-        is_bfloat=is_half(x.dtype),
+        zero_point=zero_point or 0,
     )
     layout = Unpacked(Axes.of([op.groups], [columns * weights.strides[-1]]), weights.axes(0, -1), weights.strides[-1])
     rows = dims.product(epilogue.result.shape[:-1])

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dunnock.backends.cpu.gemm.accumulators import WORD_BYTES
+from dunnock.backends.cpu.gemm.float32 import drop_subnormals
+from dunnock.backends.cpu.gemm.micro_kernel import Panel
 from dunnock.backends.cpu.kernels.outliers import TAPS, are_even
-from dunnock.backends.cpu.kernels.winograd import WinogradKernel, filter_transform
+from dunnock.backends.cpu.kernels.winograd import WinogradKernel
+from dunnock.backends.cpu.kernels.winograd_transforms import transforms_for
 from dunnock.backends.cpu.lowering.gemm import as_panels, lower_matmul
-from dunnock.backends.cpu.lowering.packing import drop_subnormals, plain_packer
 from dunnock.backends.cpu.lowering.reductions import lower_reduce
 from dunnock.backends.cpu.lowering.steps import Operands, Steps
 from dunnock.backends.cpu.lowering.tuning import WinogradPlan
@@ -68,7 +71,7 @@ def prepare_weights(steps: Steps, plan: WinogradPlan, weights: View) -> Winograd
 
 
 def _transformed_in_each_run(steps: Steps, plan: WinogradPlan, weights: View) -> WinogradWeights:
-    taps, transform = as_panels(steps, weights, plan.tile.columns), filter_transform(plan.side)
+    taps, transform = as_panels(steps, weights, plan.tile.columns), transforms_for(plan.side, FLOAT32).filter
     panels, _, _, channels, columns = taps.shape
     rows = taps.reshape((panels, TAPS, channels * columns))
     assert rows is not None
@@ -85,24 +88,26 @@ def _is_pruned(data: Array) -> bool:
 
 
 def _transformed(steps: Steps, plan: WinogradPlan, weights: View, data: Array) -> WinogradWeights | None:
-    peaks = np.maximum(data.max(-1), -data.min(-1))
-    if not are_even(peaks) or may_sum_exactly(data):
+    peaks = np.maximum(data.max(-1), -data.min(-1)).astype(FLOAT32)
+    if not are_even(peaks) or (data.dtype == FLOAT32 and may_sum_exactly(data)):
         return None
-    columns, transform = plan.tile.columns, filter_transform(plan.side)
+    columns, transform = plan.tile.columns, transforms_for(plan.side, data.dtype).filter
     channels, filters = data.shape[-2:]
 
     def fill(packed: Array) -> None:
         for panel, destination in enumerate(packed):
-            taps = np.zeros((3, 3, channels, columns), data.dtype)
+            taps = np.zeros((3, 3, channels, columns), FLOAT32)
             part = data[..., panel * columns : (panel + 1) * columns]
             taps[..., : part.shape[-1]] = part
-            np.matmul(transform, taps.reshape(TAPS, -1), out=destination)
-            drop_subnormals(destination)
+            points = transform @ taps.reshape(TAPS, -1)
+            drop_subnormals(points)
+            destination.view(data.dtype)[...] = points
 
-    shape = (math.ceil(filters / columns), len(transform), channels * columns)
+    shape = (math.ceil(filters / columns), len(transform), channels * columns * data.itemsize // WORD_BYTES)
     points = steps.packed(weights, ("winograd", plan.side, columns), shape, fill)
-    keeps_taps = data.nbytes <= _MOST_KEPT_BYTES or _is_pruned(data)
-    taps = steps.packed(weights, ("taps", columns), *plain_packer(data, 1, plan.tile)) if keeps_taps else None
+    keeps_taps = data.dtype != FLOAT32 or data.nbytes <= _MOST_KEPT_BYTES or _is_pruned(data)
+    packer = plan.micro.packer(data, Panel(plan.tile, TAPS, channels))
+    taps = steps.packed(weights, ("taps", columns), *packer) if keeps_taps else None
     return WinogradWeights(points, steps.constant(peaks), taps)
 
 
@@ -114,6 +119,7 @@ def lower_winograd(
     assert isinstance(channels, int) and isinstance(filters, int)
     kernel = WinogradKernel(
         side=plan.side,
+        micro=plan.micro,
         tile=plan.tile,
         block=plan.block,
         source_slot=operands.slot(x),
