@@ -60,7 +60,7 @@ def _print_blocks(cost: Cost, count: int) -> None:
 
 def _comparison(ours: Cost, theirs: Cost) -> list[str]:
     pairs = (ours.instructions, theirs.instructions), (ours.cycles, theirs.cycles)
-    return [cell for a, b in pairs for cell in (f"{a / 1e6:.3g}", f"{b / 1e6:.3g}", f"{b / a:.2f}x")]
+    return [cell for a, b in pairs for cell in (f"{a / 1e6:.4g}", f"{b / 1e6:.4g}", f"{b / a:.2f}x")]
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ collect_ignore_glob = [] if find_spec("pyopencl") or are_tools_required() else [
 UNITS = {"avx512": AVX512, "avx2": AVX2, "neon": NEON}
 
 
-# Real NEON code runs in tests/export/, though with no guard pages.
+# Real NEON code runs in tests/export/, with guard pages only behind its inputs.
 @pytest.fixture(params=["avx512", "avx2", pytest.param("neon", marks=pytest.mark.long), "reference"])
 def backend(request, monkeypatch):
     """Each vector unit's lanes and tiles run on any host, since LLVM splits or widens vectors to fit it."""

@@ -53,9 +53,9 @@ def product_cases() -> Cases:
     for columns in VECTOR_EDGES:
         operands = given("m", 22, **u8), fixed(22, columns, **s8)
         yield f"bytes-packed-{columns}-columns", exact(MatMul(131), *operands, sizes=over(m=ROW_EDGES))
-    for depth in (0, 1, 2, 3, 4, 5, 15, 16, 17, 19):
+    for depth in (0, 1, 2, 3, 4, 5, 8, 9, 12, 15, 16, 17, 19, 24, 31, 32):
         yield f"bytes-depth-{depth}", exact(MatMul(7), given(9, depth, **u8), fixed(depth, 20, **s8))
-    sizes = over(m=[0, 1, 7, 13], k=[0, 1, 2, 3, 4, 21], n=[0, 1, 15, 16, 17, 33, 65])
+    sizes = over(m=[0, 1, 7, 13], k=[0, 1, 2, 3, 4, 16, 21, 27], n=[0, 1, 15, 16, 17, 33, 65])
     operands = given("k", "m", **u8), given("n", "k", **s8)
     yield (
         "bytes-all-dynamic",

@@ -70,6 +70,8 @@ class Builder:
         self.unit = unit
         self.lanes = unit.lanes
         self.context = Context()
+        self.half_probe: str | None = None
+        """Where set, the stack slot in which `codegen.overflow` gathers what it sees."""
         self._globals: dict[str, None] = {}
         self._entry: list[str] = []
         self._lines: list[str] = []

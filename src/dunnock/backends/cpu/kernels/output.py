@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from dunnock.backends.cpu.codegen import functions
 from dunnock.backends.cpu.codegen.builder import Builder
+from dunnock.backends.cpu.codegen.overflow import Watch
 from dunnock.backends.cpu.codegen.vectors import Vec, literal
 from dunnock.backends.cpu.kernels.base import Access
 from dunnock.ir.dims import Dim
@@ -53,9 +54,13 @@ class RowWriter:
 
     def write(self, column: Dim, count: Dim, *computed: Vec) -> None:
         loaded = ((start + column * stride).load(count, stride) for start, stride in self._operands)
-        result, stride = render_formula(self._k, self._output.formula, [*computed, *loaded]), self._output.result.stride
+        watch, stride = Watch(count, computed), self._output.result.stride
+        result = render_formula(self._k, self._output.formula, [*computed, *loaded], watch.render)
+        watch.see(result)
         (self._result + column * stride).store(result, count, stride)
 
 
-def render_formula(k: Builder, formula: Formula, operands: Sequence[Vec]) -> Vec:
-    return compute_formula(formula, operands, lambda array: literal(k, array, array.dtype), functions.render)
+def render_formula(
+    k: Builder, formula: Formula, operands: Sequence[Vec], render: Callable[..., Vec] = functions.render
+) -> Vec:
+    return compute_formula(formula, operands, lambda array: literal(k, array, array.dtype), render)

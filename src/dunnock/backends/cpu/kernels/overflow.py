@@ -1,9 +1,10 @@
-"""Notices a float16 number that overflowed. A later clamp could hide the infinity, so it asks the processor's flag."""
+"""Makes a kernel fault where one of its float16 results is not finite."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from dunnock.backends.cpu.codegen import overflow
 from dunnock.backends.cpu.codegen.builder import Builder
 from dunnock.backends.cpu.codegen.memory import fault
 from dunnock.backends.cpu.kernels.base import Kernel
@@ -13,7 +14,6 @@ from dunnock.ir.errors import DunnockError, Problem
 
 OVERFLOW = 3
 """The fault's flag, which an export gives as its result."""
-_FE_OVERFLOW_ON_ARM, _FE_OVERFLOW_ON_X86 = 4, 8
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,13 @@ class OverflowGuard(Kernel):
     def explain_fault(self, value: int, sizes: Sizes) -> DunnockError:
         if value:  # An index that is out of range.
             return self.kernel.explain_fault(value, sizes)
-        return HalfOverflow(Problem(cause="a number is too large for float16", remedy="use precision='float32'"))
+        return HalfOverflow(
+            Problem(cause="a number is too large for float16, or is not finite", remedy="use precision='float32'")
+        )
 
     def emit(self, k: Builder) -> None:
-        flag = "i32", str(_FE_OVERFLOW_ON_ARM if k.unit.is_neon else _FE_OVERFLOW_ON_X86)
-        k.call("i32", "feclearexcept", flag)
+        overflow.start_watching(k)
         self.kernel.emit(k)
-        for _ in k.when(k.integer(k.emit(f"zext i32 {k.call('i32', 'fetestexcept', flag)} to i64"))):
+        for _ in k.when(overflow.has_seen_any(k)):
             fault(k).set_integer(OVERFLOW)
             (fault(k) + 1).set_integer(0)

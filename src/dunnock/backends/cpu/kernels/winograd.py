@@ -155,8 +155,6 @@ class WinogradKernel(Kernel):
                     pixel = self._pixels(k, place)
                     (verdicts + number).set_scalar(k.index(guard.spoils(self.side, pixel, place.rows, place.columns)))
                     self._transform_input(k, pixel, inputs + number * self._row_size)
-                if self._dtype != FLOAT32:
-                    self._clear_stale_rows(k, inputs, count)
             self._multiply(k, inputs, panel, count, products)
             for number in k.loop(count):
                 place = self._place(k, first + number)
@@ -199,13 +197,6 @@ class WinogradKernel(Kernel):
                 for x, value in enumerate(transform(row)):
                     place = destination + (channel + (y * self._span + x) * self._plane_size)
                     place.store(functions.cast(value, self._dtype))
-
-    def _clear_stale_rows(self, k: Builder, inputs: Pointer, count: Dim) -> None:
-        """Their products could overflow, which would count as a fault."""
-        end = dims.minimum(dims.round_up(count, self.tile.rows), self.block)
-        for row, point, vector in k.nest([(count, end), (0, self._span**2), (0, self._row_size // k.lanes)]):
-            start = inputs + (point * self._plane_size + row * self._row_size + vector * k.lanes)
-            start.store(literal(k, 0, self._dtype))
 
     def _multiply(self, k: Builder, inputs: Pointer, panel: Dim, count: Dim, products: Pointer) -> None:
         """Rows past `count` may be multiplied too: they hold stale numbers, and nothing reads their results."""
