@@ -1,4 +1,4 @@
-"""The installed package on emulated Arm boards. `benchmarks/arm/setup.sh` makes the Python that DUNNOCK_AARCH64 names."""
+"""The installed package on emulated Arm boards. DUNNOCK_AARCH64 names the Python of benchmarks/arm/setup.sh."""
 
 import json
 import os

@@ -40,6 +40,7 @@ def _moves(x: Value, weights: Value) -> Value:
 
 
 def _cases() -> Cases:
+    operands: tuple[Tensor, ...]
     for columns in (1, 7, 8, 9, 17, 33, 65):
         operands = given("m", 21), _weights(21, columns), fixed(columns)
         yield f"{columns}-columns", _rounded(lambda a, b, c: relu(matmul(a, b) + c), *operands, sizes=over(m=ROW_EDGES))
