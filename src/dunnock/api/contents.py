@@ -6,11 +6,11 @@ from dunnock.api.saving import written
 from dunnock.formats.onnx.passthrough import Draft, restored
 from dunnock.ir.errors import DunnockError
 from dunnock.ir.module import Module, Passthrough
+from dunnock.ir.runs import RUN_NUMBER
 from dunnock.ir.types import is_numpy_type
 from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.control import Control, all_nodes
 from dunnock.ops.primitives.recurrence import Recurrence
-from dunnock.passes.staging import RUN_NUMBER
 
 
 def contents_of(module: Module) -> bytes:

@@ -5,22 +5,26 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
-from dunnock.api.model import Model, module_of, with_metadata, with_random_weights
-from dunnock.formats.detection import is_ini, is_tflite
-from dunnock.formats.preprocessor import config_places, read_config
-from dunnock.formats.scaling import recorded_scaling, scaling_entry
+from dunnock.api.model import Model, recipe_of, with_metadata, with_random_weights
+from dunnock.api.model_files import ModelFiles
+from dunnock.backends.cache import Cache, user_cache
 from dunnock.ir.collector import young_collections_only
 from dunnock.ir.errors import DunnockError, error, within_memory
 from dunnock.ir.info import TensorInfo
+from dunnock.runtime.recipe import Recipe
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from dunnock.ir.module import Module
 
 _HUB_PREFIX = "hf://"
+_CONFIG_NAME = "preprocessor_config.json"
 RANDOM_WEIGHTS = "random"
 
 
-@within_memory()
-@young_collections_only()
 def load(
     source: str | os.PathLike[str] | bytes,
     *,
@@ -33,50 +37,70 @@ def load(
     `weights` is an INI model's `.bin` file, or "random". Without it the model can be trained and timed, but no more.
     Raises one `DunnockError` that lists all that is wrong with the model.
     """
+    return load_for(user_cache(), source, signature, weights)
+
+
+@within_memory()
+def load_for(
+    cache: Cache, source: str | os.PathLike[str] | bytes, signature: str | None, weights: str | os.PathLike[str] | None
+) -> Model:
     found = locate(source)
-    model = _read(found, signature, weights)
+    if isinstance(found, str) and is_ini(found):
+        model = _load_ini(found, signature, weights)
+    elif weights is not None:
+        raise error("only an INI model has its weights in a file to name", "leave the weights out")
+    else:
+        model = Model(open_recipe(cache, found, signature))
     return model if isinstance(found, bytes) else _with_configured_scaling(model, source, found)
 
 
-def _read(found: Path | bytes, signature: str | None, weights: str | os.PathLike[str] | None) -> Model:
-    if isinstance(found, Path) and is_ini(found):
-        return _load_ini(found, signature, weights)
-    if weights is not None:
-        raise error("only an INI model has its weights in a file to name", "leave the weights out")
-    # The onnx package costs 15 MB and the tflite one 80 ms, so only its users import each.
-    if is_tflite(found):
-        from dunnock.formats import tflite
+def open_recipe(cache: Cache, found: str | bytes, signature: str | None) -> Recipe:
+    """A file that the cache knows is not parsed. Any other is, and a bad one is refused."""
+    held, given = ModelFiles(cache, found), [found]
 
-        return Model(tflite.read(found, signature))
-    from dunnock.formats import onnx
+    def read() -> Module:
+        from dunnock.api.reading import read_model
 
-    module = onnx.read(found)
-    if signature is not None:
-        raise error(f"an ONNX model has no signatures, but {signature!r} was asked for", "leave the signature out")
-    return Model(module)
+        return read_model(given.pop() if given else b"", held, signature)
+
+    recipe = Recipe(read, held, f"load {signature!r}")
+    recipe.outline  # noqa: B018
+    given.clear()  # Bytes are parsed once at most. After that the module is held, or the cache's copy.
+    return recipe
 
 
-def _load_ini(path: Path, signature: str | None, weights: str | os.PathLike[str] | None) -> Model:
+def _load_ini(path: str, signature: str | None, weights: str | os.PathLike[str] | None) -> Model:
+    from pathlib import Path
+
     from dunnock.formats.nntrainer import importer
 
     if signature is not None:
         raise error(f"an INI model has no signatures, but {signature!r} was asked for", "leave the signature out")
-    if weights == RANDOM_WEIGHTS:
-        return with_random_weights(Model(importer.read(path, None)))
-    if isinstance(weight_file := None if weights is None else locate(weights), bytes):
+    if isinstance(weight_file := None if weights in (None, RANDOM_WEIGHTS) else locate(weights), bytes):
         raise error("weights cannot be loaded from bytes", "give the path of the .bin file")
-    return Model(importer.read(path, weight_file))
+    with young_collections_only():
+        model = Model(importer.read(Path(path), None if weight_file is None else Path(weight_file)))
+    return with_random_weights(model) if weights == RANDOM_WEIGHTS else model
 
 
-def _with_configured_scaling(model: Model, source: object, path: Path) -> Model:
+def is_ini(path: str | os.PathLike[str]) -> bool:
+    """By the suffix, since text has no mark."""
+    return os.path.splitext(path)[1].lower() == ".ini"
+
+
+def _with_configured_scaling(model: Model, source: object, path: str) -> Model:
     """Records what a `preprocessor_config.json` says of pictures, unless the model's own file has said it."""
     names = [info.name for info in model.inputs if _may_be_picture(info)]
     if "pixel_values" in names:  # The processor's own name for them. Other inputs are masks or embeddings.
         names = ["pixel_values"]
-    if not names or any(recorded_scaling(module_of(model).metadata, name) for name in names):
+    if not names or (config := next(_configs(source, path), None)) is None:
         return model
-    config = next(_configs(source, path), None)
-    scaling = None if config is None else read_config(config)
+    from dunnock.formats.preprocessor import read_config
+    from dunnock.formats.scaling import recorded_scaling, scaling_entry
+
+    if any(recorded_scaling(recipe_of(model).outline.metadata, name) for name in names):
+        return model
+    scaling = read_config(config)
     return model if scaling is None else with_metadata(model, scaling_entry(dict.fromkeys(names, scaling)))
 
 
@@ -90,25 +114,36 @@ def _may_be_picture(info: TensorInfo) -> bool:
     return any(isinstance(extent, str) or extent in (1, 3) for extent in (info.shape[-3], info.shape[-1]))
 
 
-def _configs(source: object, path: Path) -> Iterator[Path]:
+def _config_places(model: str) -> list[str]:
+    """In order of preference. The hub keeps a repository's ONNX files in a folder below its configuration."""
+    folder = os.path.dirname(model)
+    folders = [folder, os.path.dirname(folder)] if os.path.basename(folder) == "onnx" else [folder]
+    return [os.path.join(each, _CONFIG_NAME) for each in folders]
+
+
+def _configs(source: object, path: str) -> Iterator[str]:
     if not (isinstance(source, str) and source.startswith(_HUB_PREFIX)):
-        yield from filter(os.path.isfile, config_places(Path(os.path.abspath(path))))
+        yield from filter(os.path.isfile, _config_places(os.path.abspath(path)))
         return
     owner, repository, file = source.removeprefix(_HUB_PREFIX).split("/", 2)
-    for place in config_places(PurePosixPath(file)):
+    for place in _config_places(file):
         with contextlib.suppress(DunnockError):  # Most repositories have none.
             yield _download(f"{_HUB_PREFIX}{owner}/{repository}/{place}")
 
 
 def model_files(source: str, weights: str | None = None) -> Iterator[Path]:
     """The files that `load` reads for these arguments. What is wrong with them is left for `load` to say."""
+    from pathlib import Path
+
+    from dunnock.formats.detection import is_tflite
+
     if weights not in (None, RANDOM_WEIGHTS):
         yield Path(str(locate(weights)))
     path = Path(str(locate(source)))
     yield path
     if not os.path.isfile(path):  # A pipe can be read only once.
         return
-    yield from config_places(Path(os.path.abspath(path)))
+    yield from map(Path, _config_places(os.path.abspath(path)))
     with contextlib.suppress(DunnockError):
         if is_ini(path):
             from dunnock.formats.nntrainer.reader import read_description
@@ -124,17 +159,17 @@ def model_files(source: str, weights: str | None = None) -> Iterator[Path]:
             yield from external_files(path)
 
 
-def locate(source: str | os.PathLike[str] | bytes) -> Path | bytes:
+def locate(source: str | os.PathLike[str] | bytes) -> str | bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if isinstance(source, str) and source.startswith(_HUB_PREFIX):
         return _download(source)
     if isinstance(source, str | os.PathLike):
-        return Path(source).expanduser()
+        return os.path.expanduser(source)
     raise error(f"a model cannot be loaded from a {type(source).__name__}", "give a path, or the bytes of the file")
 
 
-def _download(address: str) -> Path:
+def _download(address: str) -> str:
     from huggingface_hub import hf_hub_download
 
     parts = address.removeprefix(_HUB_PREFIX).split("/", 2)
@@ -142,7 +177,7 @@ def _download(address: str) -> Path:
         raise error(f"{address!r} does not name a file", "write it as hf://owner/repo/file")
     owner, repository, file = parts
     try:
-        return Path(hf_hub_download(f"{owner}/{repository}", file))
+        return hf_hub_download(f"{owner}/{repository}", file)
     except Exception as failure:  # The hub's errors share no base: they come from it, its HTTP client and the disk.
         reason = " ".join(str(failure).split())
         raise error(

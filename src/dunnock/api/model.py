@@ -2,51 +2,42 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from importlib import import_module
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dunnock.api import specializing, tensors
 from dunnock.backends.cores import usable_cores
 from dunnock.backends.protocol import Options
-from dunnock.formats.atomic import write_atomically
 from dunnock.ir.collector import young_collections_only
-from dunnock.ir.dims import substitute
 from dunnock.ir.errors import error, quoted, within_memory
-from dunnock.ir.info import TensorInfo, shown
-from dunnock.ir.module import Declared, Module
-from dunnock.ir.types import TEXT, Array
-from dunnock.passes.staging import RUN_NUMBER
+from dunnock.ir.info import TensorInfo
+from dunnock.ir.runs import RUN_NUMBER
+from dunnock.ir.types import Array
+from dunnock.runtime.recipe import Recipe
 from dunnock.runtime.session import Session
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from dunnock.ir.module import Module
 
 _PRECISIONS = ("float32", "bfloat16", "float16")
 _MOST_THREADS = 1024
-_OTHER_FORMATS = re.compile(
+_LONGEST_STEP = 1000
+_OTHER_FORMATS = (
     r"\.(tflite|lite|tfl|litertlm|task|ini|bin|pt[h2el]?|torchscript|ckpt|safetensors|gguf|ggml|ort|h5|hdf5|keras"
     r"|mlmodel|mlpackage|engine|trt|plan|xml|param|ncnn|mnn|rknn|dlc|armnn|nnef|om|ms|pdmodel|pdiparams|caffemodel"
     r"|json|onnxjson|onnxte?xt|txtpb|textproto|prototxt|pbtxt|txt|csv|ya?ml|np[yz]|pkl|pickle|joblib"
-    r"|zip|tar|t?gz|bz2|xz|zst|7z|so|o|h|py)$",
-    re.IGNORECASE,
+    r"|zip|tar|t?gz|bz2|xz|zst|7z|so|o|h|py)$"
 )
 """Not all but `.onnx`, since a temporary name, or one such as `model_v1.2`, promises no format."""
-
-
-def _describe(ends: Mapping[str, Declared], module: Module) -> tuple[TensorInfo, ...]:
-    sizes = module.default_sizes if module.shows_default_sizes else {}
-
-    def info(name: str, end: Declared) -> TensorInfo:
-        dtype: Any = np.dtype(object) if end.dtype == TEXT else end.dtype
-        shape: Any = end.shape and shown(tuple(substitute(extent, sizes) for extent in end.shape))
-        kinds = {"is_sequence": end.is_sequence, "is_optional": end.is_optional}
-        return TensorInfo(name=name, dtype=dtype, shape=shape, quantization=end.quantization, **kinds)
-
-    return tuple(info(name, end) for name, end in ends.items())
 
 
 def checked_options(threads: int | None, precision: str) -> Options:
@@ -62,7 +53,7 @@ def checked_options(threads: int | None, precision: str) -> Options:
 
 
 def _check_suffix(path: Path) -> None:
-    if other := _OTHER_FORMATS.search(path.name):
+    if other := re.search(_OTHER_FORMATS, path.name, re.IGNORECASE):
         raise error(
             f"a model is saved as ONNX, but {path.name!r} names a {other[0]} file",
             f"save it as {path.name[: other.start()].removesuffix('.onnx') + '.onnx'!r}",
@@ -72,23 +63,25 @@ def _check_suffix(path: Path) -> None:
 class Model:
     """Made by `dunnock.load` or a `GraphBuilder`. Immutable, and can be pickled."""
 
-    __slots__ = ("_module",)
+    __slots__ = ("_recipe",)
 
-    def __init__(self, module: Module) -> None:
-        self._module = module
-        for array in module.weights.values():
-            array.flags.writeable = False
+    def __init__(self, module: Module | Recipe) -> None:
+        self._recipe = module if isinstance(module, Recipe) else Recipe.of(module)
+
+    @property
+    def _module(self) -> Module:
+        return self._recipe.module()
 
     def __reduce__(self) -> tuple[type[Model], tuple[Module]]:
         return Model, (self._module,)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return _describe(self._module.declared_inputs, self._module)
+        return self._recipe.outline.inputs
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return _describe(self._module.declared_outputs, self._module)
+        return self._recipe.outline.outputs
 
     @property
     def weights(self) -> Mapping[str, Array]:
@@ -102,10 +95,8 @@ class Model:
 
     def with_outputs(self, names: Sequence[str]) -> Model:
         """A model that gives these tensors, in the file's layout and types. A node's name stands for its result."""
-        return Model(tensors.with_outputs(self._module, names))
+        return changed(self, "tensors.with_outputs", names)
 
-    @within_memory()
-    @young_collections_only()
     def specialize(
         self, *, shapes: Mapping[str, Sequence[int]] | None = None, values: Mapping[str, Any] | None = None
     ) -> Model:
@@ -113,16 +104,16 @@ class Model:
 
         A value is an array, a number or a list, that its input's type can hold. What depended on them is settled now.
         """
-        return Model(specializing.specialize(self._module, shapes, values))
+        if all(each is None or (isinstance(each, Mapping) and not each) for each in (shapes, values)):
+            return self
+        return changed(self, "specializing.specialize", shapes, values)
 
-    @within_memory()
-    @young_collections_only()
     def with_state(self, pairs: Mapping[str, str]) -> Model:
         """A model in which each of these inputs, and the output that it maps to, are one variable tensor.
 
         It starts at zero, and a session keeps it from run to run. Its shape must be fixed, if need be by `specialize`.
         """
-        return Model(specializing.with_states(self._module, pairs))
+        return changed(self, "specializing.with_states", pairs)
 
     def compile(
         self,
@@ -140,7 +131,7 @@ class Model:
         dynamic inputs ahead, for `Session.memory`; other sizes still run. `hints` maps a node's name to the one of
         `backends` that is asked first for it.
         """
-        return Session(self._module, backends, checked_options(threads, precision), shapes, hints)
+        return Session(self._recipe, backends, checked_options(threads, precision), shapes, hints)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a standard ONNX file, in QDQ form where the model is quantised.
@@ -150,7 +141,10 @@ class Model:
 
         If anything fails, a file that was at `path` stays as it was.
         """
+        from pathlib import Path
+
         from dunnock.api.contents import contents_of  # The onnx package costs 15 MB, so only its users import it.
+        from dunnock.formats.atomic import write_atomically
 
         if not isinstance(path, str | os.PathLike):
             raise error(f"a model cannot be saved to a {type(path).__name__}", "give a path")
@@ -162,6 +156,44 @@ class Model:
         return f"<dunnock.Model ({inputs}) -> ({outputs})>"
 
 
+def _spelled(argument: object) -> str:
+    """Text that is the same for no other argument. Raises ValueError for one that has none, or only a long one."""
+    if (
+        isinstance(argument, np.ndarray | np.generic)
+        and argument.size <= _LONGEST_STEP
+        and argument.dtype.kind in "biuf"
+    ):
+        return f"{argument.dtype}{argument.shape}{argument.tobytes().hex()}"
+    if type(argument) is dict:
+        return f"{{{','.join(map(_spelled, argument.items()))}}}"
+    if isinstance(argument, list | tuple) and len(argument) <= _LONGEST_STEP:
+        return f"[{','.join(map(_spelled, argument))}]"
+    if argument is None or type(argument) in (bool, int, float, str):
+        return repr(argument)
+    raise ValueError
+
+
+def changed(model: Model, function: str, *arguments: object) -> Model:
+    """By the function of `dunnock.api` that has this name. It is imported only if the cache lacks the result."""
+    try:
+        step: str | None = f"{function}{_spelled(arguments)}"
+        arguments = copy.deepcopy(arguments)  # They may be read again, long after the caller has changed its own.
+    except ValueError:
+        step = None
+
+    @within_memory()
+    @young_collections_only()
+    def change(module: Module) -> Module:
+        home, _, name = function.partition(".")
+        return getattr(import_module(f"dunnock.api.{home}"), name)(module, *arguments)  # type: ignore[no-any-return]
+
+    return Model(model._recipe.then(step, change))
+
+
+def recipe_of(model: Model) -> Recipe:
+    return model._recipe
+
+
 def module_of(model: Model, work: str | None = None) -> Module:
     """With `work`, an open graph is refused here, in that job's name."""
     if work is not None:
@@ -171,11 +203,13 @@ def module_of(model: Model, work: str | None = None) -> Module:
 
 def with_metadata(model: Model, entries: Mapping[str, str]) -> Model:
     """The same model, which a saved file describes with these entries too."""
-    return Model(model._module.relabelled(metadata={**model._module.metadata, **entries}))
+    added = dict(entries)
+    return Model(model._recipe.then(repr(added), lambda module: module.relabelled(metadata=module.metadata | added)))
 
 
 def check_has_weights(model: Model) -> None:
-    model._module.check_has_weights()
+    if not model._recipe.outline.has_weights:
+        model._module.check_has_weights()
 
 
 def with_random_weights(model: Model) -> Model:

@@ -18,13 +18,13 @@ from dunnock.formats.onnx.writer.sizes import SizeWriter
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
 from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module
+from dunnock.ir.runs import RUN_NUMBER
 from dunnock.ir.values import Composite, Constant, Value
 from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.primitives.pooling import AveragePool
 from dunnock.passes import algebra, layout
 from dunnock.passes.float16_promotion import promote_float16
 from dunnock.passes.rewrite import Rewriter, Rule
-from dunnock.passes.staging import RUN_NUMBER
 
 _TIDYING = (algebra.fold_constants, algebra.drop_no_ops, layout.merge_transposes)
 

@@ -20,7 +20,8 @@ from dunnock.ir.problems import gathering
 from dunnock.ir.types import TEXT, Array, DType, TensorType, kind_of
 from dunnock.ops.primitives.movement import Reshape
 from dunnock.passes import specializing
-from dunnock.runtime.binding import ShapesByName, signature_of
+from dunnock.runtime.binding import ShapesByName
+from dunnock.runtime.module_inputs import signature_of
 
 
 def specialize(module: Module, shapes: ShapesByName | None, values: Mapping[str, Any] | None) -> Module:
@@ -54,6 +55,13 @@ def specialize(module: Module, shapes: ShapesByName | None, values: Mapping[str,
     if module.importer is not None:
         return without_unread_weights(module.importer(module, fixed, arrays), module)
     return without_unread_weights(_within_graph(module, sizes, arrays), module)
+
+
+def without_states(module: Module) -> Module:
+    """For an ONNX module that is still its file's. Its caller then feeds each state back."""
+    from dunnock.formats.onnx import importer
+
+    return importer.without_states(module)
 
 
 def resized(module: Module, shapes: Mapping[str, Shape]) -> Module:

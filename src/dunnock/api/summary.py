@@ -18,7 +18,7 @@ from dunnock.ops.control import Branch, DataSize, all_nodes, bodies_of
 from dunnock.ops.primitives.movement import Reshape
 from dunnock.passes.data_sizes import at_bounds
 from dunnock.passes.staging import Question, obstacle_of
-from dunnock.runtime.binding import signature_of, sizes_from_shapes
+from dunnock.runtime.module_inputs import signature_of, sizes_from_shapes
 
 Shapes = Mapping[str, tuple[int, ...]]
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import os
+import weakref
 
 import numpy as np
 
@@ -13,12 +15,23 @@ from dunnock.ir.types import Array
 
 _HUGE_PAGE = 2 << 20
 _LARGE_BLOCK = 32 << 20
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_LIBC.mmap.restype = ctypes.c_ssize_t
+_LIBC.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
+_LIBC.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+_LIBC.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def give_back() -> None:
+    """glibc keeps what loading and compiling freed, which would add to the peak."""
+    if trim := getattr(_LIBC, "malloc_trim", None):
+        trim(0)
 
 
 def allocate(size: int) -> Array:
     """Zeroed, page-aligned bytes. Huge pages are asked for, since kernels stride across many small ones."""
-    if size >= _LARGE_BLOCK and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)  # glibc keeps what loading and compiling freed, which would add to the peak.
+    if size >= _LARGE_BLOCK:
+        give_back()
     slack = _HUGE_PAGE if 2 * size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE") else 0
     try:
         mapping = mmap.mmap(-1, max(size + 2 * slack, 1), flags=mmap.MAP_PRIVATE)
@@ -30,3 +43,24 @@ def allocate(size: int) -> Array:
         with contextlib.suppress(OSError):  # A kernel may be built without huge pages.
             mapping.madvise(mmap.MADV_HUGEPAGE, start, (size + _HUGE_PAGE // 2) // _HUGE_PAGE * _HUGE_PAGE)
     return block[start : start + size]
+
+
+class _Mapping:
+    """Python's own keeps a descriptor open, and a process may have only so many."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        if (address := _LIBC.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)) == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        weakref.finalize(self, _LIBC.munmap, address, size).atexit = False  # A daemon thread may still be reading.
+        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, True)}
+
+
+def map_file(descriptor: int, size: int) -> Array:
+    """Its first `size` bytes, read-only. Their pages are shared with every process that maps them."""
+    return np.asarray(_Mapping(descriptor, size)) if size else np.empty(0, np.uint8)
+
+
+def drop_pages(mapped: Array) -> None:
+    """Takes a part of what `map_file` gave out of resident memory, until it is next read."""
+    start = mapped.ctypes.data // mmap.PAGESIZE * mmap.PAGESIZE
+    _LIBC.madvise(start, mapped.ctypes.data + mapped.nbytes - start, mmap.MADV_DONTNEED)

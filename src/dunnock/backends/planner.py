@@ -8,6 +8,7 @@ import itertools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dunnock.backends.protocol import Buffer, aligned
 from dunnock.ir.dims import Dim
@@ -26,8 +27,7 @@ class _Block:
     last: int
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     offsets: dict[Buffer, int]
     size: int
     live: list[int]

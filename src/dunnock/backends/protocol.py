@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from dunnock.ir.dims import Dim, Sizes
-from dunnock.ir.errors import DunnockError, Origin
-from dunnock.ir.graph import Graph
+from dunnock.ir.errors import DunnockError
 from dunnock.ir.types import Array
-from dunnock.ir.values import Label, Value
+
+if TYPE_CHECKING:
+    from dunnock.backends.watching import StepInfo, Watch
+    from dunnock.ir.graph import Graph
+    from dunnock.ir.values import Value
 
 ALIGNMENT = 64
 
@@ -60,25 +63,7 @@ Executable: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], None]
 """Reads the inputs and fills the outputs: aligned C-contiguous arrays, in the order of the graph's."""
 
 
-@dataclass(frozen=True)
-class StepInfo:
-    kernel: str
-    origins: tuple[Origin, ...]
-    flops: Callable[[], Dim] = int
-    """Counts those of the plain form of what it computes."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Watch:
-    """What a run reports. Neither changes the kernels or the plan."""
-
-    on_times: Callable[[Sequence[float]], None] | None = None
-    """Is given the seconds of each of a program's steps."""
-    on_tensor: Callable[[tuple[Label, ...], Array], None] | None = None
-    """Is lent each labelled tensor that reaches memory, as soon as it is whole."""
-
-
-Binder: TypeAlias = Callable[[Sizes, Watch | None], Executable]
+Binder: TypeAlias = Callable[[Sizes, "Watch | None"], Executable]
 
 
 class Program(Protocol):

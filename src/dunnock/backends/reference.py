@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from dunnock.backends.protocol import Binder, Buffer, Executable, Options, StepInfo, Stop, Watch
+from dunnock.backends.protocol import Binder, Buffer, Executable, Options, Stop
+from dunnock.backends.watching import StepInfo, Watch
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import DunnockError, located
 from dunnock.ir.graph import Graph

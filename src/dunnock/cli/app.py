@@ -4,22 +4,14 @@ from __future__ import annotations
 
 import io
 import sys
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from dunnock.cli.commands.bench import bench
-from dunnock.cli.commands.check import check
-from dunnock.cli.commands.devices import devices
-from dunnock.cli.commands.export import export
-from dunnock.cli.commands.inspect import inspect
-from dunnock.cli.commands.profile import profile
-from dunnock.cli.commands.quantize import quantize
-from dunnock.cli.commands.run import run
-from dunnock.cli.commands.train import train
-from dunnock.cli.commands.verify import verify
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+from dunnock.backends import progress
+from dunnock.cli.compiling import CompileProgress
 
 # In an epilog, since typer 0.20 loses an argument's own help under click 8.5.
 _MODEL_HELP = "MODEL is a file, or hf://owner/repo/file."
@@ -28,16 +20,36 @@ _PICTURE_HELP = "A picture can stand for an .npy, and is resized to fit."
 _SAMPLES_HELP = "SAMPLES are .npy or .npz files of one or many samples, pictures, or folders of those."
 _DATA_HELP = "DATA is a folder with a folder of pictures for each class, an .npz, or a CSV. An INI takes raw data."
 
-app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP} {_PICTURE_HELP}")(run)
-app.command(epilog=_MODEL_HELP)(inspect)
-app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP}")(bench)
-app.command(epilog=_MODEL_HELP)(check)
-app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP}")(profile)
-app.command(epilog=f"{_MODEL_HELP} {_INPUT_HELP}")(verify)
-app.command(epilog=_MODEL_HELP)(export)
-app.command(epilog=f"{_MODEL_HELP} {_SAMPLES_HELP}")(quantize)
-app.command(epilog=f"{_MODEL_HELP} {_DATA_HELP}")(train)
-app.command()(devices)
+_EPILOGS = {
+    "run": f"{_MODEL_HELP} {_INPUT_HELP} {_PICTURE_HELP}",
+    "inspect": _MODEL_HELP,
+    "bench": f"{_MODEL_HELP} {_INPUT_HELP}",
+    "check": _MODEL_HELP,
+    "profile": f"{_MODEL_HELP} {_INPUT_HELP}",
+    "verify": f"{_MODEL_HELP} {_INPUT_HELP}",
+    "compile": _MODEL_HELP,
+    "export": _MODEL_HELP,
+    "quantize": f"{_MODEL_HELP} {_SAMPLES_HELP}",
+    "train": f"{_MODEL_HELP} {_DATA_HELP}",
+    "devices": None,
+}
+
+
+class _Commands(TyperGroup):
+    """Each is imported only when it is asked for."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_EPILOGS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        for name in [cmd_name] if cmd_name in _EPILOGS else _EPILOGS:  # A wrong name is compared with them all.
+            alone = typer.Typer(add_completion=False)
+            alone.command(name, epilog=_EPILOGS[name])(getattr(import_module(f"dunnock.cli.commands.{name}"), name))
+            self.commands[name] = typer.main.get_command(alone)
+        return self.commands.get(cmd_name)
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,4 +73,6 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Labels and node names may hold letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.stderr is not None and sys.stderr.isatty():
+        progress.listeners.append(CompileProgress())
     app(prog_name="dunnock")

@@ -9,13 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import dunnock
-from dunnock.api.loading import model_files
-from dunnock.api.model import Model, module_of
+from dunnock.api.loading import load_for, model_files
+from dunnock.api.model import Model, recipe_of
+from dunnock.backends.cache import Cache, user_cache
 from dunnock.cli.data.arrays import read_arrays, split_argument
 from dunnock.cli.options import parse_shapes
 from dunnock.ir.errors import error
-from dunnock.ir.types import TEXT
 
 T = TypeVar("T")
 
@@ -30,13 +29,14 @@ def open_model(
     states: Sequence[str] | None,
     tensors: Sequence[str] | None = None,
     is_other_form: bool = False,
+    cache: Cache | None = None,
 ) -> tuple[Model, dict[str, tuple[int, ...]]]:
     """The model, and the shapes that `--shape` gives to the inputs that it still has.
 
     Another form of a model may have been saved with its values fixed and its state kept, so it takes what applies.
     """
     given = parse_shapes(shapes)
-    model = dunnock.load(source, signature=signature, weights=weights)
+    model = load_for(cache or user_cache(), source, signature, weights)
     names = [info.name for info in model.inputs]
     texts = _pairs("--value", "sr=16000", values, names)
     pairs = _pairs("--state", "state=stateN", states, names)
@@ -62,9 +62,8 @@ def _only(names: Container[str], entries: Mapping[str, T]) -> dict[str, T]:
 
 def _needs_shapes(model: Model, states: Mapping[str, str]) -> bool:
     """Otherwise dimensions stay dynamic, so that a file that is written takes other sizes too."""
-    module = module_of(model)
     extents = (extent for info in model.inputs if info.name in states for extent in info.shape or ())
-    return not module.is_whole or any(isinstance(extent, str) for extent in extents)
+    return not recipe_of(model).outline.is_whole or any(isinstance(extent, str) for extent in extents)
 
 
 def _pairs(option: str, example: str, texts: Sequence[str] | None, names: Sequence[str]) -> dict[str, str]:
@@ -86,8 +85,8 @@ def _value(model: Model, name: str, text: str) -> Any:
     """An `.npy` file, the text itself for an input of text, or else numbers with commas and brackets."""
     if text.lower().endswith(".npy"):
         return read_arrays(text)
-    declared = module_of(model).declared_inputs.get(name)
-    if declared is None or declared.dtype == TEXT:  # `specialize` tells of a wrong name.
+    declared = next((info for info in model.inputs if info.name == name), None)
+    if declared is None or declared.dtype == object:  # `specialize` tells of a wrong name.
         return text
     try:
         value = ast.literal_eval(text.strip().title())  # So that true is Python's True.

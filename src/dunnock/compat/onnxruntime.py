@@ -11,19 +11,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto
 
 from dunnock.api.loading import load
-from dunnock.api.model import Model, module_of, states_of
-from dunnock.api.specializing import resized
-from dunnock.formats.onnx.importer import without_states
+from dunnock.api.model import Model, changed, module_of, recipe_of, states_of
 from dunnock.ir.dims import symbol
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.info import TensorInfo
 from dunnock.runtime.session import Session
+
+if TYPE_CHECKING:
+    from onnx import ModelProto, ValueInfoProto
 
 __all__ = [
     "ExecutionMode",
@@ -121,6 +121,45 @@ def _node_arg(info: TensorInfo, file: ModelProto) -> NodeArg:
     )
 
 
+class _Description(NamedTuple):
+    inputs: list[NodeArg]
+    outputs: list[NodeArg]
+    metadata: ModelMetadata
+    defaults: dict[str, Any]
+    """ONNX Runtime keeps no state between runs: its caller feeds each back, or gets the first value."""
+
+
+def _stateless(model: Model) -> Model:
+    return changed(model, "specializing.without_states")
+
+
+def _describe(model: Model) -> _Description:
+    from onnx import ModelProto
+
+    module = module_of(model)
+    defaults = states_of(model) if module.original else {}
+    file = ModelProto.FromString(module.original.skeleton if module.original else b"")
+    shown = _stateless(model) if defaults else model
+    inputs, outputs = ([_node_arg(info, file) for info in end] for end in (shown.inputs, shown.outputs))
+    # An output that the file lists twice has one name here.
+    outputs[: len(file.graph.output)] = [replace(arg, name=end.name) for arg, end in zip(outputs, file.graph.output)]
+    metadata = ModelMetadata(
+        custom_metadata_map=dict(module.metadata),
+        producer_name=file.producer_name,
+        domain=file.domain,
+        description=file.doc_string,
+        version=file.model_version,
+        graph_name=file.graph.name,
+        graph_description=file.graph.doc_string,
+    )
+    return _Description(inputs, outputs, metadata, defaults)
+
+
+def as_onnx_runtime_runs(model: Model) -> tuple[Model, _Description]:
+    description = recipe_of(model).recalled("onnxruntime", lambda: _describe(model))
+    return _stateless(model) if description.defaults else model, description
+
+
 def _has_names_at_odds(declared: Sequence[NodeArg], inputs: Mapping[str, Any]) -> bool:
     sizes = {
         (name, size)
@@ -143,36 +182,17 @@ class InferenceSession:
         named = [provider if isinstance(provider, str) else provider[0] for provider in providers or ()]
         if absent := [name for name in named if name != _PROVIDER]:
             warnings.warn(f"{quoted(absent)} is not available, so {_PROVIDER!r} is used", stacklevel=2)
-        self._options, self._model = sess_options or SessionOptions(), load(path_or_bytes)
-        metadata = dict(module_of(self._model).metadata)
-        original = module_of(self._model).original
-        self._defaults = states_of(self._model) if original else {}
-        if self._defaults:
-            # ONNX Runtime keeps no state between runs: its caller feeds each back, or gets the first value.
-            self._model = Model(without_states(module_of(self._model)))
+        self._options = sess_options or SessionOptions()
+        self._model, (*self._ends, self._metadata, self._defaults) = as_onnx_runtime_runs(load(path_or_bytes))
         self._inputs = {info.name: info for info in self._model.inputs}
-        file = ModelProto.FromString(original.skeleton if original else b"")
-        # Described once, since programs ask before every run.
-        self._ends = [[_node_arg(info, file) for info in end] for end in (self._model.inputs, self._model.outputs)]
-        # An output that the file lists twice has one name here.
-        self._ends[1][: len(file.graph.output)] = [
-            replace(arg, name=end.name) for arg, end in zip(self._ends[1], file.graph.output)
-        ]
-        self._metadata = ModelMetadata(
-            custom_metadata_map=metadata,
-            producer_name=file.producer_name,
-            domain=file.domain,
-            description=file.doc_string,
-            version=file.model_version,
-            graph_name=file.graph.name,
-            graph_description=file.graph.doc_string,
-        )
         self._threads = self._options.intra_op_num_threads if self._options.intra_op_num_threads > 0 else None
         self._session = self._model.compile(threads=self._threads)
 
     @cached_property
     def _untied_session(self) -> Session:
         """ONNX Runtime lets dimensions of one name differ, and files that name two batches alike depend on that."""
+        from dunnock.api.specializing import resized
+
         shapes = {
             info.name: tuple(
                 extent if isinstance(extent, int) else symbol(f"{info.name}_dim{axis}")

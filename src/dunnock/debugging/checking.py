@@ -12,7 +12,7 @@ from dunnock.backends.registry import create_backends
 from dunnock.ir.errors import DunnockError, Problem
 from dunnock.ir.problems import gathering
 from dunnock.runtime.assembler import check_supported
-from dunnock.runtime.binding import signature_of, sizes_from_shapes
+from dunnock.runtime.module_inputs import signature_of, sizes_from_shapes
 
 
 def check(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dunnock.api.model import Model, module_of
-from dunnock.backends.protocol import Watch
+from dunnock.backends.watching import Watch
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, copied
 from dunnock.ir.module import Module

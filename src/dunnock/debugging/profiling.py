@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from dunnock.api.model import Model, with_random_weights
-from dunnock.backends.protocol import Watch
+from dunnock.backends.watching import Watch
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
 from dunnock.runtime.compiled_graph import MemoryPlan

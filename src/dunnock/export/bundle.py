@@ -10,7 +10,7 @@ from dunnock.backends.cpu.codegen.builder import PARAMETERS
 from dunnock.backends.cpu.codegen.plain import Function
 from dunnock.backends.cpu.jit.compiler import compile_together
 from dunnock.backends.cpu.native import executor
-from dunnock.backends.cpu.native.executor import Shared, Slot
+from dunnock.backends.cpu.native.words import Shared, Slot
 from dunnock.backends.cpu.step_table import FILL_PARAMETERS
 from dunnock.backends.cpu.target import Target
 from dunnock.backends.protocol import ALIGNMENT

@@ -17,9 +17,9 @@ from dunnock.ir.errors import DunnockError, Problem, raise_any
 from dunnock.ir.module import Module
 from dunnock.ir.problems import gathering
 from dunnock.ir.values import Value
-from dunnock.runtime.binding import ShapesByName, Signature, input_requirements, signature_of
+from dunnock.runtime.binding import ShapesByName, Signature
 from dunnock.runtime.compiled_graph import CompiledGraph
-from dunnock.runtime.static_execution import graph_with_states_last
+from dunnock.runtime.module_inputs import graph_with_states_last, input_requirements, signature_of
 
 _WITHOUT_NUMPY = "an exported model has only generated kernels: end it before this node (with_outputs, or --tensor)"
 

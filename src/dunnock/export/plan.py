@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dunnock.backends.cpu.image import Image
-from dunnock.backends.cpu.native.executor import Shared, Slot
+from dunnock.backends.cpu.native.words import Shared, Slot
 from dunnock.backends.cpu.program import CpuProgram
 from dunnock.backends.protocol import ALIGNMENT, aligned
 from dunnock.ir import dims

@@ -11,8 +11,8 @@ import numpy as np
 
 from dunnock.backends.cpu.codegen.plain import Function, SizeEmitter
 from dunnock.backends.cpu.image import Image
-from dunnock.backends.cpu.native.executor import Frame, Record
 from dunnock.backends.cpu.native.runs import scratch_stride
+from dunnock.backends.cpu.native.words import Frame, Record
 from dunnock.export.plan import Standalone
 from dunnock.ir import dims
 from dunnock.ir.dims import Atom, Dim, Expr, Sizes

@@ -20,8 +20,3 @@ def is_tflite(source: Path | bytes) -> bool:
         with source.open("rb") as file:
             head = file.read(8)
     return is_tflite(head) or (len(head) < 8 and source.suffix.lower() == ".tflite")
-
-
-def is_ini(path: Path) -> bool:
-    """By the suffix, since text has no mark."""
-    return path.suffix.lower() == ".ini"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,19 +22,11 @@ _HARMLESS = {
 _NOT_NORMALIZING = ("MobileViT", "Swin2SR", "GLPN", "SuperPoint", "LightGlue")
 _WITH_HIDDEN_STEPS = ("LayoutLMv2", "Pix2Struct", "Kosmos2_5", "PPLCNet", "PPOCR", "UVDoc")
 
-_Path = TypeVar("_Path", bound=PurePath)
 
-
-def config_places(model: _Path) -> list[_Path]:
-    """In order of preference. The hub keeps a repository's ONNX files in a folder below its configuration."""
-    folders = [model.parent, model.parent.parent] if model.parent.name == "onnx" else [model.parent]
-    return [folder / _NAME for folder in folders]
-
-
-def read_config(path: Path) -> Scaling | Unusable | None:
+def read_config(path: str) -> Scaling | Unusable | None:
     """None if it is for sound."""
     try:
-        config = json.loads(path.read_bytes())
+        config = json.loads(Path(path).read_bytes())
         if not isinstance(config, dict):
             raise ValueError("it holds no JSON object")
         if "sampling_rate" in config:

@@ -20,9 +20,6 @@ from dunnock.ops.primitives.sources import Input
 Item: TypeAlias = "Value | tuple[Item, ...] | None"
 """A tensor, a sequence, or an optional that holds nothing. One that holds something is that thing."""
 
-RUN_NUMBER = "(run number)"
-"""The name of a uint64 scalar that counts a session's runs. Random operators draw from it."""
-
 
 class Turn(Constant):
     """The number of a loop's turn, which the runtime may pass as an input in order to compile the body only once."""

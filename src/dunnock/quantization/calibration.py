@@ -12,12 +12,12 @@ import numpy as np
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module
+from dunnock.ir.runs import RUN_NUMBER
 from dunnock.ir.types import Array
 from dunnock.ir.values import Value
-from dunnock.passes.staging import RUN_NUMBER
 from dunnock.quantization.measuring import compile_graph
 from dunnock.quantization.ranges import Histogram
-from dunnock.runtime.binding import signature_of
+from dunnock.runtime.module_inputs import signature_of
 
 Batch: TypeAlias = Mapping[str, Array]
 

@@ -25,7 +25,7 @@ from dunnock.quantization.naming import name_constants
 from dunnock.quantization.regions import plan_regions
 from dunnock.quantization.report import LayerReport, QuantizationReport
 from dunnock.quantization.rewriting import GraphQuantizer
-from dunnock.runtime.binding import sizes_from_shapes
+from dunnock.runtime.module_inputs import sizes_from_shapes
 
 DEFAULT_MAX_ERROR = 0.1
 _SECONDS_FOR_THE_MODEL = 0.2

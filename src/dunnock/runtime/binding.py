@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence, Set, Sized
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from dunnock.ir import dims
+from dunnock.ir.deferred import Deferred
 from dunnock.ir.dims import Dim, Expr, Sizes
 from dunnock.ir.errors import DunnockError, Problem, error, located, quoted, raise_any
-from dunnock.ir.graph import Graph
 from dunnock.ir.limits import check_shape
-from dunnock.ir.module import Declared, Module
-from dunnock.ir.rules import Checker
 from dunnock.ir.types import BOOL, TEXT, Array, DType, TensorType, is_numpy_type
-from dunnock.ir.values import Value
-from dunnock.passes.data_sizes import definitions_of
+
+if TYPE_CHECKING:
+    from dunnock.ir.values import Value
 
 ShapesByName: TypeAlias = Mapping[str, Sequence[int]]
 
@@ -29,12 +28,12 @@ class Requirements:
     def __init__(self, nodes: Sequence[Value]) -> None:
         self._shapes = {node.shape: node.origin for node in reversed(nodes) if not dims.is_static(node.shape)}
         # Layers repeat a few conditions many times. The first node that has one speaks for all.
-        self._rules = {
+        rules = {
             condition: (node.op, tuple(source.type for source in node.inputs), node.origin)
             for node in reversed(nodes)
             for condition in node.requirements
         }
-        self._rules = {condition: self._rules[condition] for node in nodes for condition in node.requirements}
+        self._rules = {condition: Deferred(rules[condition]) for node in nodes for condition in node.requirements}
 
     @property
     def conditions(self) -> list[Expr]:
@@ -54,8 +53,11 @@ class Requirements:
 
     def check(self, sizes: Sizes) -> Sizes:
         """A rule that fails is worded by running its node's shape rule again, on the numbers."""
-        for condition, (op, types, origin) in self._rules.items():
+        for condition, rule in self._rules.items():
             if not sizes(condition):
+                from dunnock.ir.rules import Checker
+
+                op, types, origin = rule.get()
                 try:
                     bind = partial(dims.substitute, sizes=sizes.symbols)
                     dims.map_dims(op, bind).infer(Checker(), *dims.map_dims(types, bind))
@@ -68,11 +70,6 @@ class Requirements:
             except DunnockError as failure:
                 raise located(failure, origin) from None
         return sizes
-
-
-def input_requirements(graph: Graph) -> Requirements:
-    """The rules that can be checked before a run, since they wait for no data."""
-    return Requirements(graph.nodes).subset(without=definitions_of(graph).keys())
 
 
 def check_is_mapping(given: object, names: Iterable[str]) -> None:
@@ -217,26 +214,3 @@ class Signature:
 
 def _names(type: TensorType) -> set[str]:
     return {name for extent in type.shape if (name := dims.symbol_name(extent)) is not None}
-
-
-def open_type(name: str, declared: Declared, rank: int) -> TensorType:
-    """`rank` serves where the file leaves that open. The tensors of a sequence need not share their dimensions."""
-    assert declared.dtype is not None
-    if declared.shape is not None and not declared.is_sequence:
-        return TensorType(declared.dtype, declared.shape, declared.quantization)
-    return TensorType(declared.dtype, tuple(dims.symbol(f"{name}_dim{axis}") for axis in range(rank)))
-
-
-def signature_of(module: Module, shapes: ShapesByName | None = None) -> Signature:
-    """The inputs that are no sequences. One whose rank the file leaves open has that of its shape, or else one axis."""
-
-    def rank(name: str) -> int:
-        shape = shapes.get(name) if isinstance(shapes, Mapping) else None
-        return len(shape) if isinstance(shape, Sized) else 1
-
-    plain = {name: declared for name, declared in module.declared_inputs.items() if not declared.is_sequence}
-    return Signature({name: open_type(name, end, rank(name)) for name, end in plain.items()}, module.default_sizes)
-
-
-def sizes_from_shapes(module: Module, shapes: ShapesByName | None) -> Sizes:
-    return input_requirements(module.known_graph).check(signature_of(module, shapes).declared_sizes(shapes))

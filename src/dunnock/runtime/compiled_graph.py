@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from dunnock.backends.planner import Layout, plan_layout
-from dunnock.backends.protocol import Backend, DeviceProgram, StepInfo
+from dunnock.backends.protocol import Backend, DeviceProgram
 from dunnock.ir import dims
+from dunnock.ir.deferred import Deferred
 from dunnock.ir.dims import Dim, Expr, Sizes
 from dunnock.ir.errors import error
-from dunnock.ir.graph import Graph
-from dunnock.runtime.assembler import Assembler
 from dunnock.runtime.instructions import Check, FindSize, Stage
-from dunnock.runtime.partition import Hints
-from dunnock.runtime.placement import joined
+
+if TYPE_CHECKING:
+    from dunnock.backends.watching import StepInfo
+    from dunnock.ir.graph import Graph
+    from dunnock.runtime.partition import Hints
+    from dunnock.runtime.placement import Placement
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +35,7 @@ class MemoryUse:
         return self.weights + self.activations + self.scratch
 
 
-@dataclass(frozen=True)
-class MemoryPlan:
+class MemoryPlan(NamedTuple):
     """The offsets that serve all sizes at which each buffer's formula is within its `capacity`."""
 
     capacity: Mapping[Expr, int]
@@ -52,6 +56,10 @@ class CompiledGraph:
         self, graph: Graph, backends: Sequence[Backend], hints: Hints | None = None, *, is_draft: bool = False
     ) -> None:
         """Places are numbered with the inputs first and the outputs next. A draft is planned, but has no code yet."""
+        # A program that comes from the cache needs neither these nor the passes behind them.
+        from dunnock.runtime.assembler import Assembler
+        from dunnock.runtime.placement import joined
+
         self.input_count = len(graph.inputs)
         self.end_count = self.input_count + len(graph.outputs)
         ends = [value.type for value in (*graph.inputs.values(), *graph.outputs.values())]
@@ -64,19 +72,27 @@ class CompiledGraph:
         self.types = assembler.types
         self.arena_buffers = assembler.arena_buffers
         self._buffers = assembler.buffers
-        self.placement = joined(assembler.placements)
+        self._placement = Deferred(joined(assembler.placements))
         self.stages = [each for each in self.instructions if isinstance(each, Stage)]
         self.data_sizes = [each for each in self.instructions if isinstance(each, FindSize)]
         places = {name: place for place, name in enumerate(graph.inputs)}
         outputs = enumerate(graph.outputs, self.input_count)
         self.updates = {place: places[graph.updates[name]] for place, name in outputs if name in graph.updates}
         self.weight_bytes = sum(stage.program.weight_bytes for stage in self.stages)
-        self._scratch_sizes = [size for stage in self.stages for size in stage.program.scratch_sizes]
-        self.needs = self._needs()
         if not is_draft:
             self.finish()
 
-    def _needs(self) -> dict[str | None, list[Expr]]:
+    @property
+    def placement(self) -> Placement:
+        return self._placement.get()
+
+    @cached_property
+    def _scratch_sizes(self) -> list[Dim]:
+        """Found late, like `needs`, since they depend on the threads and so must not be stored."""
+        return [size for stage in self.stages for size in stage.program.scratch_sizes]
+
+    @cached_property
+    def needs(self) -> dict[str | None, list[Expr]]:
         """The formulas of buffers' sizes, under the data size that completes each. Those under None wait for none."""
         needs: dict[str | None, list[Expr]] = {None: []} | {each.name: [] for each in self.data_sizes}
         for size in dict.fromkeys([*(buffer.size for buffer in self._buffers), *self._scratch_sizes]):

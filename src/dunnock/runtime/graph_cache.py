@@ -2,63 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from dunnock.backends.protocol import Backend
-from dunnock.ir.graph import Graph, copied
-from dunnock.ir.values import Constant, Value
-from dunnock.ops.primitives.sources import Input
 from dunnock.runtime.compiled_graph import CompiledGraph
-from dunnock.runtime.partition import Hints
 from dunnock.runtime.program import Arena, CompiledProgram
+from dunnock.runtime.program_store import ProgramStore
+
+if TYPE_CHECKING:
+    from dunnock.ir.graph import Graph
+    from dunnock.ir.values import Constant
 
 _MOST_GRAPHS = 128
 _MOST_COPIES, _SPARE_BYTES = 4, 256 * 10**6
 
 
 class GraphCache:
-    def __init__(self, backends: Sequence[Backend], hints: Hints) -> None:
+    def __init__(self, store: ProgramStore) -> None:
         self.arena = Arena()
-        self._backends, self._hints = backends, hints
+        self._store = store
         self.clear()
 
     def clear(self) -> None:
-        self._kept: dict[Hashable, CompiledProgram] = {}
+        self._kept: dict[Hashable, tuple[CompiledProgram, str | None]] = {}
+        self._stored: dict[str, CompiledProgram] = {}
         self._weights_seen: set[Constant] = set()
         self._first_bytes = self._repeated_bytes = 0
 
     def __iter__(self) -> Iterator[CompiledGraph]:
-        return (program.compiled for program in self._kept.values())
+        programs = dict.fromkeys([*self._stored.values(), *(program for program, _ in self._kept.values())])
+        return (program.compiled for program in programs)
 
     @property
     def is_full(self) -> bool:
         """Each compiled graph packs its own weights, so the copies are bounded as well as the count."""
         return len(self._kept) > _MOST_GRAPHS or self._repeated_bytes > _SPARE_BYTES + _MOST_COPIES * self._first_bytes
 
-    def get(self, inputs: list[Value], nodes: list[Value], outputs: list[Value]) -> CompiledProgram:
-        """`nodes` are in order, and read only each other and `inputs`."""
-        places = {value: place for place, value in enumerate([*inputs, *nodes])}
-        key = (
-            tuple(value.type for value in inputs),
-            tuple((node.op, node.origins, *map(places.get, node.inputs)) for node in nodes),
-            tuple(map(places.get, outputs)),
-        )
+    def stored(self, name: str) -> CompiledProgram | None:
+        if name not in self._stored and (found := self._store.find(name)) is not None:
+            self._stored[name] = CompiledProgram(found[0], self.arena)
+        return self._stored.get(name)
+
+    def get(
+        self, key: Hashable, graph: Callable[[], Graph], weights: Sequence[Constant], name: str | None
+    ) -> tuple[CompiledProgram, str | None]:
+        """Gives the name that it is stored under too. That is `name`, unless an equal graph came before."""
         if key not in self._kept:
-            compiled = CompiledGraph(_graph(inputs, nodes, outputs), self._backends, self._hints)
-            self._kept[key] = CompiledProgram(compiled, self.arena)
-            self._count_weights(compiled, nodes)
+            store = self._store
+            draft = lambda: (CompiledGraph(graph(), store.backends, store.hints, is_draft=True), None)  # noqa: E731
+            self._kept[key] = CompiledProgram(compiled := store.compile(name, draft)[0], self.arena), name
+            self._count_weights(compiled, weights)
         return self._kept[key]
 
-    def _count_weights(self, compiled: CompiledGraph, nodes: list[Value]) -> None:
-        weights = [node.op for node in nodes if isinstance(node.op, Constant)]
+    def _count_weights(self, compiled: CompiledGraph, weights: Sequence[Constant]) -> None:
         repeated = sum(weight.data.nbytes for weight in weights if weight in self._weights_seen)
         repeated = compiled.weight_bytes * repeated // max(sum(weight.data.nbytes for weight in weights), 1)
         self._repeated_bytes += repeated
         self._first_bytes += compiled.weight_bytes - repeated
         self._weights_seen.update(weights)
-
-
-def _graph(inputs: list[Value], nodes: list[Value], outputs: list[Value]) -> Graph:
-    named = {str(place): Input(str(place), value.type)() for place, value in enumerate(inputs)}
-    copies = copied(nodes, dict(zip(inputs, named.values())))
-    return Graph(named, {str(place): copies[value] for place, value in enumerate(outputs)})

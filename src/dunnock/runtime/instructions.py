@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from dunnock.backends.protocol import Program
 from dunnock.ir.dims import Dim
@@ -22,8 +22,7 @@ class Stage:
     first_step: int
 
 
-@dataclass(frozen=True)
-class FindSize:
+class FindSize(NamedTuple):
     """The dimension `name` takes the integer at `place`."""
 
     name: str
@@ -39,8 +38,7 @@ class Check:
     requirements: Requirements
 
 
-@dataclass(frozen=True)
-class Assign:
+class Assign(NamedTuple):
     source: int
     destination: int
 

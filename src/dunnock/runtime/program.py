@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from dunnock.backends import pages
-from dunnock.backends.protocol import Binder, Executable, Watch
+from dunnock.backends.protocol import Binder, Executable
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
@@ -20,12 +19,15 @@ from dunnock.ir.types import TEXT, Array, DType
 from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan
 from dunnock.runtime.instructions import Assign, Check, FindSize, Stage
 
+if TYPE_CHECKING:
+    from dunnock.backends.watching import Watch
+
 _MOST_BINDINGS = 64
 _GROWTH = 1.5
 _MOST_SPARE_BYTES = 1 << 30
 """Bounds that would take more than this are not cheap, and the capacity follows the data instead."""
 
-Watcher: TypeAlias = Callable[[Stage, Sizes, MemoryPlan], Watch]
+Watcher: TypeAlias = Callable[[Stage, Sizes, MemoryPlan], "Watch"]
 Allocator: TypeAlias = Callable[[int, tuple[int, ...], DType], Array]
 """Gives the array for an output, from its number, shape and type."""
 
@@ -53,18 +55,18 @@ class Arena:
             program.unbind()
 
 
-@dataclass(eq=False)
 class _Binding:
     """All that follows from one set of sizes. Each part is made when a run first reaches it."""
 
-    sizes: Sizes
-    executables: dict[Stage, Executable] = field(default_factory=dict)
-    views: dict[int, Array] = field(default_factory=dict)
-    shapes: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    passed: set[Check] = field(default_factory=set)
-    direct: Executable | None = None
-    outputs: list[tuple[int, tuple[int, ...], DType]] = field(default_factory=list)
-    """What `direct` must be given, as an `Allocator` is asked for it."""
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes = sizes
+        self.executables: dict[Stage, Executable] = {}
+        self.views: dict[int, Array] = {}
+        self.shapes: dict[int, tuple[int, ...]] = {}
+        self.passed: set[Check] = set()
+        self.direct: Executable | None = None
+        self.outputs: list[tuple[int, tuple[int, ...], DType]] = []
+        """What `direct` must be given, as an `Allocator` is asked for it."""
 
 
 class _States:

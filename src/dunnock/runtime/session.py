@@ -3,32 +3,42 @@
 from __future__ import annotations
 
 import copy
-import difflib
 import os
 import threading
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dunnock.backends.protocol import HalfOverflow, Options
-from dunnock.backends.registry import create_backends
 from dunnock.ir.collector import young_collections_only
 from dunnock.ir.errors import Problem, error, out_of_memory, quoted, raise_any, within_memory
-from dunnock.ir.module import Module
 from dunnock.ir.types import Array
-from dunnock.ops.control import all_nodes
 from dunnock.runtime.binding import ShapesByName
 from dunnock.runtime.compiled_graph import MemoryUse
-from dunnock.runtime.partition import Hints
-from dunnock.runtime.pending import RunQueue
-from dunnock.runtime.placement import Fallback, Placement
-from dunnock.runtime.staged_execution import StagedExecution
+from dunnock.runtime.program_store import ProgramStore
+from dunnock.runtime.recipe import Recipe
 from dunnock.runtime.static_execution import StaticExecution
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from dunnock.ir.module import Module
+    from dunnock.runtime.partition import Hints
+    from dunnock.runtime.pending import RunQueue
+    from dunnock.runtime.placement import Fallback, Placement
+    from dunnock.runtime.staged_execution import StagedExecution
+
 _SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _engine(store: ProgramStore, shapes: ShapesByName | None) -> StaticExecution | StagedExecution:
+    if store.recipe.outline.is_whole:
+        return StaticExecution(store, shapes)
+    from dunnock.runtime.staged_execution import StagedExecution
+
+    return StagedExecution(store, shapes)
 
 
 class Session:
@@ -38,25 +48,29 @@ class Session:
     @young_collections_only()
     def __init__(
         self,
-        module: Module,
+        recipe: Recipe,
         backends: Sequence[str],
         options: Options,
         shapes: ShapesByName | None,
         hints: Hints | None = None,
     ) -> None:
-        created = create_backends(backends, replace(options, computes_in_float16=not module.states))
-        hints = _checked_hints(hints, module, backends)
-        execution = StaticExecution if module.is_whole else StagedExecution
-        self._engine = execution(module, created, shapes, hints)
+        options = replace(options, computes_in_float16=not recipe.outline.has_states)
+        store = ProgramStore(recipe, backends, options, {} if hints is None else hints)
+        if not store.is_caching:
+            store.backends  # noqa: B018  Wrong names are refused first.
+        if hints is not None:
+            _check_hints(hints, recipe.module(), backends)
+        self._engine = _engine(store, shapes)
         self._in_float32: Callable[[], StaticExecution | StagedExecution] | None = None
-        if any(getattr(backend, "can_overflow", False) for backend in created):
-            wide = replace(options, computes_in_float16=False)
-            self._in_float32 = lambda: execution(module, create_backends(backends, wide), shapes, hints)
+        if options.precision == "float16" and store.may_overflow:
+            wide = ProgramStore(recipe, backends, replace(options, computes_in_float16=False), store.hints)
+            self._in_float32 = lambda: _engine(wide, shapes)
         self._threads, self._stop = options.threads, options.stop
         # Such a model still compiles, since its memory and placement do not depend on the weights.
-        self._weightless = module if module.unset_weights else None
+        self._weightless = None if recipe.outline.has_weights else recipe.module()
         self._turn = threading.Lock()
-        self._queue = RunQueue()
+        self._queue: RunQueue | None = None
+        self._queueing = threading.Lock()
         _SESSIONS.add(self)
 
     @property
@@ -72,6 +86,8 @@ class Session:
     @property
     def fallbacks(self) -> tuple[Fallback, ...]:
         """The nodes that the first back end refused, with its reasons."""
+        from dunnock.runtime.placement import Fallback
+
         return tuple(
             Fallback(node=each.node, operator=each.operator, backend=each.backend, reason="; ".join(each.refusals))
             for each in self.placement.nodes
@@ -105,8 +121,12 @@ class Session:
         `cancel` stops even a run that has begun. One that has not ended `timeout` seconds from now is stopped, and
         fails with a `DunnockError` that is a `TimeoutError` too.
         """
+        from dunnock.runtime.pending import RunQueue
+
         if self._weightless is not None:
             self._weightless.check_has_weights()
+        with self._queueing:
+            self._queue = self._queue or RunQueue()
         own = copy.deepcopy(dict(inputs)) if isinstance(inputs, Mapping) else inputs
         return self._queue.submit(lambda: self._run(own, out), self._turn, self._stop, timeout)
 
@@ -130,9 +150,11 @@ class Session:
             self._engine.reset()
 
 
-def _checked_hints(hints: Hints | None, module: Module, backends: Sequence[str]) -> Hints:
-    if hints is None:
-        return {}
+def _check_hints(hints: Hints, module: Module, backends: Sequence[str]) -> None:
+    import difflib
+
+    from dunnock.ops.control import all_nodes
+
     if not isinstance(hints, Mapping):
         raise error(f"hints must map names of nodes to back ends, but is {hints!r}", "write it as {'conv1': 'cpu'}")
     problems = [
@@ -146,13 +168,12 @@ def _checked_hints(hints: Hints | None, module: Module, backends: Sequence[str])
             near = quoted(difflib.get_close_matches(str(node), names, cutoff=0))
             problems.append(Problem(cause=f"the model has no node {node!r}", remedy=f"the nearest names are {near}"))
     raise_any(problems)
-    return dict(hints)
 
 
 def _release_turns() -> None:
     """A forked child has none of the threads that were in a run."""
     for session in _SESSIONS:
-        session._turn, session._queue = threading.Lock(), RunQueue()
+        session._turn, session._queueing, session._queue = threading.Lock(), threading.Lock(), None
         session._stop.word[0] = 0
 
 

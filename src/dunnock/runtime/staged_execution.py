@@ -2,53 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dunnock.backends.protocol import Backend
 from dunnock.ir.errors import Problem, quoted, raise_any
-from dunnock.ir.module import Declared, Module
-from dunnock.ir.types import Array, TensorType
-from dunnock.ir.values import Value
-from dunnock.ops.primitives.sources import Input
-from dunnock.passes.staging import RUN_NUMBER, Item, StagedGraph
-from dunnock.runtime.binding import ShapesByName, Signature, check_is_mapping, for_caller, open_type, signature_of
+from dunnock.ir.types import Array, fingerprint
+from dunnock.runtime.binding import ShapesByName, check_is_mapping
 from dunnock.runtime.buffers import check_buffers
 from dunnock.runtime.compiled_graph import MemoryUse
 from dunnock.runtime.graph_cache import GraphCache
-from dunnock.runtime.partition import Hints
-from dunnock.runtime.placement import Placement, joined
-from dunnock.runtime.program import Watcher
-from dunnock.runtime.stages import CompiledStage
+from dunnock.runtime.pieces import Piece
+from dunnock.runtime.program import CompiledProgram, Watcher
+from dunnock.runtime.program_store import ProgramStore
+from dunnock.runtime.recipe import needing_the_full_install
+
+if TYPE_CHECKING:
+    from dunnock.runtime.placement import Placement
+    from dunnock.runtime.stages import Frontier
 
 _MOST_PIECES = 512
 """Beyond this, all but the running one are dropped, so a model that is given ever new values does not grow for ever."""
-_RUN_TYPE = TensorType(np.dtype(np.uint64), ())
+_MOST_STORED_PIECES = 16
+"""That one session adds to the cache. Such a model would otherwise wear out a flash disk."""
+_LONGEST_PATH = 2000
 
 
-@dataclass(frozen=True)
-class _Root:
-    signature: Signature
-    values: list[Value]
-    piece: CompiledStage
+class _Turning:
+    """A piece on the way of a run. `path` names the answers that lead to it, unless they are too long to store."""
+
+    piece: Piece
+    program: CompiledProgram | None
+
+    def __init__(self, path: str | None, reach: Callable[[], Frontier]) -> None:
+        self.path = path
+        self.following: dict[Hashable, _Turning] = {}
+        self._reach = reach
+
+    def frontier(self) -> Frontier:
+        """The import is taken this far only when the cache lacks a piece from here on."""
+        reached = self._reach()
+        self._reach = lambda: reached
+        return reached
 
 
 class StagedExecution:
-    def __init__(self, module: Module, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
-        assert isinstance(module.graph, StagedGraph)
-        self._graph = module.graph
-        self._graph_cache = GraphCache(backends, hints)
-        self._runs = 0
+    def __init__(self, store: ProgramStore, shapes: ShapesByName | None) -> None:
+        self._recipe = recipe = store.recipe
+        self._is_caching = store.is_caching
+        self._declared = {info.name: info for info in recipe.outline.inputs}
+        self._graph_cache = GraphCache(store)
         self._has_run = False
-        self._first_states = self._states = module.states
+        self._stored_pieces = 0
+        self._first_states = recipe.recalled("states", lambda: recipe.module().states)
+        self.reset()
         self._forget()
-        signature_of(module, shapes).check_shapes(shapes)
+        if shapes is not None:
+            recipe.recalled(f"takes {shapes!r}", lambda: self._check_shapes(shapes))
+
+    def _check_shapes(self, shapes: ShapesByName) -> None:
+        from dunnock.runtime.module_inputs import signature_of
+
+        signature_of(self._recipe.module(), shapes).check_shapes(shapes)
 
     def _forget(self) -> None:
-        self._roots: dict[Hashable, _Root] = {}
+        self._roots: dict[Hashable, _Turning] = {}
         self._pieces = 0
         self._graph_cache.clear()
 
@@ -58,11 +77,13 @@ class StagedExecution:
 
     @property
     def placement(self) -> Placement:
+        from dunnock.runtime.placement import joined
+
         return joined(compiled.placement for compiled in self._graph_cache)
 
     def memory(self) -> MemoryUse:
         if not self._has_run:
-            raise self._graph.refusal("knowing its memory before a run")
+            self._recipe.module().check_is_whole("knowing its memory before a run")
         weights = sum(compiled.weight_bytes for compiled in self._graph_cache)
         return MemoryUse(weights=weights, activations=self._graph_cache.arena.block.size, scratch=0)
 
@@ -70,20 +91,17 @@ class StagedExecution:
         self._graph_cache.arena.watch(watcher)
 
     def reset(self) -> None:
-        self._runs = 0
+        self._runs = int(self._recipe.first_run)
         self._states = self._first_states
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> dict[str, Any]:
-        piece, arrays, symbols = self._enter(inputs)
-        while piece.stage.questions:
-            piece.run(arrays, symbols)
+        turning, arrays, symbols = self._enter(inputs)
+        while turning.piece.questions:
+            turning.piece.run(turning.program, arrays, symbols)
             self._make_room()
-            known, following = len(piece.following), piece.next(arrays, symbols)
-            self._pieces += len(piece.following) - known
-            piece = following
-        results = iter(piece.run(arrays, symbols))
+            turning = self._after(turning, turning.piece.answers(arrays, symbols))
+        outputs = turning.piece.assembled(turning.piece.run(turning.program, arrays, symbols))
         self._runs, self._has_run = self._runs + 1, True
-        outputs = {name: _assemble(item, results) for name, item in piece.stage.outputs.items()}
         states = {name: outputs.pop(name).copy() for name in self._states}
         if out is not None:  # Only now are the shapes known.
             check_buffers(out, {n: (a.shape, a.dtype) for n, a in outputs.items() if isinstance(a, np.ndarray)}, [])
@@ -92,19 +110,58 @@ class StagedExecution:
         self._states = states
         return outputs
 
-    def _enter(self, inputs: Mapping[str, Any]) -> tuple[CompiledStage, dict[Value, Array], dict[str, int]]:
+    def _enter(self, inputs: Mapping[str, Any]) -> tuple[_Turning, dict[int, Array], dict[str, int]]:
         """The first piece, the arrays that it is given, and the sizes of their named dimensions."""
         self._make_room()
         tensors, structure = self._flatten(inputs)
-        root = self._roots.get(structure) or self._roots.setdefault(structure, self._start(inputs))
-        given = root.signature.arrays(tensors)
-        symbols = dict(root.signature.sizes({name: a.shape for name, a in zip(root.signature.inputs, given)}).symbols)
-        kept = [np.array(self._runs, _RUN_TYPE.dtype), *self._states.values()]
-        return root.piece, dict(zip(root.values, [*given, *kept])), symbols
+        if structure not in self._roots:
+            self._roots[structure] = self._start(inputs, structure)
+        root = self._roots[structure]
+        signature = root.piece.signature
+        assert signature is not None
+        given = signature.arrays(tensors)
+        symbols = dict(signature.sizes({name: a.shape for name, a in zip(signature.inputs, given)}).symbols)
+        return root, dict(enumerate([*given, np.array(self._runs, np.uint64), *self._states.values()])), symbols
+
+    def _start(self, inputs: Mapping[str, Any], structure: Hashable) -> _Turning:
+        recipe = self._recipe
+        ranks = {name: _ranks(inputs.get(name), is_sequence=info.is_sequence) for name, info in self._declared.items()}
+
+        def reach() -> Frontier:
+            from dunnock.runtime.stages import Frontier
+
+            return Frontier.first(recipe.module(), ranks)
+
+        return self._turning(f"stage {structure}" if self._is_caching else None, reach)
+
+    def _after(self, turning: _Turning, answers: list[Array]) -> _Turning:
+        key = tuple((answer.shape, fingerprint(answer)) for answer in answers)
+        if key not in turning.following:
+            told = [answer.copy() for answer in answers]
+            is_short = turning.path is not None and len(turning.path) + sum(x.nbytes for x in told) < _LONGEST_PATH
+            path = f"{turning.path} {key}" if is_short else None
+            turning.following[key] = self._turning(path, lambda: turning.frontier().answered(told))
+        return turning.following[key]
+
+    def _turning(self, path: str | None, reach: Callable[[], Frontier]) -> _Turning:
+        self._pieces += 1
+        turning = _Turning(path, reach)
+        if path is not None and (stored := self._recipe.stored(path)) is not None:
+            turning.piece, name = stored[0]
+            turning.program = None if name is None else self._graph_cache.stored(name)
+            if name is None or turning.program is not None:
+                return turning
+        path = path if self._stored_pieces < _MOST_STORED_PIECES else None
+        with needing_the_full_install():
+            turning.piece, turning.program, name = turning.frontier().compile(self._graph_cache, path)
+        if path is not None and (name is not None or turning.program is None):
+            self._stored_pieces += 1
+            self._recipe.store(path, (turning.piece, name))
+        return turning
 
     def _flatten(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], Hashable]:
         """The tensors by name, and what of their arrangement the file leaves open."""
-        declared = self._graph.declared_inputs
+        declared = self._declared
         check_is_mapping(inputs, declared)
         remedy = f"use its own names: {quoted(declared)}"
         problems = [Problem(cause=f"the model has no input {n!r}", remedy=remedy) for n in inputs if n not in declared]
@@ -128,30 +185,7 @@ class StagedExecution:
         raise_any(problems)
         return tensors, tuple(structure)
 
-    def _start(self, inputs: Mapping[str, Any]) -> _Root:
-        values: dict[str, Value] = {}
 
-        def tensor(name: str, declared: Declared, given: Any) -> Value:
-            return values.setdefault(name, Input(name, open_type(name, declared, np.ndim(given)))())
-
-        items: dict[str, Item] = {}
-        for name, declared in self._graph.declared_inputs.items():
-            if (given := inputs.get(name)) is None:
-                items[name] = None
-            elif declared.is_sequence:
-                items[name] = tuple(tensor(f"{name}[{place}]", declared, part) for place, part in enumerate(given))
-            else:
-                items[name] = tensor(name, declared, given)
-        signature = Signature({name: value.type for name, value in values.items()})
-        items[RUN_NUMBER] = values[RUN_NUMBER] = Input(RUN_NUMBER, _RUN_TYPE)()
-        for name, first in self._states.items():
-            items[name] = values[name] = Input(name, TensorType(first.dtype, first.shape))()
-        self._pieces += 1
-        piece = CompiledStage(self._graph.start(items), frozenset(values.values()), self._graph_cache)
-        return _Root(signature, list(values.values()), piece)
-
-
-def _assemble(item: Item, results: Iterator[Array]) -> Any:
-    if isinstance(item, tuple):
-        return [_assemble(part, results) for part in item]
-    return None if item is None else for_caller(next(results))
+def _ranks(given: Any, *, is_sequence: bool) -> Any:
+    """Of a tensor, of each in a sequence, or None for an optional that is left out."""
+    return None if given is None else [np.ndim(part) for part in given] if is_sequence else np.ndim(given)

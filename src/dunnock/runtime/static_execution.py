@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dunnock.backends.protocol import Backend, Executable
+from dunnock.backends.protocol import Executable
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
-from dunnock.ir.graph import Graph
-from dunnock.ir.module import Module
+from dunnock.ir.runs import RUN_NUMBER
 from dunnock.ir.types import Array, DType
-from dunnock.runtime.binding import ShapesByName, for_caller, signature_of, sizes_from_shapes
+from dunnock.runtime.binding import ShapesByName, Signature, for_caller
 from dunnock.runtime.buffers import check_buffers
 from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan, MemoryUse
-from dunnock.runtime.partition import Hints
 from dunnock.runtime.program import Allocator, Arena, CompiledProgram, Watcher, new_array
+from dunnock.runtime.program_store import ProgramStore
+
+if TYPE_CHECKING:
+    from dunnock.runtime.placement import Placement
 
 _PLAIN = 0x101
 """NumPy's flags for C-contiguous and aligned."""
@@ -53,30 +55,43 @@ def _repeater(
     return run
 
 
-def graph_with_states_last(module: Module) -> Graph:
-    held = module.graph
-    return Graph(
-        module.inputs | {name: held.inputs[name] for name in module.states},
-        module.outputs | {name: held.outputs[name] for name in module.states},
-    )
+class _Ends(NamedTuple):
+    signature: Signature
+    output_names: tuple[str, ...]
+    states: dict[str, Array]
+
+
+def whole_program(store: ProgramStore, shapes: ShapesByName | None = None) -> tuple[CompiledGraph, _Ends]:
+    def draft() -> tuple[CompiledGraph, _Ends]:
+        from dunnock.runtime.module_inputs import graph_with_states_last, signature_of, sizes_from_shapes
+
+        backends, module = store.backends, store.recipe.module()
+        if shapes is not None:
+            sizes_from_shapes(module, shapes)  # So that wrong ones are refused before the long work.
+        compiled = CompiledGraph(graph_with_states_last(module), backends, store.hints, is_draft=True)
+        return compiled, _Ends(signature_of(module), tuple(module.outputs), module.states)
+
+    return store.find("whole") or store.compile("whole", draft)
 
 
 class StaticExecution:
     """A session's side of its one program: names, checks of the caller's arrays, and the shapes that it declared."""
 
-    def __init__(self, module: Module, backends: Sequence[Backend], shapes: ShapesByName | None, hints: Hints) -> None:
-        self._signature = signature_of(module)
-        self._output_names = tuple(module.outputs)
-        self._has_text = any(value.dtype.kind == "T" for value in module.outputs.values())
-        sizes = None if shapes is None else sizes_from_shapes(module, shapes)
-        self._compiled = CompiledGraph(graph_with_states_last(module), backends, hints)
+    def __init__(self, store: ProgramStore, shapes: ShapesByName | None) -> None:
+        self._compiled, (self._signature, self._output_names, states) = whole_program(store, shapes)
+        results = self._compiled.types[self._compiled.input_count :][: len(self._output_names)]
+        self._has_text = any(type.dtype.kind == "T" for type in results)
         self._arena = Arena()
-        self._program = CompiledProgram(self._compiled, self._arena, list(module.states.values()))
-        self._declared = None if sizes is None else self._compiled.plan(sizes)
+        firsts = [store.recipe.first_run if name == RUN_NUMBER else first for name, first in states.items()]
+        self._program = CompiledProgram(self._compiled, self._arena, firsts)
+        self._declared = None if shapes is None else self._compiled.plan(self._signature.declared_sizes(shapes))
         if self._declared is not None and not self._compiled.data_sizes:
             self._program.adopt(self._declared)
         self._again: Callable[[Any], dict[str, Any] | None] | None = None
-        self.placement = self._compiled.placement
+
+    @property
+    def placement(self) -> Placement:
+        return self._compiled.placement
 
     def declared_plan(self) -> MemoryPlan:
         if self._declared is None:

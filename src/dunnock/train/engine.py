@@ -12,8 +12,9 @@ from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
-from dunnock.runtime.binding import Signature, input_requirements
+from dunnock.runtime.binding import Signature
 from dunnock.runtime.compiled_graph import CompiledGraph, MemoryUse
+from dunnock.runtime.module_inputs import input_requirements
 from dunnock.runtime.program import Arena, CompiledProgram
 from dunnock.train import budget
 from dunnock.train.interrupts import uninterrupted

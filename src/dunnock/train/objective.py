@@ -10,13 +10,14 @@ from dunnock.ir import dims
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, with_sizes
 from dunnock.ir.module import Module
+from dunnock.ir.runs import RUN_NUMBER
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import Value, cast, constant
 from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.ops.primitives.sources import Input
-from dunnock.passes.staging import RUN_NUMBER
 from dunnock.passes.vmap import vmap
-from dunnock.runtime.binding import ShapesByName, signature_of
+from dunnock.runtime.binding import ShapesByName
+from dunnock.runtime.module_inputs import signature_of
 from dunnock.train.autodiff import CustomVjp
 from dunnock.train.lora import Lora, LowRank, attach_lora
 from dunnock.train.losses import Loss

@@ -24,7 +24,7 @@ class CpuBackend:
     name = "cpu"
 
     def __init__(self, options: Options, target: Target | None = None) -> None:
-        """A program for another `target` than the host can only be exported."""
+        """A program for another `target` than the host can only be exported or stored."""
         self._options, self._target = options, target or host_target()
 
     @property
@@ -44,7 +44,7 @@ class CpuBackend:
         options, target = self._options, self._target
         precision = "float32" if options.precision == "float16" and not self.can_overflow else options.precision
         lowered = lower(graph, target.unit, options.threads, precision)
-        return CpuProgram(lowered, target.unit, options.threads, options.stop, partial(link, target))
+        return CpuProgram(lowered, target.unit, options, partial(link, target))
 
     def devices(self) -> list[dict[str, str | int]]:
         target = self._target
@@ -53,6 +53,6 @@ class CpuBackend:
             "8-bit": target.unit.dot.value,
             "features": ", ".join(target.features_in_use),
             "triple": target.triple,
-            "kernel_cache": str(cache_folder()),
+            "kernel_cache": cache_folder(),
         }
         return [{"name": target.cpu, "threads": self._options.threads, **details}]

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dunnock.backends.lowering.views import Activation, Measured, Storage, View, Weight
-from dunnock.backends.protocol import Buffer, StepInfo
+from dunnock.backends.protocol import Buffer
+from dunnock.backends.watching import StepInfo
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Origin
 from dunnock.ir.types import FLOAT32, Array, TensorType

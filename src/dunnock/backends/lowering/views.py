@@ -36,6 +36,12 @@ class Weight(Storage):
     fill: Callable[[Array], None]
     shared: Array | None = None
 
+    def contents(self) -> Array:
+        if self.shared is not None:
+            return self.shared.reshape(-1).view(np.uint8)
+        self.fill(block := np.zeros(self.size, np.uint8))
+        return block
+
     def release(self) -> None:
         """Let go of the model's array, once it has been copied."""
         del self.fill

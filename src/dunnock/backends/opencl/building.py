@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import Any
 
 import pyopencl as cl
 
-from dunnock.backends import cache
+from dunnock.backends.cache import user_cache
 from dunnock.backends.opencl.device import Device, driver_failures
 from dunnock.backends.opencl.expressions import PRELUDE
 from dunnock.backends.opencl.source import NAME, Source
@@ -27,15 +28,15 @@ class Built:
         text = PRELUDE + "".join(text.replace(NAME, name) for text, name in self._names.items())
         division = "-cl-fp32-correctly-rounded-divide-sqrt" if device.limits.divides_exactly else "-DDIVIDES_ROUGHLY"
         options = ["-cl-std=CL1.2", "-w", division]
-        entry = cache.name_of(f"{device.identity} {options} {text}")
+        entry = sha256(f"{device.identity} {options} {text}".encode()).hexdigest()
         with driver_failures("to build the kernels"):
-            if (binary := cache.read(entry)) is not None:
+            if (binary := user_cache().read(entry)) is not None:
                 with contextlib.suppress(cl.Error):  # A driver may refuse its own binaries after an update.
                     self._program = cl.Program(device.context, [device.handle], [binary]).build(options)
                     return
             self._program = _from_source(device, text, options)
             if is_kept:
-                cache.store(entry, bytes(self._program.get_info(cl.program_info.BINARIES)[0]))
+                user_cache().store(entry, bytes(self._program.get_info(cl.program_info.BINARIES)[0]))
 
     def kernel(self, source: Source) -> Any:
         return cl.Kernel(self._program, self._names[source.text()])

@@ -17,7 +17,8 @@ from dunnock.backends.opencl.device import driver_failures
 from dunnock.backends.opencl.memory import FAULT_BYTES, Memory, Offsets, lay_out
 from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
-from dunnock.backends.protocol import Binder, Buffer, End, Executable, Stop, Watch, aligned
+from dunnock.backends.protocol import Binder, Buffer, End, Executable, Stop, aligned
+from dunnock.backends.watching import Watch
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import error, located
 from dunnock.ir.types import Array, TensorType

@@ -6,8 +6,9 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
+from hashlib import sha256
 
-from dunnock.backends import cache
+from dunnock.backends.cache import user_cache
 from dunnock.backends.opencl.building import Built
 from dunnock.backends.opencl.device import Device
 from dunnock.backends.opencl.source import Source
@@ -25,11 +26,11 @@ def is_wanted() -> bool:
 
 
 def _entry(device: Device, step: Step) -> str:
-    return cache.name_of(f"tuned {device.identity} {step.sources(step.choices[0]).text()}")
+    return sha256(f"tuned {device.identity} {step.sources(step.choices[0]).text()}".encode()).hexdigest()
 
 
 def recorded(device: Device, step: Step) -> Group | None:
-    found = cache.read(_entry(device, step))
+    found = user_cache().read(_entry(device, step))
     return next((choice for choice in step.choices if repr(choice).encode() == found), None)
 
 
@@ -55,7 +56,7 @@ def tune(device: Device, steps: Sequence[Step], launcher: Callable[[Built, Sourc
             if entry not in best or seconds < _MARGIN * best[entry][0]:
                 best[entry] = seconds, tried[entry]
     for entry, (_, choice) in best.items():
-        cache.store(entry, repr(choice).encode())
+        user_cache().store(entry, repr(choice).encode())
 
 
 def _seconds(launch: Callable[[], None]) -> float:

@@ -32,7 +32,7 @@ def export(
     source: ModelArgument,
     folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write into.")],
     target: Annotated[
-        str, typer.Option("--target", metavar="TARGET", help="host, x86-64-avx2, aarch64 or aarch64-dotprod.")
+        str, typer.Option("--target", metavar="TARGET", help="host, x86-64-avx2, aarch64, or a core like cortex-a76.")
     ] = "host",
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="Begins each C name. The default is the file's.")

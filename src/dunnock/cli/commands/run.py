@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
 
-from dunnock.api.model import check_has_weights
-from dunnock.api.summary import Detector, find_detector
+from dunnock.api.model import Model, check_has_weights, recipe_of
 from dunnock.cli.classes import print_classes, top_classes
 from dunnock.cli.data.arrays import as_arrays, check_format, input_files, read_inputs, save_outputs
 from dunnock.cli.data.image_preprocessing import Fitted, PictureFitter
@@ -41,6 +40,9 @@ from dunnock.cli.options import (
 from dunnock.cli.printing import errors_reported, format_shape, print_json, print_line, print_table
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.types import Array
+
+if TYPE_CHECKING:
+    from dunnock.api.summary import Detector
 
 _VALUES_SHOWN = 4
 _STATISTICS = ("min", "max", "mean", "argmax")
@@ -87,7 +89,10 @@ def run(
         if missing := [info.name for info in model.inputs if info.name not in inputs and not info.is_optional]:
             raise error(f"no array is given for {quoted(missing)}", f"add {missing[0]}=file.npy, or give an .npz")
         fitter.check_scaling_was_used()
-        pictures, detector = list(fitter.fitted.values()), find_detector(model)
+        pictures, detector = (
+            list(fitter.fitted.values()),
+            recipe_of(model).recalled("detector", lambda: _detector(model)),
+        )
         if destination is not None:
             check_format(destination, [info.name for info in model.outputs])
         if drawing is not None:
@@ -119,6 +124,12 @@ def run(
         if drawing is not None:
             draw_detections(drawing, pictures[0].file, report["detections"])
     (print_json if as_json else _print_report)(report)
+
+
+def _detector(model: Model) -> Detector | None:
+    from dunnock.api.summary import find_detector
+
+    return find_detector(model)
 
 
 def _check_limits(top: int, min_score: float) -> None:

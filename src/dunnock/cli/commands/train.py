@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
+from dunnock.api.loading import is_ini
 from dunnock.api.model import module_of
 from dunnock.api.summary import input_shapes
 from dunnock.cli.data.datasets import LabelledData, read_data
@@ -38,7 +39,6 @@ from dunnock.cli.options import (
 )
 from dunnock.cli.plots import check_plot
 from dunnock.cli.printing import errors_reported, format_amount, print_line
-from dunnock.formats.detection import is_ini
 from dunnock.ir.errors import error
 
 if TYPE_CHECKING:

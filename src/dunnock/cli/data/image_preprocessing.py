@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dunnock import Model, TensorInfo
-from dunnock.api.model import module_of, with_metadata
+from dunnock.api.model import recipe_of, with_metadata
 from dunnock.api.summary import Shapes
 from dunnock.cli.data.pictures import open_picture
 from dunnock.cli.data.scaling import Choice, choose_scaling, scale_pixels
@@ -63,8 +63,8 @@ class PictureFitter:
 
     def __init__(self, model: Model, shapes: Shapes, scaling: Choice | None) -> None:
         self._inputs = {info.name: info for info in model.inputs}
-        self._shapes, self._defaults, self._scaling = shapes, module_of(model).default_sizes, scaling
-        self._metadata = module_of(model).metadata
+        self._shapes, self._defaults, self._scaling = shapes, recipe_of(model).outline.default_sizes, scaling
+        self._metadata = recipe_of(model).outline.metadata
         self.fitted: dict[str, Fitted] = {}
 
     def __call__(self, name: str, file: str) -> Array:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import enum
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
+from dunnock.backends.cache import user_cache
 from dunnock.compat.litert.errors import ArgumentError, bad_argument, raised_as
+from dunnock.compat.litert.opened import OpenedFile
 from dunnock.compat.litert.subgraph import Runnable
 from dunnock.formats.tflite.file import Entry
-from dunnock.formats.tflite.reader import parse
 from dunnock.ir.errors import quoted
 from dunnock.ir.types import Array
 
@@ -53,10 +53,11 @@ class Interpreter:
         if num_threads is not None and (not isinstance(num_threads, int) or num_threads < 1):
             raise bad_argument(f"num_threads must be 1 or more, but is {num_threads!r}", "give a whole number")
         with raised_as(ArgumentError):
-            self._file = parse(Path(model_path) if model_path else bytes(model_content or b""))
+            opened = OpenedFile(user_cache(), os.fspath(model_path) if model_path else bytes(model_content or b""))
+        self._file = opened.contents.file
         states: dict[str, Array] = {}
         self._subgraphs = [
-            Runnable(self._file, index, num_threads or 1, states, keeps_all=experimental_preserve_all_tensors)
+            Runnable(opened, index, num_threads or 1, states, keeps_all=experimental_preserve_all_tensors)
             for index in range(len(self._file.subgraphs))
         ]
         self._main = self._subgraphs[0]

@@ -3,40 +3,35 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dunnock.api.model import Model
-from dunnock.api.specializing import resized
 from dunnock.compat.litert.details import describe
 from dunnock.compat.litert.errors import StateError, bad_argument, bad_state, raised_as
-from dunnock.formats.tflite.file import Entry, File, Tensor
-from dunnock.formats.tflite.importer import import_model
-from dunnock.formats.tflite.tensors import RESOURCE
-from dunnock.formats.tflite.variables import Variables
+from dunnock.compat.litert.opened import Interface, OpenedFile
+from dunnock.formats.tflite.file import Entry, Tensor
 from dunnock.ir.dims import Sizes, names_in
 from dunnock.ir.errors import DunnockError
-from dunnock.ir.module import Module
 from dunnock.ir.types import Array
-from dunnock.runtime.binding import sizes_from_shapes
 from dunnock.runtime.session import Session
 
 
 class Runnable:
     """The states are held here, not in the session: LiteRT shares resource variables among a file's subgraphs."""
 
-    def __init__(self, file: File, index: int, threads: int, states: dict[str, Array], *, keeps_all: bool) -> None:
-        self.subgraph = subgraph = file.subgraphs[index]
-        results = [place for operator in subgraph.operators for place in operator.outputs] if keeps_all else []
-        results = [*subgraph.outputs, *(place for place in results if subgraph.tensors[place].dtype != RESOURCE)]
+    def __init__(
+        self, file: OpenedFile, index: int, threads: int, states: dict[str, Array], *, keeps_all: bool
+    ) -> None:
+        contents = file.contents
+        self.subgraph = subgraph = contents.file.subgraphs[index]
+        results = [*subgraph.outputs, *(contents.computed[index] if keeps_all else [])]
         ends = ({subgraph.tensors[place].name: place for place in end} for end in (subgraph.inputs, results))
         self._file, self._entry, self._threads = file, Entry(index, *ends), threads
-        self._states, self._names = states, Variables(file)
+        self._states = states
         self._shapes = {place: tensor.shape for place, tensor in enumerate(subgraph.tensors)}
         self._arrays: dict[int, Array] = {}
-        self._compiled: tuple[Module, Session] | None = None
+        self._compiled: tuple[Interface, Session] | None = None
         self._is_allocated = False
 
     def details(self, index: int) -> dict[str, Any]:
@@ -61,62 +56,64 @@ class Runnable:
         if self._is_allocated:
             return
         with raised_as(StateError):
-            module, sizes = self._compile({name: self._shapes[index] for name, index in self._entry.inputs.items()})
+            interface, sizes = self._compile({name: self._shapes[index] for name, index in self._entry.inputs.items()})
         for name, index in self._entry.outputs.items():
-            shape = module.graph.outputs[name].shape
+            shape = interface.output_shapes[name]
             # An extent that data decides is the file's until a run has found it.
             is_known = all(names_in(extent) <= sizes.symbols.keys() for extent in shape)
             self._shapes[index] = sizes.shape(shape) if is_known else self.subgraph.tensors[index].shape
         for index in (*self._entry.inputs.values(), *self._entry.outputs.values()):
             if index not in self._arrays or self._arrays[index].shape != self._shapes[index]:
                 self._arrays[index] = np.zeros(self._shapes[index], self.subgraph.tensors[index].dtype)
-        self._states.update({name: first.copy() for name, first in module.states.items() if name not in self._states})
+        self._states.update(
+            {name: first.copy() for name, first in interface.states.items() if name not in self._states}
+        )
         self._is_allocated = True
         self.reset_variable_tensors()
 
-    def _compile(self, shapes: dict[str, tuple[int, ...]]) -> tuple[Module, Sizes]:
+    def _compile(self, shapes: dict[str, tuple[int, ...]]) -> tuple[Interface, Sizes]:
         """One session serves all the sizes that the file leaves free. LiteRT permits any other too."""
-        if self._compiled is not None and (sizes := _sizes(self._compiled[0], shapes)) is not None:
+        if self._compiled is not None and (sizes := self._compiled[0].sizes(shapes)) is not None:
             return self._compiled[0], sizes
-        module = import_model(self._file, self._entry)
-        if (sizes := _sizes(module, shapes)) is None:
-            module, sizes = resized(module, shapes), Sizes({})
-        self._compiled = module, Model(replace(module, states={})).compile(threads=self._threads)
-        return module, sizes
+        model, interface = self._file.model_for(self._entry, shapes)
+        self._compiled = interface, model.compile(threads=self._threads)
+        self._file.release()
+        return interface, interface.sizes(shapes) or Sizes({})
 
     def reset_variable_tensors(self) -> None:
         if self._compiled is not None:
             firsts = self._compiled[0].states
             self._states.update(
-                {name: firsts[name].copy() for name in self._names.of_tensors.values() if name in firsts}
+                {name: firsts[name].copy() for name in self._file.contents.variables.values() if name in firsts}
             )
 
     def invoke(self) -> None:
         if self._compiled is None or not self._is_allocated:
             raise bad_state("the model is not ready to run", "call allocate_tensors() first, and after every resize")
-        module, session = self._compiled
+        interface, session = self._compiled
         inputs = {name: self._arrays[index] for name, index in self._entry.inputs.items()}
         try:
-            results = session.run(inputs | {name: self._states[name] for name in module.states})
+            results = session.run(inputs | {name: self._states[name] for name in interface.states})
         except DunnockError as failure:
             raise StateError(*failure.problems) from None
         for name, index in self._entry.outputs.items():
             self._arrays[index] = results[name]
             self._shapes[index] = results[name].shape
-        for name in module.states:
+        for name in interface.states:
             self._states[name] = results[name]
 
     def array(self, index: int) -> Array:
         """The tensor itself, not a copy."""
         tensor = self._tensor(index)
-        if tensor.data is not None and index not in self._arrays:
-            constant = tensor.data.view()
+        contents, place = self._file.contents, (self._entry.subgraph, index)
+        if place in contents.constants and index not in self._arrays:
+            constant = np.asarray(self._file.parsed().subgraphs[place[0]].tensors[index].data).view()
             constant.flags.writeable = False
             return constant
         if not self._is_allocated:
             raise bad_argument(f"the tensor {tensor.name!r} has no memory yet", "call allocate_tensors() first")
-        if tensor.is_variable and self._names.of_tensors[tensor] in self._states:
-            return self._states[self._names.of_tensors[tensor]]
+        if contents.variables.get(place) in self._states:
+            return self._states[contents.variables[place]]
         if index not in self._arrays:
             raise bad_argument(
                 f"the tensor {tensor.name!r} is inside the model, and is not kept",
@@ -141,10 +138,3 @@ class Runnable:
         if not isinstance(index, numbers.Integral) or not 0 <= index < count:
             raise bad_argument(f"there is no tensor {index!r} among {count}", "use an 'index' from the tensor details")
         return self.subgraph.tensors[index]
-
-
-def _sizes(module: Module, shapes: dict[str, tuple[int, ...]]) -> Sizes | None:
-    try:
-        return sizes_from_shapes(module, shapes)
-    except DunnockError:
-        return None

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from dunnock.api.loading import is_ini
 from dunnock.compat.codes import as_path, failure, member
 from dunnock.compat.ml_train.datasets import PathName, source_of
 from dunnock.compat.ml_train.enums import Error, ModelFormat, SummaryType
 from dunnock.compat.ml_train.errors import c_function, coded
 from dunnock.compat.ml_train.handles import DataPart, Dataset, Layer, Model, Optimizer, Scheduler, alive, free, taken
 from dunnock.compat.ml_train.parts import entries
-from dunnock.formats.detection import is_ini
 from dunnock.formats.nntrainer.description import RUN_KEYS
 from dunnock.formats.nntrainer.properties import Properties, nearest
 from dunnock.formats.nntrainer.reader import read_description

@@ -21,10 +21,11 @@ from dunnock.formats.onnx.tensors import dtype_of
 from dunnock.formats.onnx.wiring import origin_of, subgraphs_of
 from dunnock.ir.dims import symbol
 from dunnock.ir.errors import DunnockError, Problem
+from dunnock.ir.runs import RUN_NUMBER
 from dunnock.ir.types import TensorType, dtype_named
 from dunnock.ir.values import Value
 from dunnock.ops.primitives.sources import Input
-from dunnock.passes.staging import RUN_NUMBER, Item
+from dunnock.passes.staging import Item
 
 _GUESSES = [
     (dtype_named(name), rank)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -30,13 +29,12 @@ from dunnock.ir.errors import Problem, quoted, raise_any
 from dunnock.ir.graph import Graph
 from dunnock.ir.module import Declared, Description, Module
 from dunnock.ir.problems import gathering
+from dunnock.ir.runs import RUN_NUMBER, first_run_number
 from dunnock.ir.types import Array, TensorType
 from dunnock.ir.values import Value, constant, data_of
 from dunnock.ops.primitives.sources import Input
 from dunnock.passes.specializing import as_next_state
-from dunnock.passes.staging import RUN_NUMBER, Item, Stage, StagedGraph, map_item, needing, obstacle_of
-
-_FIRST_RUN = np.zeros((), np.uint64)
+from dunnock.passes.staging import Item, Stage, StagedGraph, map_item, needing, obstacle_of
 
 
 class _File:
@@ -46,7 +44,7 @@ class _File:
         check_extent(parsed.model)
         model = inline_functions(parsed.model) if parsed.model.functions else parsed.model
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
-        self.source = Source(model, parsed.raw_weights, tensors, _opset_of(model), secrets.randbits(63))
+        self.source = Source(model, parsed.raw_weights, tensors, _opset_of(model), 0)
         self.original = replace(self.source.hollower.finish(model), fixed_inputs=fixed_inputs)
         top = self.source.top
         stored = {name: data for name, value in top.stored.items() if (data := data_of(value)) is not None}
@@ -122,7 +120,7 @@ def import_model(parsed: Parsed, tensors: TensorReader, fixed_inputs: frozenset[
         if not declared.is_sequence and not declared.is_optional
     }
     inputs |= {name: Input(name, TensorType(first.dtype, first.shape))() for name, first in file.states.items()}
-    run_number = Input(RUN_NUMBER, TensorType(_FIRST_RUN.dtype, ()))()
+    run_number = Input(RUN_NUMBER, TensorType(np.dtype(np.uint64), ()))()
     conversion = Conversion(file.source, PartialEvaluator(), {})
     stage = file.stage(inputs | {RUN_NUMBER: run_number}, conversion)
     outputs = {name: item for name, item in stage.outputs.items() if isinstance(item, Value)}
@@ -137,7 +135,7 @@ def import_model(parsed: Parsed, tensors: TensorReader, fixed_inputs: frozenset[
         graph = Graph(inputs, outputs)
         if run_number in graph.nodes:
             graph = Graph(inputs | {RUN_NUMBER: run_number}, outputs | {RUN_NUMBER: run_number + 1})
-            states[RUN_NUMBER] = _FIRST_RUN
+            states[RUN_NUMBER] = first_run_number()
         graph, named = mark_quantized_ends(graph, conversion.tensors())
     weights = {name: data for name, data in file.source.weights().items() if name not in states}
     operator_counts = dict(Counter(node.op_type for node in _all_nodes(parsed.model.graph)))

@@ -21,13 +21,14 @@ from dunnock.ir.graph import ancestry
 from dunnock.ir.limits import MOST_NODES, beyond
 from dunnock.ir.problems import gathering, unsupported
 from dunnock.ir.rules import invalid
+from dunnock.ir.runs import RUN_NUMBER
 from dunnock.ir.types import Array
 from dunnock.ir.values import Constant, Value, data_of
 from dunnock.ops.data_sizes import DataSizes
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.scattering import Scatter
 from dunnock.ops.tracing import Tracer
-from dunnock.passes.staging import RUN_NUMBER, Item, map_item, tensors_in
+from dunnock.passes.staging import Item, map_item, tensors_in
 
 _Path: TypeAlias = tuple[Hashable, ...]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -69,8 +70,16 @@ def _damaged(cause: str) -> DunnockError:
 class TensorReader:
     """Decodes tensors into read-only arrays that do not keep the parsed file alive."""
 
-    def __init__(self, model_path: Path | None) -> None:
+    def __init__(
+        self, model_path: Path | None, note: Callable[[str], object] = str, copies: Mapping[str, Array] | None = None
+    ) -> None:
+        self._note = note
+        self._copies = copies or {}
         self._model_path = model_path
+
+    def __getstate__(self) -> dict[str, object]:
+        """All that lies in other files is read while importing, so a pickled model needs no way to them."""
+        return vars(self) | {"_note": str, "_copies": {}}
 
     def __call__(self, tensor: TensorProto, name: str, raw_data: bytes | None = None) -> Array:
         """`raw_data` stands in for the tensor's own, where parsing kept that apart."""
@@ -124,7 +133,10 @@ class TensorReader:
         if not entries.get("location") or not all(map(str.isdecimal, numbers)):
             raise _damaged(f"{subject} is stored in another file, but does not say properly where: {entries}")
         offset, length = map(int, numbers)
+        if (copy := self._copies.get(entries["location"])) is not None:
+            return copy[offset : offset + length].tobytes()
         path = self._locate(entries["location"])
+        self._note(entries["location"])
         # These messages leave the tensor out, so that one bad file is one problem.
         try:
             size = path.stat().st_size

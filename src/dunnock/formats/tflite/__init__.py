@@ -1,18 +1,1 @@
 """TFLite files to graphs."""
-
-from __future__ import annotations
-
-from pathlib import Path
-
-from dunnock.formats.tflite.importer import import_model
-from dunnock.formats.tflite.metadata import metadata_of
-from dunnock.formats.tflite.reader import parse
-from dunnock.ir.module import Module
-
-
-def read(source: Path | bytes, signature: str | None = None) -> Module:
-    """Raises one `DunnockError` that holds every problem of the file."""
-    file = parse(source)
-    entry = file.entry(signature)
-    module = import_model(file, entry)
-    return module.relabelled(metadata=metadata_of(file, entry))

@@ -13,6 +13,7 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.rules import Checker
+from dunnock.ir.runs import COUNT_BITS
 from dunnock.ir.types import FLOAT32, FLOAT64, DType, TensorType
 from dunnock.ir.values import Composite, Value, apply, cast, constant
 from dunnock.ops.primitives.movement import reshape
@@ -43,6 +44,8 @@ class Random(Composite):
     def decompose(self, run_number: Value) -> Value:
         stream = self.salt if self.seed is None else int.from_bytes(struct.pack(">d", self.seed))
         draw = _uniform if self.distribution == "uniform" else _normal
+        if self.seed is not None:
+            run_number = apply("and", run_number, _word(2**COUNT_BITS - 1))
         return draw(_stream_key(stream, run_number), self.shape, self.dtype)
 
 

@@ -17,8 +17,8 @@ from dunnock.ir.module import Module
 from dunnock.ir.types import Array, TensorType
 from dunnock.ir.values import constant
 from dunnock.ops.primitives.sources import Input
-from dunnock.runtime.binding import signature_of
 from dunnock.runtime.compiled_graph import CompiledGraph
+from dunnock.runtime.module_inputs import signature_of
 from dunnock.runtime.placement import Placement
 from dunnock.runtime.program import Arena, CompiledProgram
 

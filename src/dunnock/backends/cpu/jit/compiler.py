@@ -1,10 +1,12 @@
-"""LLVM IR to object files, and object files to addresses."""
+"""LLVM IR to object files."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
-from collections.abc import Collection, Iterable, Mapping
+import threading
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -13,9 +15,31 @@ from dunnock.backends.cpu.target import Target
 
 LLVM_VERSION = str(llvm.llvm_version_info)
 
-# A child must not be forked while another thread is inside LLVM, holding its one lock.
-_LOCK = llvm.ffi.lib._lock._lock
-os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+MOST_COMPILERS = 8
+
+_LIBRARY = llvm.ffi.lib
+_LOCK = _LIBRARY._lock._lock
+# llvmlite takes one lock round every call. LLVM needs none where each thread has its own context and target machine.
+_emit_unlocked = _LIBRARY.LLVMPY_TargetMachineEmitToMemory._cfn
+_EMITTERS = threading.Semaphore(MOST_COMPILERS)
+_FORKING = threading.Lock()
+
+
+def _before_fork() -> None:
+    """A child must not be forked while another thread is inside LLVM."""
+    _FORKING.acquire()
+    for _ in range(MOST_COMPILERS):
+        _EMITTERS.acquire()
+    _LOCK.acquire()
+
+
+def _after_fork() -> None:
+    _LOCK.release()
+    _EMITTERS.release(MOST_COMPILERS)
+    _FORKING.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 @functools.cache
@@ -46,7 +70,14 @@ def _optimized(source: str, target: Target, machine: Any, context: Any = None) -
 
 def compile_object(source: str, target: Target) -> bytes:
     machine = _machine(target)
-    return bytes(machine.emit_object(_optimized(source, target, machine)))
+    module = _optimized(source, target, machine)
+    with llvm.ffi.OutputString() as message, _EMITTERS:
+        buffer = _emit_unlocked(machine, module, 1, message)
+    assert buffer, "LLVM could not write an object file"
+    try:
+        return ctypes.string_at(_LIBRARY.LLVMPY_GetBufferStart(buffer), _LIBRARY.LLVMPY_GetBufferSize(buffer))
+    finally:
+        _LIBRARY.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def compile_together(sources: Iterable[str], public: Collection[str], target: Target) -> bytes:
@@ -59,20 +90,3 @@ def compile_together(sources: Iterable[str], public: Collection[str], target: Ta
         if not symbol.is_declaration and symbol.name not in public:
             symbol.linkage = "internal"
     return bytes(machine.emit_object(whole))
-
-
-class Library:
-    """Linked code, which is freed with this object. Each has a linker of its own, since a shared one never shrinks."""
-
-    def __init__(self, objects: Mapping[str, bytes], target: Target, extra_symbols: tuple[str, ...] = ()) -> None:
-        """Each of `objects` defines the function that it is keyed by."""
-        # The default linker maps code and constants apart, and aborts if over 2 GiB lies between them. JITLink maps
-        # each object whole, and reaches the C library through a table.
-        self._linker = llvm.create_lljit_compiler(_machine(target), use_jit_link=True, suppress_errors=True)
-        builder, symbols = llvm.JITLibraryBuilder().add_current_process(), (*objects, *extra_symbols)
-        for code in objects.values():
-            builder.add_object_img(code)
-        for name in symbols:
-            builder.export_symbol(name)
-        self._tracker = builder.link(self._linker, "kernels")
-        self.addresses: dict[str, int] = {name: self._tracker[name] for name in symbols}

@@ -6,24 +6,21 @@ import functools
 from collections.abc import Callable, Mapping
 
 from dunnock.backends.cpu.jit.cache import cached_objects
-from dunnock.backends.cpu.jit.compiler import Library
-from dunnock.backends.cpu.native import entry, executor
-from dunnock.backends.cpu.native.pool import Executor
+from dunnock.backends.cpu.jit.elf import link_objects
+from dunnock.backends.cpu.native import executor
+from dunnock.backends.cpu.native.code import Code
 from dunnock.backends.cpu.target import Target
 
 
 @functools.cache
-def _executor_for(target: Target) -> Executor:
+def _executor_for(target: Target) -> Code:
     def source(name: str) -> str:
-        return executor.source(name, target) + entry.source(name)
+        return executor.source(name, target) + executor.python_entry(name)
 
-    objects = cached_objects({source("executor"): source}, target)
-    (name,) = objects
-    library = Library(objects, target, tuple(f"{name}.{part}" for part in ("worker", "entry", "api")))
-    _, worker, function, api = library.addresses.values()
-    return Executor(library, worker, entry.Entry(function, api))
+    ((name, file),) = cached_objects({source("executor"): source}, target).items()
+    return link_objects([file], [f"{name}.worker", f"{name}.entry"])
 
 
-def link(target: Target, writers: Mapping[str, Callable[[str], str]]) -> tuple[Library, Executor]:
-    shared = _executor_for(target)
-    return Library(cached_objects(writers, target), target), shared
+def link(target: Target, writers: Mapping[str, Callable[[str], str]]) -> tuple[Code, Code]:
+    objects = cached_objects(writers, target)
+    return link_objects(objects.values(), list(objects)), _executor_for(target)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection
 from dataclasses import replace
 
 import llvmlite.binding as llvm
 
-from dunnock.backends.cpu.arm_cores import ARM_CORES, arm_target, host_arm_features
+from dunnock.backends.cpu.identity import chosen_cpu
+from dunnock.backends.cpu.named_cpus import ARM_CORES, X86_CPUS, arm_target, host_arm_features, x86_level
 from dunnock.backends.cpu.target import AVX2, AVX512, SSE, Dot, Target, is_aarch64
 from dunnock.ir.errors import error, quoted
 
@@ -18,19 +18,13 @@ _NEEDED_FEATURES = {
     SSE: {"sse2"},
 }
 
-# LLVM aborts the process on a name that it does not know, and cannot be asked for its list.
-_X86_CPUS = {
-    AVX512: "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake sapphirerapids "
-    "emeraldrapids graniterapids znver4 znver5",
-    AVX2: "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake znver1 znver2 znver3",
-    SSE: "x86-64 x86-64-v2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
-}
-_WITHOUT_VNNI = "x86-64-v4 skylake-avx512 x86-64-v3 haswell broadwell skylake znver1 znver2 znver3"
+_UNITS = {"x86-64-v4": AVX512, "x86-64-v3": AVX2, "x86-64": SSE}
+_LINUX_ON_X86 = "x86_64-unknown-linux-gnu"
 _LINUX_ON_ARM = "aarch64-unknown-linux-gnu"
 
 
 def _chosen_cpu(runnable: Collection[str]) -> str | None:
-    name = os.environ.get("DUNNOCK_CPU", "").strip().lower()
+    name = chosen_cpu()
     if name and name not in runnable:
         raise error(
             f"DUNNOCK_CPU is {name!r}, which is not a CPU whose code this machine is known to run",
@@ -52,10 +46,13 @@ def _x86_host(triple: str) -> Target:
     units = [unit for unit, needed in _NEEDED_FEATURES.items() if needed <= present]
     if not units:
         raise error(f"the 'cpu' back end needs x86-64 or AArch64, but this is {triple}", "use backends=['reference']")
-    runnable = {cpu: unit for unit in units for cpu in _X86_CPUS[unit].split()}
+    named = {cpu: _UNITS[level.partition("+")[0]] for level, cpus in X86_CPUS.items() for cpu in cpus.split()}
+    runnable = {cpu: unit for cpu, unit in named.items() if unit in units}
     name = _chosen_cpu(runnable)
     unit = runnable[name] if name else units[0]
-    has_vnni = {AVX512: "avx512vnni", AVX2: "avxvnni"}.get(unit) in present and name not in _WITHOUT_VNNI.split()
+    has_vnni = {AVX512: "avx512vnni", AVX2: "avxvnni"}.get(unit) in present and (
+        not name or "vnni" in str(x86_level(name))
+    )
     dot = Dot.VNNI if has_vnni else unit.dot
     if name:
         absent = ",".join(f"-{feature}" for feature in sorted(features.keys() - present))
@@ -74,7 +71,7 @@ def host_target() -> Target:
 
 
 _PORTABLE_TARGETS = {
-    "x86-64-avx2": Target("x86_64-unknown-linux-gnu", "x86-64-v3", "", AVX2),
+    "x86-64-avx2": Target(_LINUX_ON_X86, "x86-64-v3", "", AVX2),
     "aarch64": arm_target(_LINUX_ON_ARM, "generic", set()),
     "aarch64-dotprod": arm_target(_LINUX_ON_ARM, "generic", {"dotprod"}),
     **{name: arm_target(_LINUX_ON_ARM, name, core.features) for name, core in ARM_CORES.items()},
@@ -86,3 +83,15 @@ def named_target(name: str) -> Target:
     if name not in TARGET_NAMES:
         raise error(f"there is no target called {name!r}", f"choose one of {quoted(TARGET_NAMES)}")
     return _PORTABLE_TARGETS.get(name) or host_target()
+
+
+def target_of_cpu(cpu: str) -> tuple[str, Target]:
+    """For another machine's cache: the name that it will look under, and the target."""
+    if cpu in ARM_CORES:
+        return cpu, _PORTABLE_TARGETS[cpu]
+    if (level := x86_level(cpu)) is None:
+        known = [*ARM_CORES, *" ".join(X86_CPUS.values()).split()]
+        raise error(f"there is no CPU called {cpu!r}", f"choose one of {quoted(known)}")
+    base, _, vnni = level.partition("+")
+    unit = replace(_UNITS[base], dot=Dot.VNNI) if vnni else _UNITS[base]
+    return level, Target(_LINUX_ON_X86, base, vnni and f"+{vnni}", unit)

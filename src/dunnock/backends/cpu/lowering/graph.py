@@ -26,7 +26,7 @@ from dunnock.backends.lowering.program_builder import DebugTap, Epilogue, as_bit
 from dunnock.backends.lowering.support import takes_epilogue
 from dunnock.backends.lowering.views import Storage, View
 from dunnock.backends.lowering.walk import walk
-from dunnock.backends.protocol import StepInfo
+from dunnock.backends.watching import StepInfo
 from dunnock.ir.dims import Dim
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT16

@@ -8,62 +8,12 @@ The same rows thus stay with the same core from layer to layer, and a run ends e
 from __future__ import annotations
 
 import time
-from enum import IntEnum
 
+from dunnock.backends.cpu.native.words import Frame, Record, Shared, Slot
 from dunnock.backends.cpu.target import Target, is_aarch64
 
 SPIN_NANOSECONDS = 4_000_000
 """How long an idle worker stays awake. Waking one takes about 150 microseconds."""
-
-
-class Frame(IntEnum):
-    """The words that describe one run."""
-
-    STEPS = 0
-    STEP_COUNT = 1
-    ADDRESSES = 2
-    SCRATCH = 3
-    SCRATCH_STRIDE = 4
-    FAULT = 5
-    FAULT_VALUE = 6
-    STOP = 7
-    CLOCKS = 8
-    """Null, or where to note the time in nanoseconds before each step, and after the last."""
-    POOL = 9
-    """Read only by the entry from Python."""
-
-
-class Record(IntEnum):
-    """The words of one step. `KERNEL` is a place among the addresses; `ARGUMENTS` counts words from the record."""
-
-    KERNEL = 0
-    TASKS = 1
-    CHUNKS = 2
-    ARGUMENTS = 3
-
-
-class Shared(IntEnum):
-    """The words of a pool, spaced so that no two share a pair of cache lines."""
-
-    THREADS = 0
-    MUST_QUIT = 1
-    """Set under the mutex."""
-    UNFINISHED = 16
-    HAS_SLEEPERS = 32
-    MUTEX = 48
-    CONDITION = 64
-    SLOTS = 80
-
-
-class Slot(IntEnum):
-    RANGE = 0
-    RECORD = 1
-    FRAME = 2
-    POOL = 3
-    THREAD = 4
-    HANDLE = 5
-    IS_STARTED = 6
-    SIZE = 16
 
 
 def field(name: str, base: str, word: int, load: str | None = None) -> str:
@@ -330,5 +280,47 @@ sleep:
   call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
   call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %idle
+}}
+"""
+
+
+def python_entry(name: str) -> str:
+    """Defines `name.entry(frame, ends)`, of an array and a tuple of arrays, for `entry.Entry`.
+
+    A tuple's length and an array's address each stand right after the header that every object has.
+    """
+    header = object.__basicsize__ // 8
+    return f"""
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyLong_FromLongLong(i64)
+
+define ptr @{name}.entry(ptr %self, ptr %tuple) nounwind {{
+start:
+  {field("frame", "self", header, "ptr")}
+  {field("addresses", "frame", Frame.ADDRESSES, "ptr")}
+  {field("pool", "frame", Frame.POOL, "ptr")}
+  {field("count", "tuple", header, "i64")}
+  {field("first", "frame", Frame.FIRST_ITEM, "i64")}
+  %items = getelementptr i64, ptr %tuple, i64 %first
+  br label %next
+next:
+  %place = phi i64 [0, %start], [%following, %take]
+  %has_more = icmp ult i64 %place, %count
+  br i1 %has_more, label %take, label %walk
+take:
+  %item = getelementptr ptr, ptr %items, i64 %place
+  %array = load ptr, ptr %item
+  {field("data", "array", header, "ptr")}
+  %address = getelementptr ptr, ptr %addresses, i64 %place
+  store ptr %data, ptr %address
+  %following = add i64 %place, 1
+  br label %next
+walk:
+  %state = call ptr @PyEval_SaveThread()
+  %step = call i64 @{name}(ptr %pool, ptr %frame)
+  call void @PyEval_RestoreThread(ptr %state)
+  %result = call ptr @PyLong_FromLongLong(i64 %step)
+  ret ptr %result
 }}
 """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -10,8 +11,9 @@ from collections.abc import Callable
 import numpy as np
 
 from dunnock.backends import pages
+from dunnock.backends.cpu.native.code import Code, Library
 from dunnock.backends.cpu.native.entry import Entry
-from dunnock.backends.cpu.native.executor import Frame, Shared, Slot
+from dunnock.backends.cpu.native.words import Frame, Shared, Slot
 from dunnock.ir.types import Array
 
 _POINTER = ctypes.c_void_p
@@ -24,10 +26,11 @@ def _keep_forever(subject: object) -> None:
 
 
 class Executor:
-    def __init__(self, code: object, worker: int, entry: Entry) -> None:
-        self._worker = worker
-        self._entry = entry
-        _keep_forever((code, entry))
+    def __init__(self, code: Code) -> None:
+        library = Library(code)
+        self._worker, function = library.addresses
+        self._entry = Entry(function)
+        _keep_forever((library, self._entry))
 
     def bound(self, frame: Array, threads: int) -> Callable[[tuple[Array, ...]], int]:
         """Runs the steps that `frame` names, without the GIL, on a tuple of inputs and outputs.
@@ -64,6 +67,10 @@ class Executor:
             # If the system refuses a thread, the others take its share.
             libc.pthread_create(ctypes.byref(_POINTER()), None, _POINTER(self._worker), _POINTER(slot.ctypes.data))
         return words.ctypes.data
+
+
+executor_of = functools.cache(Executor)
+"""One serves all the programs for a CPU."""
 
 
 def _forget_pools() -> None:

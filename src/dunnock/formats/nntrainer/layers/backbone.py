@@ -15,7 +15,7 @@ from dunnock.passes.vmap import vmap
 
 @builds("backbone_tflite", {"model_path": (p.path, REQUIRED)}, inputs=(1, MANY))
 def _backbone_tflite(layer: Layer) -> list[Value]:
-    from dunnock.formats import tflite  # It costs 80 ms, so only its users import it.
+    from dunnock.formats.tflite import importing as tflite  # It costs 80 ms, so only its users import it.
 
     module = tflite.read(layer["model_path"])
     graph = with_sizes(module.graph, module.default_sizes)

@@ -1,4 +1,4 @@
-"""What is known of Arm's cores by name, so that one machine can compile for another."""
+"""What is known of CPUs by name, so that one machine can compile for another."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 
 from dunnock.backends.cpu.target import NEON, Dot, Target
 
-_AT_HWCAP, _AT_HWCAP2 = 16, 26
+AT_HWCAP, AT_HWCAP2 = 16, 26
 _CAPABILITIES = {
-    "lse": (_AT_HWCAP, 8),
-    "fullfp16": (_AT_HWCAP, 10),
-    "rcpc": (_AT_HWCAP, 15),
-    "dotprod": (_AT_HWCAP, 20),
-    "rcpc-immo": (_AT_HWCAP, 26),
-    "fptoint": (_AT_HWCAP2, 8),
-    "i8mm": (_AT_HWCAP2, 13),
+    "lse": (AT_HWCAP, 8),
+    "fullfp16": (AT_HWCAP, 10),
+    "rcpc": (AT_HWCAP, 15),
+    "dotprod": (AT_HWCAP, 20),
+    "rcpc-immo": (AT_HWCAP, 26),
+    "fptoint": (AT_HWCAP2, 8),
+    "i8mm": (AT_HWCAP2, 13),
 }
 """LLVM's name for each feature that its code may use, and the bit by which Linux reports it."""
 _V8_0: frozenset[str] = frozenset()
@@ -30,6 +30,8 @@ _V8_5 = _V8_4 | {"fptoint"}
 class ArmCore:
     """The caches and the memory are those of the usual board or server that holds the core."""
 
+    part: int
+    """As /proc/cpuinfo numbers it."""
     features: frozenset[str]
     first_cache_kib: int = NEON.first_cache_bytes >> 10
     second_cache_kib: int = NEON.cache_bytes >> 10
@@ -37,17 +39,17 @@ class ArmCore:
 
 
 ARM_CORES = {
-    "cortex-a53": ArmCore(_V8_0, 32, 256, 2.5),
-    "cortex-a55": ArmCore(_V8_2, 32, 256, 4),
-    "cortex-a57": ArmCore(_V8_0, 32, 512, 4),
-    "cortex-a72": ArmCore(_V8_0, 32, 512, 4),
-    "cortex-a76": ArmCore(_V8_2, 64, 512, 3),
-    "cortex-a78": ArmCore(_V8_2, 64, 256, 4),
-    "neoverse-n1": ArmCore(_V8_2, 64, 1024, 6),
-    "neoverse-n2": ArmCore(_V8_5 | {"i8mm"}, 64, 1024, 6),
-    "neoverse-v1": ArmCore(_V8_4 | {"i8mm"}, 64, 1024, 4),
-    "neoverse-v2": ArmCore(_V8_5 | {"i8mm"}, 64, 1024, 4),
-    "apple-m1": ArmCore(_V8_5, 128, 2048, 8),
+    "cortex-a53": ArmCore(0xD03, _V8_0, 32, 256, 2.5),
+    "cortex-a55": ArmCore(0xD05, _V8_2, 32, 256, 4),
+    "cortex-a57": ArmCore(0xD07, _V8_0, 32, 512, 4),
+    "cortex-a72": ArmCore(0xD08, _V8_0, 32, 512, 4),
+    "cortex-a76": ArmCore(0xD0B, _V8_2, 64, 512, 3),
+    "cortex-a78": ArmCore(0xD41, _V8_2, 64, 256, 4),
+    "neoverse-n1": ArmCore(0xD0C, _V8_2, 64, 1024, 6),
+    "neoverse-n2": ArmCore(0xD49, _V8_5 | {"i8mm"}, 64, 1024, 6),
+    "neoverse-v1": ArmCore(0xD40, _V8_4 | {"i8mm"}, 64, 1024, 4),
+    "neoverse-v2": ArmCore(0xD4F, _V8_5 | {"i8mm"}, 64, 1024, 4),
+    "apple-m1": ArmCore(0x023, _V8_5, 128, 2048, 8),
 }
 
 
@@ -61,7 +63,7 @@ def host_arm_features() -> frozenset[str]:
 
 def arm_target(triple: str, cpu: str, features: Set[str]) -> Target:
     """`cpu` is LLVM's name for the core. The code uses `features`, and nothing else that the name would allow."""
-    core = ARM_CORES.get(cpu, ArmCore(_V8_0))
+    core = ARM_CORES.get(cpu, ArmCore(0, _V8_0))
     unit = replace(
         NEON,
         dot=Dot.I8MM if "i8mm" in features else Dot.SDOT if "dotprod" in features else Dot.WIDENING,
@@ -73,3 +75,19 @@ def arm_target(triple: str, cpu: str, features: Set[str]) -> Target:
     )
     switches = (f"{'+' if name in features else '-'}{name}" for name in _CAPABILITIES)
     return Target(triple, cpu, ",".join(["+neon", "-sve", "-sha3", *switches]), unit)
+
+
+# LLVM aborts the process on a name that it does not know, and cannot be asked for its list.
+X86_CPUS = {
+    "x86-64-v4+avx512vnni": "cascadelake cooperlake icelake-client icelake-server tigerlake sapphirerapids "
+    "emeraldrapids graniterapids znver4 znver5",
+    "x86-64-v4": "x86-64-v4 skylake-avx512",
+    "x86-64-v3+avxvnni": "alderlake raptorlake meteorlake",
+    "x86-64-v3": "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3",
+    "x86-64": "x86-64 x86-64-v2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
+}
+"""By the level of features that kernels tell apart."""
+
+
+def x86_level(cpu: str) -> str | None:
+    return next((level for level, names in X86_CPUS.items() if cpu in names.split()), None)
