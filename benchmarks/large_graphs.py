@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import dunnock
 from benchmarks.report import print_header, print_row, print_setting
+from dunnock.api.model import uncached
 
 FORMS = ("residual", "chain", "wide")
 
@@ -41,12 +42,12 @@ def graph_of(form: str, count: int) -> bytes:
 def seconds_to_first_result(file: bytes, repeats: int = 1) -> float:
     start = time.perf_counter()
     for _ in range(repeats):
-        dunnock.load(file).compile(backends=["cpu"]).run({"x": np.ones((2, 8), np.float32)})
+        uncached(dunnock.load(file)).compile(backends=["cpu"]).run({"x": np.ones((2, 8), np.float32)})
     return (time.perf_counter() - start) / repeats
 
 
 def main() -> None:
-    print_setting("Load, compile and first run, with a warm kernel cache. The median of three turns.")
+    print_setting("Load, compile and first run, with only the kernels cached. The median of three turns.")
     print_header("Graph", "2,000 nodes, s", "20,000 nodes, s", "Growth")
     for form in FORMS:
         files = [graph_of(form, count) for count in (2000, 20000)]

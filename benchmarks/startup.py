@@ -50,7 +50,7 @@ def _row(name: str, path: Path, folder: Path, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--repeats", type=positive, default=15, help="warm processes for each row (default: 15)")
+    parser.add_argument("--repeats", type=positive, default=31, help="warm processes for each row (default: 31)")
     options = parser.parse_args()
     print_setting(
         f"Two threads. The median of {options.repeats} processes, in turns, and of {_COLD_REPEATS} cold ones."

@@ -12,6 +12,7 @@ import dunnock
 from benchmarks.published import inputs_of, ocr_inputs, path_of
 from dunnock import train
 from tests.needs import are_tools_required, needs
+from tests.test_cli import invoke
 
 pytestmark = pytest.mark.slow
 
@@ -106,3 +107,22 @@ def test_a_core_with_more_features_is_refused(python, core, files):
     later = "cortex-a76" if core == "cortex-a72" else "neoverse-v1"
     code = "import sys, dunnock; dunnock.load(sys.argv[1]).compile()"
     assert f"DUNNOCK_CPU is '{later}'" in python("-c", code, files[0], status=1, DUNNOCK_CPU=later)
+
+
+def test_a_cache_from_this_machine_runs_read_only_in_the_smallest_install(python, core, files, tmp_path):
+    data = np.load(files[1])
+    dunnock.quantize(dunnock.load(files[0]), [{"x": data["x"]}]).save(path := tmp_path / "int8.onnx")
+    jobs = {path: {"x": data["x"]}} | ({real: inputs_of("vww_int8")} if (real := path_of("vww_int8")) else {})
+    invoke(f"compile {' '.join(map(str, jobs))} --cpu {core} -o {tmp_path / 'fleet'}")
+    entries = set((tmp_path / "fleet").iterdir())
+    (tmp_path / "fleet").chmod(0o555)
+    (smallest := tmp_path / "site").mkdir()
+    for name in ("dunnock", "numpy", "numpy.libs"):
+        (smallest / name).symlink_to(Path(os.environ["DUNNOCK_AARCH64"]).with_name("site") / name)
+    code = f"import sys; sys.path[0] = {str(smallest)!r}{RUN}assert 'site' not in str(sys.path[1:])"
+    for path, inputs in jobs.items():
+        np.savez(given := tmp_path / "in.npz", **inputs)
+        python("-c", code, path, "float32", given, tmp_path / "out.npz", DUNNOCK_CACHE_DIR=str(tmp_path / "fleet"))
+        (expected,) = dunnock.load(path).compile().run(inputs).values()
+        np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["arr_0"], expected)
+    assert set((tmp_path / "fleet").iterdir()) == entries

@@ -38,7 +38,7 @@ def stage(monkeypatch: pytest.MonkeyPatch, x: TensorType, outputs=lambda x: {"y"
     """Makes the commands load this model, whatever file they name. By default it gives its input back."""
     source = Input("x", x)()
     model = dunnock.Model(Module(Graph({"x": source}, outputs(source)), {}, {}))
-    monkeypatch.setattr(dunnock, "load", lambda *_, **__: model)
+    monkeypatch.setattr("dunnock.cli.opening.load_for", lambda *_: model)
 
 
 def fed(arguments: str) -> np.ndarray:

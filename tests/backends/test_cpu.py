@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dunnock
+from dunnock.api.model import module_of
 from dunnock.backends.cpu.gemm.float32 import drop_subnormals
 from dunnock.backends.cpu.gemm.int8_weights import Int8Weights
 from dunnock.backends.cpu.generic import generalize
@@ -82,7 +83,8 @@ def test_halves_call_no_helper_where_the_processor_lacks_them(name, triple, cpu)
 def product(tmp_path, monkeypatch):
     """Compiles and checks a small model, and gives the number of kernels that had to be generated."""
     monkeypatch.setenv("DUNNOCK_CACHE_DIR", str(tmp_path / "cache"))
-    model, generated = load(one_node("MatMul", fed("n", 5), weights(5, 7))), []
+    # Built from a module, it has no file, and so only its kernels are cached.
+    model, generated = dunnock.Model(module_of(load(one_node("MatMul", fed("n", 5), weights(5, 7))))), []
     monkeypatch.setattr(cache, "compile_object", lambda *both: generated.append(1) or compiler.compile_object(*both))
 
     def compile_and_check():

@@ -76,7 +76,7 @@ def clamped_convolution():
 
 def test_it_rounds_and_halves_the_weights():
     model, x = dense(noise(256, 256)), noise(3, 256)
-    half, whole = model.compile(precision="float16"), model.compile()
+    half, whole = (model.compile(precision=each, shapes={"x": x.shape}) for each in ("float16", "float32"))
     assert 1e-5 < error(half.run({"x": x})["y"], whole.run({"x": x})["y"]) < 3e-3
     assert half.memory.weights < 0.6 * whole.memory.weights
 

@@ -40,12 +40,16 @@ def test_sound_models_agree_at_every_boundary(name, least_layers):
 def test_names_the_node_of_a_wrong_kernel(monkeypatch):
     """The first layer that it spoils has a norm, a sum and a ReLU fused behind it."""
     model, inputs = real("resnet18")
-    transform = winograd.filter_transform
+    right = winograd.transforms_for
+
+    def mirrored(side, dtype):
+        transforms = right(side, dtype)
+        return dataclasses.replace(transforms, filter_along_axis=transforms.filter_along_axis[:, ::-1])
 
     def prepare_wrongly(steps, plan, weights):
         with monkeypatch.context() as patch:
             if weights.shape[-2] == 128:
-                patch.setattr(winograd, "filter_transform", lambda side: transform(side)[:, ::-1])
+                patch.setattr(winograd, "transforms_for", mirrored)
             return winograd.prepare_weights(steps, plan, weights)
 
     monkeypatch.setattr(windows, "prepare_weights", prepare_wrongly)

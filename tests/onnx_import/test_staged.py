@@ -12,7 +12,6 @@ from onnx import numpy_helper
 import dunnock
 from dunnock.backends.cpu.backend import CpuBackend
 from dunnock.runtime import graph_cache, staged_execution
-from dunnock.runtime.stages import CompiledStage
 from tests.onnx_import.models import floats, from_text, ints, load, run_oracle, weights
 
 YES, NO = np.array(True), np.array(False)
@@ -287,7 +286,7 @@ def test_the_cache_of_pieces_stays_bounded(monkeypatch):
 
     def living_pieces():
         gc.collect()
-        return sum(type(thing) is CompiledStage for thing in gc.get_objects())
+        return sum(type(thing) is staged_execution._Turning for thing in gc.get_objects())
 
     before, session, x = living_pieces(), load(from_text(text)).compile(backends=["reference"]), weights(50)
     for step in range(1, 40):

@@ -12,12 +12,14 @@ import pytest
 import dunnock
 from dunnock import train
 from dunnock.backends import cache
+from dunnock.backends.cache import user_cache
 from dunnock.backends.cpu.jit import cache as kernel_cache
-from dunnock.train.checkpoints import Checkpoint, read_checkpoint
+from dunnock.train.checkpoints import FROZEN, Checkpoint, read_checkpoint
 from tests.debugging.nets import IMAGE, network
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-NAME = cache.name_of("entry")
+NAME = "entry"
+SETTINGS = dict.fromkeys(["loss", "batch_size", "seed", FROZEN])
 
 
 @pytest.fixture
@@ -45,10 +47,12 @@ def saver_of(kind, path):
         models = {v: g.build({"y": g.add(x, g.constant(np.full(size, v, np.float32)))}) for v in (1, 2)}
         return lambda v: models[v].save(path), lambda: next(iter(dunnock.load(path).weights.values()))
     if kind == "checkpoint":
-        return lambda v: Checkpoint({"w": np.full(size, v, np.float32)}, {}, {}).write(path), lambda: read_checkpoint(
+        return lambda v: Checkpoint({"w": np.full(size, v, np.float32)}, SETTINGS, {}).write(
             path
-        ).tensors["w"]
-    return lambda v: cache.store(NAME, bytes([v]) * size), lambda: np.frombuffer(cache.read(NAME), np.uint8)
+        ), lambda: read_checkpoint(path).tensors["w"]
+    return lambda v: user_cache().store(NAME, bytes([v]) * size), lambda: np.frombuffer(
+        user_cache().read(NAME), np.uint8
+    )
 
 
 @pytest.mark.parametrize("kind", ["model", "checkpoint", "cache entry"])
@@ -75,25 +79,26 @@ def test_fifty_kills_each_leave_the_old_file_or_the_new(kind, folder, tmp_path):
 
 
 def test_a_full_disk_keeps_the_old_entry_and_leaves_no_draft(folder):
-    cache.store(NAME, b"old")
+    user_cache().store(NAME, b"old")
 
     def store_too_much():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-        cache.store(NAME, bytes(10_000))
+        user_cache().store(NAME, bytes(10_000))
 
     assert os.waitpid(in_child(store_too_much), 0)[1] == 0
-    assert cache.read(NAME) == b"old" and len(list(folder.iterdir())) == 1
+    assert user_cache().read(NAME) == b"old" and len(list(folder.iterdir())) == 1
 
 
 def test_it_is_private_and_trusts_nothing_that_others_could_write(folder, monkeypatch):
-    cache.store(NAME, b"code")
+    user_cache().store(NAME, b"code")
     (entry,) = folder.iterdir()
     assert not (folder.stat().st_mode | entry.stat().st_mode) & 0o077
     entry.chmod(0o666)
-    assert cache.read(NAME) is None
+    assert user_cache().read(NAME) is None
     entry.chmod(0o600)
-    monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
-    assert cache.read(NAME) is None
+    real = os.fstat
+    monkeypatch.setattr(os, "fstat", lambda file: os.stat_result((*real(file)[:4], os.geteuid() + 1, *real(file)[5:])))
+    assert user_cache().read(NAME) is None
 
 
 def test_it_is_bounded_and_drops_only_its_own_oldest(folder, monkeypatch):
@@ -101,12 +106,10 @@ def test_it_is_bounded_and_drops_only_its_own_oldest(folder, monkeypatch):
     folder.mkdir()
     (folder / "notes.txt").write_bytes(b"")
     for number in range(300):
-        cache.store(name := cache.name_of(str(number)), bytes(1000))
-        os.utime(folder / f"{name}.kernel", (number, number))
+        user_cache().store(name := str(number), bytes(1000))
+        os.utime(f"{user_cache()._path(name)}.entry", (number, number))
         assert sum(entry.stat().st_size for entry in folder.iterdir()) <= 100_000
-    assert (
-        cache.read(cache.name_of("0")) is None and cache.read(cache.name_of("250")) and (folder / "notes.txt").exists()
-    )
+    assert user_cache().read("0") is None and user_cache().read("250") and (folder / "notes.txt").exists()
 
 
 def test_an_upgrade_or_another_cpu_never_meets_old_code(folder, monkeypatch):
@@ -115,7 +118,7 @@ def test_an_upgrade_or_another_cpu_never_meets_old_code(folder, monkeypatch):
     older_cpu = "cortex-a53" if os.uname().machine == "aarch64" else "x86-64"
     for change in (
         lambda: None,
-        lambda: monkeypatch.setattr(kernel_cache, "_generator_digest", str),
+        lambda: monkeypatch.setattr(kernel_cache, "release_mark", str),
         lambda: monkeypatch.setenv("DUNNOCK_CPU", older_cpu),
     ):
         change()

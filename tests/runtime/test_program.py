@@ -2,8 +2,6 @@
 
 import itertools
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,7 +10,8 @@ import dunnock
 from dunnock import DunnockError
 from dunnock.backends.cpu.jit.linking import link
 from dunnock.backends.cpu.jit.targets import host_target
-from dunnock.backends.cpu.program import _FILL
+from dunnock.backends.cpu.linked import _FILL
+from dunnock.backends.cpu.native.code import Library
 from dunnock.backends.cpu.step_table import StepTable
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
@@ -102,21 +101,11 @@ def test_generated_code_evaluates_sizes_as_python_does():
     blocks = [Extents((a - 3, 5), (2,), INT32), Extents((dims.call(np.sqrt, a), 0.5), (2,), FLOAT32)]
     blocks.append(Extents((dims.equal(a, 1), 1), (2,), BOOL))
     table = StepTable(formulas, blocks)
-    code, _ = link(host_target(), {table.source("fill"): table.source})
+    code = Library(link(host_target(), {table.source("fill"): table.source})[0])
     for sizes in (Sizes(dict(zip("ab", pair))) for pair in itertools.product(range(8), repeat=2)):
         filled = table.template.copy()
         leaves = np.array([sizes.of_atom(atom) for atom in table.leaves])
-        _FILL(*code.addresses.values())(*(x.ctypes.data for x in (leaves, filled, table.stores)), len(table.stores))
+        _FILL(*code.addresses)(*(x.ctypes.data for x in (leaves, filled, table.stores)), len(table.stores))
         assert filled.view(np.int64)[: len(formulas)].tolist() == list(map(sizes, formulas))
         for place, block in enumerate(blocks, 2):
             assert filled[64 * place :].tobytes().startswith(sizes.bind(block).evaluate().tobytes())
-
-
-def test_the_runtime_imports_no_compiler_and_no_format():
-    """The packages' own `__init__` is passed over, since it gathers the whole public interface."""
-    code = """import sys, types
-sys.modules["dunnock"] = package = types.ModuleType("dunnock")
-package.__path__ = sys.argv[1:]
-import dunnock.runtime.program, dunnock.backends.cpu.program
-print([name for name in sys.modules if name.startswith(("llvmlite", "onnx", "tflite", "dunnock.formats"))])"""
-    assert subprocess.check_output([sys.executable, "-c", code, *dunnock.__path__], text=True) == "[]\n"

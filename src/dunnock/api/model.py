@@ -190,6 +190,11 @@ def changed(model: Model, function: str, *arguments: object) -> Model:
     return Model(model._recipe.then(step, change))
 
 
+def uncached(model: Model) -> Model:
+    """The same model, whose programs are compiled afresh and so know their tensors."""
+    return Model(model._recipe.then(None, lambda module: module))
+
+
 def recipe_of(model: Model) -> Recipe:
     return model._recipe
 

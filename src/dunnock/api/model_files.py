@@ -24,6 +24,8 @@ MAIN = ""
 class _Part(NamedTuple):
     read: Callable[[int, int], bytes]
     size: int
+    stamp: object = None
+    """Changes whenever the file is written."""
 
     def chunks(self) -> Iterator[bytes]:
         return (self.read(CHUNK, offset) for offset in range(0, self.size, CHUNK))
@@ -37,10 +39,6 @@ _Place: TypeAlias = str | bytes
 """A path, or the contents."""
 
 
-class _Changed(OSError):
-    pass
-
-
 @contextlib.contextmanager
 def _opened(place: _Place) -> Iterator[_Part]:
     if isinstance(place, bytes):
@@ -49,16 +47,8 @@ def _opened(place: _Place) -> Iterator[_Part]:
     if not os.path.isfile(place):  # A pipe can be read only once, and could block for ever.
         raise FileNotFoundError(place)
     with open(place, "rb", 0) as file:
-        yield _Part(partial(os.pread, file.fileno()), os.fstat(file.fileno()).st_size)
-
-
-def _sha256(chunks: Iterator[bytes]) -> str:
-    import hashlib  # It loads OpenSSL, which a start from the cache does without.
-
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()
+        status = os.fstat(file.fileno())
+        yield _Part(partial(os.pread, file.fileno()), status.st_size, (status.st_ino, status.st_ctime_ns))
 
 
 def _key(marks: Sequence[str]) -> str:
@@ -66,15 +56,15 @@ def _key(marks: Sequence[str]) -> str:
 
 
 class ModelFiles:
-    """`digest` stands for their contents. Where they could not be read, it is empty, and nothing is stored."""
+    """Once they are kept, `key` stands for their contents and this release."""
 
     def __init__(self, cache: Cache, place: _Place) -> None:
         self.cache = cache
         self.copies: Mapping[str, Array] = {}
         """By location, once they are kept."""
-        self.digest = ""
+        self.key = ""
         self._place = place if isinstance(place, bytes) else os.path.abspath(place)
-        self._hashes: dict[str, str] = {}
+        self._as_read: dict[str, tuple[str, object]] = {}
         self._waiting: dict[str, bytes] | None = {}
         with contextlib.suppress(OSError):
             self._recall()
@@ -94,6 +84,7 @@ class ModelFiles:
         with contextlib.ExitStack() as files:
             parts = {MAIN: files.enter_context(_opened(self._place))}
             marks = [parts[MAIN].mark()]
+            self._as_read[MAIN] = marks[0], parts[MAIN].stamp
             if listed := self.cache.read(f"{_key(marks)} locations"):
                 parts |= {each: files.enter_context(_opened(self._beside(each))) for each in pickle.loads(listed)}
                 marks += [part.mark() for location, part in parts.items() if location != MAIN]
@@ -107,23 +98,22 @@ class ModelFiles:
             self._take(digest, {name: entry.data[starts[name] :][: part.size] for name, part in parts.items()})
 
     def _take(self, digest: str, copies: Mapping[str, Array]) -> None:
-        self.digest, self.copies, self._place = digest, copies, b""
+        self.key, self.copies, self._place = f"{release_mark()} {digest}", copies, b""
 
     def note(self, location: str) -> None:
         """Call before a file is read. If it is the same when it is kept, then it is what was read."""
-        if location not in self._hashes and self._waiting is not None:
+        if location not in self._as_read and self._waiting is not None:
             try:
                 with _opened(self._beside(location)) as part:
-                    self._hashes[location] = _sha256(part.chunks())
+                    self._as_read[location] = part.mark(), part.stamp
             except (OSError, ValueError):
                 self._waiting = None
-            self.digest = _sha256(iter([ascii(self._hashes).encode()]))
 
-    def store(self, key: str, payload: bytes) -> None:
+    def store(self, name: str, payload: bytes) -> None:
         if self.is_kept:
-            self.cache.store(key, payload)
+            self.cache.store(f"{self.key} {name}", payload)
         elif (waiting := self._waiting) is not None:
-            waiting[key] = payload
+            waiting[name] = payload
 
     def keep(self) -> bool:
         if not self.is_kept and (waiting := self._waiting) is not None:
@@ -131,29 +121,32 @@ class ModelFiles:
             with contextlib.suppress(*(() if self.cache.is_shipped else (OSError,))):
                 self._copy()
             self._place = b""
-            for key, payload in waiting.items():
-                self.store(key, payload)
+            for name, payload in waiting.items():
+                self.store(name, payload)
         return self.is_kept
 
     def _copy(self) -> None:
+        import hashlib  # It loads OpenSSL, which a start from the cache does without.
+
         starts: dict[str, int] = {}
+        marks, digest = [mark for mark, _ in self._as_read.values()], hashlib.sha256()
         with contextlib.ExitStack() as files:
-            parts = {location: files.enter_context(_opened(self._beside(location))) for location in self._hashes}
+            parts = {location: files.enter_context(_opened(self._beside(location))) for location in self._as_read}
 
             def fill(draft: Draft) -> bytes:
-                def copied(location: str) -> Iterator[bytes]:
-                    for chunk in parts[location].chunks():
-                        starts.setdefault(location, draft.add(chunk, is_checked=False))
-                        yield chunk
-                    starts.setdefault(location, 0)
+                for location, part in parts.items():
+                    starts[location] = draft.add(b"", is_checked=False)
+                    digest.update(ascii((location, part.size)).encode())
+                    for chunk in part.chunks():
+                        draft.add(chunk, is_checked=False)
+                        digest.update(chunk)
+                    with _opened(self._beside(location)) as now:
+                        if (now.mark(), now.stamp) != self._as_read[location]:
+                            raise OSError("the model's file changed while it was compiled")
+                return pickle.dumps((digest.hexdigest(), starts))
 
-                if any(_sha256(copied(location)) != expected for location, expected in self._hashes.items()):
-                    raise _Changed("the model's file changed while it was compiled")
-                return pickle.dumps((self.digest, starts))
-
-            marks = [part.mark() for part in parts.values()]
             data = self.cache.write(_key(marks), sum(part.size for part in parts.values()), fill)
         if data is not None:
             if len(parts) > 1:
                 self.cache.store(f"{_key(marks[:1])} locations", pickle.dumps(list(parts)[1:]))
-            self._take(self.digest, {name: data[starts[name] :][: part.size] for name, part in parts.items()})
+            self._take(digest.hexdigest(), {name: data[starts[name] :][: part.size] for name, part in parts.items()})

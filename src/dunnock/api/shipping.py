@@ -2,24 +2,61 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from dunnock.api.model import Model, checked_options, module_of, recipe_of
 from dunnock.backends.cpu.backend import CpuBackend
 from dunnock.backends.cpu.jit.targets import target_of_cpu
+from dunnock.backends.protocol import Options
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.errors import error
-from dunnock.runtime.program_store import ProgramStore
+from dunnock.ir.types import Array
+from dunnock.runtime.compiled_graph import CompiledGraph
+from dunnock.runtime.program_store import ANY_THREADS, ProgramStore
+from dunnock.runtime.recipe import Recipe
+from dunnock.runtime.staged_execution import StagedExecution
 from dunnock.runtime.static_execution import whole_program
 
+T = TypeVar("T")
 _THREADS = 4
 """What it is tuned for: a usual board's cores. It runs on any number."""
 
 
-def compile_ahead(model: Model, cpu: str | None, precision: str) -> int:
-    """Into the cache that the model was loaded for. Gives the bytes of its packed weights."""
+class _ShippingStore(ProgramStore):
+    """What it stores serves any thread count, and the CPU that is named."""
+
+    def __init__(self, recipe: Recipe, options: Options, cpu: str | None) -> None:
+        super().__init__(recipe, ("cpu", "reference"), options, {})
+        self._threads = ANY_THREADS
+        self._target = None
+        self.weight_bytes = 0
+        if cpu is not None:
+            self._cpu, self._target = target_of_cpu(cpu)
+
+    def find(self, name: str) -> tuple[CompiledGraph, Any] | None:
+        return None
+
+    def compile(self, name: str | None, draft: Callable[[], tuple[CompiledGraph, T]]) -> tuple[CompiledGraph, T]:
+        self.backends = [CpuBackend(self._options, self._target), ReferenceBackend(self._options)]
+        made = super().compile(name, draft)
+        if name is None or super().find(name) is None:
+            raise error("the cache could not take the model", "give a plain file, and with -o a folder that has room")
+        self.weight_bytes += made[0].weight_bytes
+        if self._target is None or self.recipe.outline.is_whole:
+            return made
+        del self.backends  # A stage must run here too, since its answers choose the next.
+        return super().compile(None, draft)
+
+
+def compile_ahead(model: Model, cpu: str | None, precision: str, sample: Mapping[str, Array] | None = None) -> int:
+    """Into the cache that the model was loaded for. Gives the bytes of its packed weights.
+
+    Where the graph depends on the inputs, the stages that `sample` leads through are compiled.
+    """
     recipe = recipe_of(model)
-    if not recipe.outline.is_whole:
+    if sample is None and not recipe.outline.is_whole:
         module_of(model, "compiling ahead of time")
     if recipe.source is None:
         raise error("only an ONNX or TFLite file is cached whole", "save the model as ONNX, and compile that file")
@@ -27,13 +64,9 @@ def compile_ahead(model: Model, cpu: str | None, precision: str) -> int:
     # A session in float16 falls back on float32 if it overflows.
     fallbacks = [replace(options, computes_in_float16=False)] if precision == "float16" else []
     for each in (*fallbacks, options):
-        store = ProgramStore(recipe, ("cpu", "reference"), each, {})
-        name, target = (None, None) if cpu is None else target_of_cpu(cpu)
-        store.ship(name, [CpuBackend(each, target), ReferenceBackend(each)])
-        compiled, _ = whole_program(store)
-        if store.find("whole") is None:
-            raise error(
-                f"the cache in {recipe.source.cache.folder!r} could not take the model",
-                "give a plain file, and a folder on a disk with room for it with -o",
-            )
-    return compiled.weight_bytes
+        store = _ShippingStore(recipe, each, cpu)
+        if sample is None:
+            whole_program(store)
+        else:
+            StagedExecution(store, None).run(sample)
+    return store.weight_bytes

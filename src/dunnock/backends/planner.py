@@ -18,7 +18,7 @@ _MOST_SEARCHED_BLOCKS = 1500
 _CLOSE_ENOUGH = 1.02
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _Block:
     """One buffer, or a chain of them in which each overwrites the one before."""
 

@@ -12,7 +12,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dunnock.backends.protocol import Backend, Binder, Buffer, End, Executable, Options, Stop
+from dunnock.backends.devices import End
+from dunnock.backends.protocol import Backend, Binder, Buffer, Executable, Options, Stop
 from dunnock.backends.watching import StepInfo, Watch
 from dunnock.ir.dims import Dim, Sizes, map_dims
 from dunnock.ir.errors import DunnockError, error

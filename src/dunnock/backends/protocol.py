@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -106,32 +106,10 @@ class Backend(Protocol):
         """A description of each device, with at least its "name"."""
 
 
-@dataclass(eq=False)
-class DeviceBuffer:
-    """Holds a device's copy of a tensor for the other programs of that device."""
-
-    held: Any = None
-
-
-@dataclass(frozen=True)
-class End:
-    """An input or an output of a program. One that is not copied to or from the host is only in its device buffer."""
-
-    is_copied: bool = True
-    device_buffer: DeviceBuffer | None = None
-
-
 @runtime_checkable
 class DeviceProgram(Protocol):
     def device_bytes(self, sizes: Sizes) -> int:
         """Of the arena on its device, which the programs of one back end share."""
-
-
-@runtime_checkable
-class DeviceBackend(Backend, Protocol):
-    """A back end with memory of its own."""
-
-    def compile_with_ends(self, graph: Graph, inputs: Sequence[End], outputs: Sequence[End]) -> Program: ...
 
 
 def aligned(size: int) -> int:

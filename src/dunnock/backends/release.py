@@ -8,13 +8,16 @@ import zlib
 from collections.abc import Iterator
 
 _MOST_FILE_BYTES = 1 << 17
+_PASSED_OVER = {"__pycache__", "builder", "cli", "debugging", "export", "ml_train", "nnrt", "nntrainer", "opencl"}
+_PASSED_OVER |= {"plugin", "quantization", "train", "writer"}
+"""Nothing that is stored under this mark comes from these folders, and reading them would slow every start."""
 
 
 def _sources(folder: str) -> Iterator[str]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name.endswith(".py"):
             yield entry.path
-        elif entry.name != "__pycache__" and entry.is_dir():
+        elif entry.name not in _PASSED_OVER and entry.is_dir():
             yield from _sources(entry.path)
 
 

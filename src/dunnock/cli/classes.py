@@ -11,8 +11,7 @@ from dunnock import TensorInfo
 from dunnock.cli.data.labels import Labels
 from dunnock.cli.printing import format_shape, print_table
 from dunnock.ir.errors import DunnockError, error
-from dunnock.ir.types import Array
-from dunnock.ops.composites.quantization import parameters
+from dunnock.ir.types import Array, parameters
 
 _ROUNDING = 1e-3
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dunnock import TensorInfo
-from dunnock.api.summary import Detector
 from dunnock.cli.classes import real_values
 from dunnock.cli.data.labels import Labels
 from dunnock.cli.printing import print_line, print_table
 from dunnock.ir.types import Array
+
+if TYPE_CHECKING:
+    from dunnock.api.summary import Detector
 
 _SIDES = ("top", "left", "bottom", "right")
 

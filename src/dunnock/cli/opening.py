@@ -15,6 +15,7 @@ from dunnock.backends.cache import Cache, user_cache
 from dunnock.cli.data.arrays import read_arrays, split_argument
 from dunnock.cli.options import parse_shapes
 from dunnock.ir.errors import error
+from dunnock.ir.types import Array
 
 T = TypeVar("T")
 
@@ -96,6 +97,21 @@ def _value(model: Model, name: str, text: str) -> Any:
             f"write it as in --value {name}=16000, --value {name}=1,2,3 or --value {name}=file.npy",
         ) from None
     return [value] if declared.shape is not None and len(declared.shape) == 1 and np.isscalar(value) else value
+
+
+def sample_inputs(model: Model, shapes: Sequence[str] | None, values: Sequence[str] | None) -> dict[str, Array] | None:
+    """What `--value` gives, and zeros for the rest. None unless the options settle every shape."""
+    given, texts = parse_shapes(shapes), _pairs("--value", "sr=16000", values, [info.name for info in model.inputs])
+    sample = {}
+    for info in model.inputs:
+        shape: Any = given.get(info.name, info.shape)
+        if info.name in texts:
+            sample[info.name] = np.asarray(_value(model, info.name, texts[info.name]), info.dtype)
+        elif info.is_sequence or shape is None or not all(isinstance(extent, int) for extent in shape):
+            return None
+        else:
+            sample[info.name] = np.zeros(shape, info.dtype)
+    return sample
 
 
 def files_read(source: str, weights: str | None, values: Sequence[str] | None) -> Iterator[Path]:

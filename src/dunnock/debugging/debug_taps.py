@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from dunnock.api.model import Model, module_of
+from dunnock.api.model import Model, module_of, uncached
 from dunnock.backends.watching import Watch
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, copied
@@ -76,7 +76,7 @@ def run_with_taps(
     """
     source = module_of(model)
     seen = set[str]()
-    labelled = Model(_labelled(source, tensors, as_stored)) if source.is_whole else model
+    labelled = Model(_labelled(source, tensors, as_stored)) if source.is_whole else uncached(model)
     session = labelled.compile(**options)
 
     def watcher(stage: Stage, sizes: Sizes, plan: MemoryPlan) -> Watch:

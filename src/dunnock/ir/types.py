@@ -120,3 +120,15 @@ class TensorType:
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
+
+
+def parameters(quantization: Quantization, rank: int) -> tuple[Array, Array]:
+    """The float32 scale and the int64 zero point, shaped to broadcast. Each is a scalar where it does not vary."""
+
+    def shaped(numbers: Array) -> Array:
+        if (numbers == numbers.flat[0]).all():
+            return np.asarray(numbers.flat[0])
+        assert quantization.axis is not None
+        return numbers.reshape(-1, *[1] * (rank - 1 - quantization.axis))
+
+    return shaped(np.asarray(quantization.scale, FLOAT32)), shaped(np.asarray(quantization.zero_point, INT64))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from dunnock.backends.protocol import Backend, Buffer, DeviceBackend, End
+from dunnock.backends.devices import DeviceBackend, End
+from dunnock.backends.protocol import Backend, Buffer
 from dunnock.backends.reference import ReferenceBackend
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph
@@ -21,7 +22,8 @@ from dunnock.passes.uniform import split_uniform_channels
 from dunnock.runtime import partition
 from dunnock.runtime.binding import Requirements
 from dunnock.runtime.instructions import Assign, Check, FindSize, Instruction, Jump, Stage
-from dunnock.runtime.placement import Placement, placement_of
+from dunnock.runtime.placement import Placement
+from dunnock.runtime.placing import placement_of
 
 
 def prepare(graph: Graph, backends: Sequence[Backend], hints: partition.Hints) -> Graph:

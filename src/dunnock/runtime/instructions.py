@@ -11,7 +11,7 @@ from dunnock.ir.errors import Origin
 from dunnock.runtime.binding import Requirements
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Stage:
     """Runs a back end's program. In the memory plan, its steps are numbered from `first_step`."""
 
@@ -31,7 +31,7 @@ class FindSize(NamedTuple):
     origin: Origin | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Check:
     """Rules about sizes that hold only from here on: within a branch, or once a size is found."""
 
@@ -43,7 +43,7 @@ class Assign(NamedTuple):
     destination: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Jump:
     """Goes on at the instruction `target`, unless the boolean at the place `unless` holds."""
 

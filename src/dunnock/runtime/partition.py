@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from dunnock.backends.protocol import Backend, DeviceBackend, DeviceBuffer, End
+from dunnock.backends.devices import DeviceBackend, DeviceBuffer, End
+from dunnock.backends.protocol import Backend
 from dunnock.ir.errors import Origin, Problem, raise_any
 from dunnock.ir.graph import Graph, ancestry, copied
 from dunnock.ir.values import Composite, Constant, Extents, Value

@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-
-from dunnock.backends.protocol import Backend, End
-from dunnock.ir.graph import Graph
-from dunnock.ir.values import Value
-from dunnock.ops.control import DataSize
-from dunnock.runtime.partition import Segment, origins_of
 
 HOST = "host"
 _COLOURS = ("lightblue", "moccasin", "palegreen", "pink", "thistle", "khaki")
@@ -44,7 +38,7 @@ class Copy:
     destination: str
 
 
-_Box = tuple[str, str, str]
+Box = tuple[str, str, str]
 """A name, an operator, and a back end or the host."""
 
 
@@ -54,7 +48,7 @@ class Placement:
 
     nodes: tuple[PlacedNode, ...]
     copies: tuple[Copy, ...]
-    _arrows: tuple[tuple[_Box, _Box], ...] = field(repr=False)
+    _arrows: tuple[tuple[Box, Box], ...] = field(repr=False)
 
     def to_dot(self) -> str:
         """Graphviz text, with a colour for each back end. An arrow that changes back end is bold."""
@@ -71,45 +65,6 @@ class Placement:
 
 def _escaped(text: str) -> str:
     return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;").replace("\n", " ")
-
-
-def placement_of(
-    graph: Graph,
-    chosen: Mapping[Value, Backend | None],
-    refusals: Mapping[Value, list[str]],
-    segments: Sequence[Segment],
-    ends: Mapping[int, tuple[list[End], list[End]]],
-) -> Placement:
-    """Where each of the file's nodes runs and which tensors are copied, by the file's names rather than our nodes."""
-    boxes: dict[Value, _Box] = {value: (name, "input", HOST) for name, value in graph.inputs.items()}
-    reasons: dict[_Box, list[str]] = {}
-    for node, backend in chosen.items():
-        for origin in reversed(origins_of(node)):
-            boxes[node] = (origin.name, origin.operator, HOST if backend is None else backend.name)
-            if backend is not None:
-                reasons.setdefault(boxes[node], []).extend(refusals[node])
-    arrows = [(boxes[source], boxes[node]) for node in chosen for source in node.inputs if source in boxes]
-    arrows += [
-        (boxes[value], (name, "output", HOST))
-        for name, value in graph.outputs.items()
-        if not isinstance(value.op, DataSize)
-    ]
-    copies = []
-    for number, (inputs, outputs) in ends.items():
-        part = segments[number]
-        assert part.backend is not None
-        device = part.backend.name
-        for values, own, source, destination in (
-            (part.inputs, inputs, HOST, device),
-            (part.outputs, outputs, device, HOST),
-        ):
-            moved = (value for value, end in zip(values, own) if end.is_copied)
-            copies += [Copy(tensor=boxes[value][0], source=source, destination=destination) for value in moved]
-    nodes = (
-        PlacedNode(node=name, operator=operator, backend=backend, refusals=tuple(dict.fromkeys(own)))
-        for (name, operator, backend), own in reasons.items()
-    )
-    return Placement(tuple(nodes), tuple(copies), tuple(dict.fromkeys((a, b) for a, b in arrows if a != b)))
 
 
 def joined(parts: Iterable[Placement]) -> Placement:

@@ -61,12 +61,6 @@ class ProgramStore:
         self._cpu = host_name() if is_usual and recipe.source is not None else None
         self._threads: int | str = options.threads
 
-    def ship(self, cpu: str | None, backends: list[Backend] | None) -> None:
-        """From now on, what is stored serves any thread count, and the CPU of that name if one is given."""
-        self._threads, self._cpu = ANY_THREADS, cpu or self._cpu
-        if backends is not None:
-            self.backends = backends
-
     @property
     def is_caching(self) -> bool:
         return self._cpu is not None
@@ -94,7 +88,7 @@ class ProgramStore:
             yield from (self._key(name, cpu, ANY_THREADS) for cpu in matching_names())
 
     def find(self, name: str) -> tuple[CompiledGraph, Any] | None:
-        if not self.is_caching or (source := self.recipe.source) is None or not source.keep():
+        if not self.is_caching or (source := self.recipe.source) is None or not source.is_kept:
             return None
         for key in self._keys(name):
             with source.cache.opened(key) as entry, needing_the_full_install():
@@ -108,9 +102,19 @@ class ProgramStore:
 
     def compile(self, name: str | None, draft: Callable[[], tuple[CompiledGraph, T]]) -> tuple[CompiledGraph, T]:
         """`draft` gives a program that is not finished, and what else to store with it."""
-        made = draft()
-        source = self.recipe.source
-        if name is not None and self.is_caching and source is not None and source.keep():
+        source = self.recipe.source if name is not None and self.is_caching else None
+        with needing_the_full_install():
+            from concurrent.futures import ThreadPoolExecutor
+
+            self.backends  # noqa: B018  What lacks a compiler writes nothing.
+            if source is not None and not source.is_kept:
+                self.recipe.module()  # It is read from the file, before that is let go.
+            with ThreadPoolExecutor(1) as copier:  # The passes leave a core idle.
+                copying = copier.submit(lambda: source is not None and source.keep())
+                made = draft()
+        if name is not None and source is not None and copying.result():
+            self.recipe.release()
+            pages.give_back()
             stream = io.BytesIO()
 
             def fill(entry: Draft) -> bytes:
@@ -120,7 +124,6 @@ class ProgramStore:
             data = source.cache.write(self._key(name, self._cpu, self._threads), made[0].weight_bytes, fill)
             if data is not None:
                 del made
-                self.recipe.release()
                 pages.give_back()
                 return _Reader(stream.getvalue(), data, self._options).load()  # type: ignore[no-any-return]
         made[0].finish()

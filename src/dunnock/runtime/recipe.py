@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from dunnock.backends.cache import Cache
-from dunnock.backends.release import release_mark
 from dunnock.ir.dims import substitute
 from dunnock.ir.errors import error
 from dunnock.ir.info import TensorInfo, shown
@@ -28,7 +27,7 @@ class Source(Protocol):
     """The files that a module was read from."""
 
     cache: Cache
-    digest: str
+    key: str
 
     @property
     def is_kept(self) -> bool: ...
@@ -36,8 +35,8 @@ class Source(Protocol):
     def keep(self) -> bool:
         """Copy them into the cache, if they are still what was read. Only then may anything be stored for them."""
 
-    def store(self, key: str, payload: bytes) -> None:
-        """Now, or once they are kept."""
+    def store(self, name: str, payload: bytes) -> None:
+        """Under `key` and `name`: now, or once they are kept."""
 
 
 class Outline(NamedTuple):
@@ -97,7 +96,7 @@ class Remembered:
     @property
     def key(self) -> str:
         assert self.source is not None
-        return f"{release_mark()} {self.source.digest} {self._steps}"
+        return f"{self.source.key} {self._steps}"
 
     def recalled(self, name: str, find: Callable[[], T]) -> T:
         """A fact that follows from this model alone. It is found only if the cache lacks it."""
@@ -119,7 +118,7 @@ class Remembered:
 
     def store(self, name: str, fact: object) -> None:
         if self.source is not None:
-            self.source.store(f"{self.key} {name}", pickle.dumps(fact))
+            self.source.store(f"{self._steps} {name}", pickle.dumps(fact))
 
 
 class Recipe(Remembered):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from dunnock.backends.devices import End
 from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.support import refusal_of, takes_epilogue
 from dunnock.backends.lowering.views import View
@@ -15,7 +16,7 @@ from dunnock.backends.opencl.kernels.recurrence import add_recurrence
 from dunnock.backends.opencl.memory import Memory
 from dunnock.backends.opencl.program import OpenclProgram, Port
 from dunnock.backends.opencl.steps import Steps
-from dunnock.backends.protocol import End, Options
+from dunnock.backends.protocol import Options
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT64
 from dunnock.ir.values import Op, Value

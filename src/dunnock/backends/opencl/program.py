@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from dunnock.backends.devices import End
 from dunnock.backends.lowering.views import Measured, Storage, View, Weight
 from dunnock.backends.opencl import tuner
 from dunnock.backends.opencl.building import Built
@@ -17,7 +18,7 @@ from dunnock.backends.opencl.device import driver_failures
 from dunnock.backends.opencl.memory import FAULT_BYTES, Memory, Offsets, lay_out
 from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
-from dunnock.backends.protocol import Binder, Buffer, End, Executable, Stop, aligned
+from dunnock.backends.protocol import Binder, Buffer, Executable, Stop, aligned
 from dunnock.backends.watching import Watch
 from dunnock.ir.dims import Dim, Sizes
 from dunnock.ir.errors import error, located

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 
 from dunnock import Model, TensorInfo
 from dunnock.api.model import recipe_of, with_metadata
-from dunnock.api.summary import Shapes
 from dunnock.cli.data.pictures import open_picture
 from dunnock.cli.data.scaling import Choice, choose_scaling, scale_pixels
 from dunnock.cli.printing import format_shape
@@ -61,7 +61,7 @@ class Fitted:
 class PictureFitter:
     """Reads a picture as a model's input. `fitted` keeps the latest for each input."""
 
-    def __init__(self, model: Model, shapes: Shapes, scaling: Choice | None) -> None:
+    def __init__(self, model: Model, shapes: Mapping[str, tuple[int, ...]], scaling: Choice | None) -> None:
         self._inputs = {info.name: info for info in model.inputs}
         self._shapes, self._defaults, self._scaling = shapes, recipe_of(model).outline.default_sizes, scaling
         self._metadata = recipe_of(model).outline.metadata

@@ -14,7 +14,7 @@ import numpy as np
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.rules import Checker, check_kind, invalid, mismatch
-from dunnock.ir.types import FLOAT32, INT64, UINT8, Array, DType, Quantization, TensorType
+from dunnock.ir.types import FLOAT32, INT64, UINT8, Array, DType, Quantization, TensorType, parameters
 from dunnock.ir.values import Composite, Pointwise, Value, apply, cast, clip, constant, where
 from dunnock.ops.functions.numerics import round_half_away
 from dunnock.ops.primitives.indexing import Take
@@ -68,21 +68,9 @@ def dynamic_zero_point(x: Value, scale: Value) -> Value:
     return saturate(0 - _end_of_range("minimum", x) / scale, 0, UINT8)
 
 
-def parameters(quantization: Quantization, rank: int) -> tuple[Array, Array]:
-    """The float32 scale and the int64 zero point, shaped to broadcast. Each is a scalar where it does not vary."""
-
-    def shaped(numbers: Array) -> Array:
-        if (numbers == numbers.flat[0]).all():
-            return np.asarray(numbers.flat[0])
-        assert quantization.axis is not None
-        return numbers.reshape(-1, *[1] * (rank - 1 - quantization.axis))
-
-    return shaped(np.asarray(quantization.scale, FLOAT32)), shaped(np.asarray(quantization.zero_point, INT64))
-
-
 def _check(check: Checker, quantization: Quantization, x: TensorType) -> None:
     scales, axis = np.ravel(quantization.scale), quantization.axis
-    if not scales.size or not all(0 <= scale < math.inf for scale in scales):
+    if not scales.size or not 0 <= scales.min() <= scales.max() < math.inf:
         raise invalid("its quantisation scales must be finite and not negative")
     for count in {scales.size, np.size(quantization.zero_point)} - {1}:
         if axis is None or not 0 <= axis < x.rank or check.fails(dims.equal(count, x.shape[axis])):

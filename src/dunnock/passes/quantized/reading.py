@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.types import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, Quantization
+from dunnock.ir.types import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, Quantization, parameters
 from dunnock.ir.values import Value, cast, constant, data_of, is_call, scalar_of
 from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, IntegerGemm, flip_sign
-from dunnock.ops.composites.quantization import Dequantize, parameters, with_axis_moved
+from dunnock.ops.composites.quantization import Dequantize, with_axis_moved
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import MatMul

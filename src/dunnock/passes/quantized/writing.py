@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dunnock.ir.types import FLOAT32, INT8, INT32, INT64, UINT8, Array
+from dunnock.ir.types import FLOAT32, INT8, INT32, INT64, UINT8, Array, parameters
 from dunnock.ir.values import Elementwise, Pointwise, Value, cast, constant, data_of, is_call, scalar_of
 from dunnock.ops.composites.integer_gemm import SIGN_SHIFT, flip_sign
 from dunnock.ops.composites.normalization import Softmax
-from dunnock.ops.composites.quantization import Quantize, Saturate, centered, parameters
+from dunnock.ops.composites.quantization import Quantize, Saturate, centered
 from dunnock.ops.primitives.lookup import all_values, look_up
 from dunnock.ops.primitives.movement import Concat, Reshape, Transpose
 from dunnock.ops.primitives.pooling import Pool

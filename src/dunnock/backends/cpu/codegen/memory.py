@@ -62,7 +62,7 @@ class Pointer:
         for part in (offset - fixed, fixed):
             if part != 0:
                 name = self.k.pure(f"getelementptr {self._element}, ptr {name}, i64 {self.k.index(part)}")
-        return replace(self, name=name)
+        return Pointer(self.k, name, self.dtype, self.alignment, self.is_invariant)
 
     def of(self, dtype: DType) -> Pointer:
         """The same address, as one of other elements."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,11 +13,16 @@ from dunnock.ir.types import BOOL, FLOAT16, DType, is_half, kind_of
 
 def is_machine_float(k: Builder, dtype: DType) -> bool:
     """bfloat16 is held as its bits, and so is float16 where the processor cannot compute in it."""
-    return kind_of(dtype) == "f" and (not is_half(dtype) or (dtype == FLOAT16 and k.unit.has_half_arithmetic))
+    return not scalar_type(k, dtype).startswith("i")
 
 
 def scalar_type(k: Builder, dtype: DType) -> str:
-    if is_machine_float(k, dtype):
+    return _scalar_type(dtype, k.unit.has_half_arithmetic)
+
+
+@functools.cache
+def _scalar_type(dtype: DType, has_halves: bool) -> str:
+    if kind_of(dtype) == "f" and (not is_half(dtype) or (dtype == FLOAT16 and has_halves)):
         return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
@@ -167,7 +173,7 @@ def literal(k: Builder, number: object, dtype: DType) -> Vec:
     if dtype.kind == "b":
         return Vec(k, f"splat (i1 {int(array)})", dtype)
     bits = np.dtype(f"i{dtype.itemsize}")
-    pattern = f"splat ({scalar_type(k, bits)} {array.view(bits)})"
+    pattern = f"splat ({scalar_type(k, bits)} {array.view(bits).item()})"
     if not is_machine_float(k, dtype):
         return Vec(k, pattern, dtype)
     return Vec(k, k.once(f"bitcast {vector_type(k, bits)} {pattern} to {vector_type(k, dtype)}"), dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -12,6 +13,9 @@ from dunnock.backends.cores import usable_cores
 from dunnock.backends.cpu.jit.compiler import LLVM_VERSION, MOST_COMPILERS, compile_object
 from dunnock.backends.cpu.target import Target
 from dunnock.backends.release import release_mark
+
+_SWITCH_SECONDS = 2e-4
+"""A compiler needs the GIL between its calls to LLVM, and would wait 5 ms for it each time."""
 
 
 def cached_objects(writers: Mapping[str, Callable[[str], str]], target: Target) -> dict[str, bytes]:
@@ -28,6 +32,8 @@ def cached_objects(writers: Mapping[str, Callable[[str], str]], target: Target) 
 
     # LLVM works without the GIL, so it compiles kernels while Python writes the next.
     compilers = ThreadPoolExecutor(min(usable_cores(), MOST_COMPILERS))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
     try:
         for description, write in writers.items():
             name = "k" + hashlib.sha256(f"{setting} {description}".encode()).hexdigest()[:32]
@@ -40,3 +46,5 @@ def cached_objects(writers: Mapping[str, Callable[[str], str]], target: Target) 
         return ready
     finally:
         compilers.shutdown(cancel_futures=True)
+        if interval > _SWITCH_SECONDS:
+            sys.setswitchinterval(interval)

@@ -10,9 +10,8 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import check_kind, invalid, normalize_axis, with_extent
-from dunnock.ir.types import BOOL, FLOAT32, INT64
+from dunnock.ir.types import BOOL, FLOAT32, INT64, parameters
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.composites.quantization import parameters
 from dunnock.ops.composites.shape_assertions import expect_shape
 from dunnock.ops.functions.gathering import (
     checked,
