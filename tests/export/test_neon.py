@@ -96,7 +96,11 @@ def test_the_table(part, tmp_path):
 
 @pytest.mark.parametrize("target", ["cortex-a55", "cortex-a76", "neoverse-v1"])
 def test_the_8_bit_cases_with_later_instructions(target, tmp_path):
-    check_cases(target, [*QUANTIZED_CASES, "inverted-block-of-bytes"], tmp_path)
+    check_cases(
+        target,
+        [*QUANTIZED_CASES, "inverted-block-of-bytes", *(name for name in ALL_CASES if "by-bytes" in name)],
+        tmp_path,
+    )
 
 
 def test_the_float16_cases(tmp_path):

@@ -8,7 +8,7 @@ from dunnock.ir.errors import DunnockError
 from dunnock.ir.module import Module, Passthrough
 from dunnock.ir.runs import RUN_NUMBER
 from dunnock.ir.types import is_numpy_type
-from dunnock.ops.composites.int4 import Int4MatMul
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.control import Control, all_nodes
 from dunnock.ops.primitives.recurrence import Recurrence
 
@@ -43,7 +43,7 @@ def _would_lose_by_writing(module: Module, original: Passthrough) -> bool:
     Each direction of a recurrent layer would be a node of its own, and a `NonZero` or a `Scan` several. That is the
     lesser loss for an edited file, whose own nodes hold branches that are never taken.
     """
-    kinds = (Int4MatMul,) if original.is_edited else (Int4MatMul, Recurrence, Control)
+    kinds = (BlockMatMul,) if original.is_edited else (BlockMatMul, Recurrence, Control)
     return RUN_NUMBER in module.states or any(
         isinstance(node.op, kinds) or not is_numpy_type(node.dtype) for node in all_nodes(module.graph)
     )

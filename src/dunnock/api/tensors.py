@@ -12,7 +12,7 @@ from dunnock.ir.module import Module
 from dunnock.ir.types import Array
 from dunnock.ir.values import Constant, Value
 from dunnock.ops.composites.attention import Attention
-from dunnock.ops.composites.int4 import Int4MatMul
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.control import all_nodes
 from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.matmul import MatMul
@@ -85,6 +85,6 @@ def _keeps_an_answer(module: Module, chosen: set[Value]) -> bool:
     """Whether an old output is chosen, or what it is made from after its last layer, such as a softmax's logits."""
     for output in module.outputs.values():
         tail = ancestry([output], stop=chosen)
-        if not any(isinstance(node.op, Input | Attention | Conv | MatMul | Int4MatMul) for node in tail):
+        if not any(isinstance(node.op, Input | Attention | Conv | MatMul | BlockMatMul) for node in tail):
             return True
     return False

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from dunnock.api.model import Model, changed, module_of, recipe_of, states_of
 from dunnock.ir.dims import symbol
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.info import TensorInfo
+from dunnock.ir.lazy import cached_property
 from dunnock.runtime.session import Session
 
 if TYPE_CHECKING:

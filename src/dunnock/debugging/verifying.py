@@ -18,6 +18,7 @@ from dunnock.ir.errors import error, quoted
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import Array
 from dunnock.ir.values import Cast, Value
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.composites.dropout import Dropout
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.ops.control import all_nodes
@@ -77,6 +78,12 @@ def _is_quantized(model: Model) -> bool:
     if (source := module_of(model)).is_whole:
         return any(isinstance(node.op, Quantize | Dequantize) for node in all_nodes(source.graph))
     return any("QuantizeLinear" in name or name == "DequantizeLinear" for name in source.operator_counts)
+
+
+def _may_round_activations(model: Model) -> bool:
+    """The CPU does so for block-wise weights where the file allows it, and the reference does not."""
+    ops = (node.op for node in all_nodes(module_of(model).known_graph))
+    return any(isinstance(op, BlockMatMul) and op.may_quantize for op in ops)
 
 
 def _may_be_unquantized(model: Model, against: Baseline) -> bool:
@@ -261,7 +268,7 @@ def verify(
     for each in (model, against):
         if isinstance(each, Model):
             check_has_weights(each)
-    if tolerance is None and _may_be_unquantized(model, against):
+    if tolerance is None and (_may_be_unquantized(model, against) or _may_round_activations(model)):
         tolerance = _QUANTIZED_TOLERANCE
     elif tolerance is None:
         tolerance = _TOLERANCE if precision == "float32" else _NARROW_TOLERANCE

@@ -13,6 +13,7 @@ from dunnock.ir.values import Cast, Value, is_call
 from dunnock.ops.control import Control
 from dunnock.ops.primitives.bits import Bitcast
 from dunnock.ops.primitives.movement import Movement
+from dunnock.ops.primitives.scattering import Scatter
 from dunnock.passes.rounding import JUMPING
 
 
@@ -32,7 +33,8 @@ class _Promoter:
             self._made[node] = self._cast(self._made[node.inputs[0]], widened_dtype(node.dtype), node)
             return
         is_unrounded = any(self._made[source].dtype != source.dtype for source in node.inputs)
-        if isinstance(node.op, Cast | Bitcast | Control) or (isinstance(node.op, Movement) and not is_unrounded):
+        is_move = isinstance(node.op, Movement) or node.op == Scatter(None)
+        if isinstance(node.op, Cast | Bitcast | Control) or (is_move and not is_unrounded):
             # Moving needs no more bits, and so a table of embeddings stays at its own size.
             self._made[node] = node.with_inputs(tuple(map(self.rounded, node.inputs)))
             return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from dunnock.backends.planner import Layout, plan_layout
@@ -13,6 +12,7 @@ from dunnock.ir import dims
 from dunnock.ir.deferred import Deferred
 from dunnock.ir.dims import Dim, Expr, Sizes
 from dunnock.ir.errors import error
+from dunnock.ir.lazy import cached_property
 from dunnock.runtime.instructions import Check, FindSize, Stage
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dunnock.backends import pages
 from dunnock.backends.cache import Draft
 from dunnock.backends.cpu.identity import host_name, matching_names
 from dunnock.backends.protocol import Backend, Options
+from dunnock.ir.lazy import cached_property
 from dunnock.ir.types import Array
 from dunnock.runtime.compiled_graph import CompiledGraph
 from dunnock.runtime.recipe import Recipe, needing_the_full_install

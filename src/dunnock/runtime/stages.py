@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dunnock.ir.graph import Graph, ancestry, copied
+from dunnock.ir.lazy import cached_property
 from dunnock.ir.module import Declared, Module
 from dunnock.ir.runs import RUN_NUMBER
 from dunnock.ir.types import Array, TensorType

@@ -16,12 +16,15 @@ from dunnock.ir.types import Array, DType
 from dunnock.runtime.binding import ShapesByName, Signature, for_caller
 from dunnock.runtime.buffers import check_buffers
 from dunnock.runtime.compiled_graph import CompiledGraph, MemoryPlan, MemoryUse
+from dunnock.runtime.outputs import OutputPool
 from dunnock.runtime.program import Allocator, Arena, CompiledProgram, Watcher, new_array
 from dunnock.runtime.program_store import ProgramStore
 
 if TYPE_CHECKING:
     from dunnock.runtime.placement import Placement
 
+_LEAST_POOLED_OUTPUTS = 4
+"""A decoder has two for each layer. With fewer, memory that is kept would cost more than it saves."""
 _PLAIN = 0x101
 """NumPy's flags for C-contiguous and aligned."""
 
@@ -81,6 +84,10 @@ class StaticExecution:
         self._compiled, (self._signature, self._output_names, states) = whole_program(store, shapes)
         results = self._compiled.types[self._compiled.input_count :][: len(self._output_names)]
         self._has_text = any(type.dtype.kind == "T" for type in results)
+        changing = [
+            at for at, type in enumerate(results) if not dims.is_static(type.shape) and type.dtype.kind in "fiu"
+        ]
+        self._pool = OutputPool(changing) if len(changing) >= _LEAST_POOLED_OUTPUTS else None
         self._arena = Arena()
         firsts = [store.recipe.first_run if name == RUN_NUMBER else first for name, first in states.items()]
         self._program = CompiledProgram(self._compiled, self._arena, firsts)
@@ -120,10 +127,10 @@ class StaticExecution:
         arrays = self._signature.arrays(inputs)
         shapes = tuple([array.shape for array in arrays])
         sizes_of = partial(self._sizes, shapes)
-        allocate = new_array if out is None else self._allocator(out, arrays, sizes_of())
+        allocate = (self._pool or new_array) if out is None else self._allocator(out, arrays, sizes_of())
         results = self._program.run(arrays, shapes, sizes_of, allocate)
         is_plain = not self._has_text and all(array.dtype.kind in "fiu" for array in arrays)
-        if is_plain and (direct := self._program.direct(shapes)) is not None:
+        if is_plain and self._pool is None and (direct := self._program.direct(shapes)) is not None:
             self._again = _repeater(direct, self._signature.inputs, arrays, self._output_names, results)
         return dict(zip(self._output_names, map(for_caller, results) if self._has_text else results))
 

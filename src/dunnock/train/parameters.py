@@ -13,7 +13,7 @@ import numpy as np
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.types import Array
 from dunnock.ir.values import Value, data_of, is_call
-from dunnock.ops.composites.int4 import Int4MatMul
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.composites.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.control import bodies_of
 from dunnock.ops.primitives.convolution import Conv
@@ -113,7 +113,7 @@ class _Roles:
             return False
         if isinstance(node.op, Take):
             return is_float(node) and node.inputs[0] not in self.uses.data
-        is_product = isinstance(node.op, Conv | MatMul | Int4MatMul | Recurrence | BatchNorm)
+        is_product = isinstance(node.op, Conv | MatMul | BlockMatMul | Recurrence | BatchNorm)
         return is_product and not self.uses.data.issuperset(node.inputs)
 
     def _stays_linear(self, node: Value) -> bool:

@@ -8,6 +8,7 @@ from dunnock.backends.cache import cache_folder
 from dunnock.backends.cpu.jit.linking import link
 from dunnock.backends.cpu.jit.targets import host_target
 from dunnock.backends.cpu.lowering.attention import attention_refusal
+from dunnock.backends.cpu.lowering.blocks import block_matmul_refusal
 from dunnock.backends.cpu.lowering.graph import lower
 from dunnock.backends.cpu.program import CpuProgram
 from dunnock.backends.cpu.target import Target
@@ -17,6 +18,7 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value
 from dunnock.ops.composites.attention import Attention
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.primitives.nms import NonMaxSuppression
 
 
@@ -38,6 +40,8 @@ class CpuBackend:
             return None
         if isinstance(node.op, Attention):
             return attention_refusal(node.op, node)
+        if isinstance(node.op, BlockMatMul):
+            return block_matmul_refusal(node.op, node)
         return refusal_of(node)
 
     def compile(self, graph: Graph) -> CpuProgram:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from dunnock.ir import dims
 from dunnock.ir.deferred import Deferred
 from dunnock.ir.dims import Atom, Dim, Sizes
 from dunnock.ir.errors import DunnockError, Origin, located
+from dunnock.ir.lazy import cached_property
 from dunnock.ir.types import INT64, Array
 
 if TYPE_CHECKING:

@@ -50,6 +50,10 @@ class VectorUnit:
         return self.lanes * FLOAT32.itemsize // dtype.itemsize
 
     @property
+    def converts_halves(self) -> bool:
+        return self.name != SSE.name and self.dot is not Dot.PORTABLE
+
+    @property
     def is_neon(self) -> bool:
         """Whether NEON's own instructions may be named. With `Dot.PORTABLE` its tiles run on any processor."""
         return self.dot in (Dot.WIDENING, Dot.SDOT, Dot.I8MM)

@@ -49,7 +49,9 @@ def _contents(file: File) -> Contents:
     names = Variables(file).of_tensors
     tensors = {(number, at): x for number, each in enumerate(file.subgraphs) for at, x in enumerate(each.tensors)}
     bare = (
-        replace(each, operators=(), tensors=tuple(replace(tensor, data=None) for tensor in each.tensors))
+        replace(
+            each, operators=(), tensors=tuple(replace(tensor, data=None, block_scales=None) for tensor in each.tensors)
+        )
         for each in file.subgraphs
     )
     return Contents(

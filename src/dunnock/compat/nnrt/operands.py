@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from dunnock.api.builder import GraphBuilder
@@ -15,6 +14,7 @@ from dunnock.compat.nnrt.table import TABLE
 from dunnock.compat.nnrt.tensors import Entry
 from dunnock.ir.errors import error
 from dunnock.ir.graph import ancestry
+from dunnock.ir.lazy import cached_property
 from dunnock.ops.primitives.sources import Input
 
 

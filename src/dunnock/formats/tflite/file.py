@@ -26,6 +26,9 @@ class Tensor:
     is_variable: bool
     lacking: str | None
     """What it needs that is not supported. Its type and data then mean nothing."""
+    block_size: int = 0
+    """Set where each block of so many numbers in a row has a scale of its own."""
+    block_scales: Array | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

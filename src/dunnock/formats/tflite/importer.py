@@ -70,6 +70,15 @@ def _refusals(subgraphs: list[Subgraph]) -> Iterator[Problem]:
             used.update(operator.inputs, operator.outputs)
             if converter_of(operator) is None:
                 yield _refusal(operator).problems[0].at(subgraph.origin(place))
+        elsewhere = [*subgraph.inputs, *subgraph.outputs]
+        for each in subgraph.operators:
+            elsewhere += [
+                x for at, x in enumerate(each.inputs) if (each.name, at) != ("FULLY_CONNECTED", 1) and x != ABSENT
+            ]
+        for tensor in (
+            subgraph.tensors[index] for index in dict.fromkeys(elsewhere) if subgraph.tensors[index].block_size
+        ):
+            lacking["block-wise quantisation outside a FULLY_CONNECTED's weights"].append(tensor.name)
         for tensor in (subgraph.tensors[index] for index in sorted(used - {ABSENT})):
             if tensor.lacking:
                 lacking[tensor.lacking].append(tensor.name)

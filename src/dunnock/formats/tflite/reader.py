@@ -25,7 +25,7 @@ from dunnock.formats.tflite.tables import (
     numbers,
     text,
 )
-from dunnock.formats.tflite.tensors import read_tensor
+from dunnock.formats.tflite.tensors import read_tensor, with_blocks
 from dunnock.ir.errors import error
 from dunnock.ir.problems import opening, unsupported
 from dunnock.ir.types import UINT8, Array
@@ -121,8 +121,9 @@ class _Reader:
             index: self._distinct(tables[index], index) for index in dict.fromkeys([*inputs, *outputs, *range(count)])
         }
         buffers = _checked(tuple(tensor.Buffer() for tensor in tables), len(self._buffers), "buffer")
+        tensors = [read_tensor(tables[i], names[i], self._buffers[buffers[i]]) for i in range(count)]
         return Subgraph(
-            tensors=tuple(read_tensor(tables[i], names[i], self._buffers[buffers[i]]) for i in range(count)),
+            tensors=tuple(with_blocks(tensor, own, tensors) for tensor, own in zip(tensors, tables)),
             operators=tuple(self._operator(operator, count) for operator in children(table, "Operators")),
             inputs=inputs,
             outputs=outputs,

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from dunnock.formats.tflite.file import Tensor
 from dunnock.formats.tflite.tables import DamageError, children, has_newer_fields, member, names_of, numbers, text
@@ -17,7 +20,8 @@ _TYPE_NAMES = names_of(tflite.TensorType) | {19: "INT2", 20: "UINT4", 21: "FLOAT
 _PLAIN_TYPES = "BOOL COMPLEX64 FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
 RESOURCE = np.dtype(object)
 _DTYPES = {name: np.dtype(name.lower()) for name in _PLAIN_TYPES.split()} | {"INT4": INT8, "RESOURCE": RESOURCE}
-_QUANTIZATION_DETAILS = {1: "custom quantisation", 2: "block-wise quantisation", 3: "multi-axis quantisation"}
+_QUANTIZATION_DETAILS = {1: "custom quantisation", 3: "multi-axis quantisation"}
+_BLOCKWISE = 2
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
 _MOST_ELEMENTS = 2**31 - 1
 
@@ -43,12 +47,34 @@ def read_tensor(table: Any, name: str, buffer: Array) -> Tensor:
     )
 
 
+def with_blocks(tensor: Tensor, table: Any, tensors: Sequence[Tensor]) -> Tensor:
+    """The scales of block-wise weights are another of the subgraph's `tensors`."""
+    if tensor.lacking or table.Quantization() is None or table.Quantization().DetailsType() != _BLOCKWISE:
+        return tensor
+    if (details := table.Quantization().Details()) is None:
+        raise DamageError(f"the tensor {tensor.name!r} does not describe its blocks")
+    # The schema package has no class for this table.
+    scales, zero_points, size = (details.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
+    if zero_points >= 0 or tensor.data is None or tensor.dtype != INT8 or len(tensor.shape) != 2 or size % 2:
+        return replace(tensor, lacking="block-wise quantisation, other than of a signed matrix with no zero points")
+    data = tensors[scales].data if 0 <= scales < len(tensors) else None
+    if (
+        data is None
+        or data.dtype.kind != "f"
+        or size < 1
+        or tensor.shape[1] % size
+        or data.size * size != tensor.data.size
+    ):
+        raise DamageError(f"the scales of the tensor {tensor.name!r} do not fit its blocks")
+    return replace(tensor, block_size=size, block_scales=data.reshape(tensor.shape[0], tensor.shape[1] // size))
+
+
 def _lacking(table: Any, type_name: str, buffer: Array) -> str | None:
     if type_name not in _DTYPES:
         return f"the type {type_name}"
     if has_newer_fields(table):
         return "an external buffer"
-    if table.Quantization() is not None and (details := table.Quantization().DetailsType()):
+    if table.Quantization() is not None and (details := table.Quantization().DetailsType()) not in (0, _BLOCKWISE):
         return _QUANTIZATION_DETAILS.get(details, f"quantisation of kind {details}")
     if type_name == "INT4" and not buffer.size:
         return "the type INT4 for anything but weights"

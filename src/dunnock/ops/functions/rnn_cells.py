@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TypeAlias
 
 from dunnock.ir.dims import Dim
+from dunnock.ir.lazy import cached_property
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ir.values import Value, apply, cast, clip, constant, is_call, scalar_of, where
 from dunnock.ops.composites.normalization import Standardize

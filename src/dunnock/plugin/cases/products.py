@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 
 import numpy as np
 
-from dunnock.ir.values import Value, apply
+from dunnock.ir.dims import Sizes
+from dunnock.ir.values import Value, apply, constant, where
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.composites.int4 import Int4MatMul
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.functions.rearranging import split
@@ -93,6 +96,37 @@ def int4_cases() -> Cases:
             yield name, case(Int4MatMul(block), given(2, "m", depth), *weights, sizes=over(m=[0, 1, 9]))
 
 
+def block_cases() -> Cases:
+    """Each block of the rows has 127 as its largest level, so that quantising it loses nothing."""
+    formats = [(4, 256, 32), (4, 256, 16), (4, 256, 128), (8, 256, 32), (8, 64, 16)]
+    for (bits, levels, block), may_quantize in itertools.product(formats, (False, True)):
+        for kind, depth, columns in (("zero", 4 * block, 70), ("zeros", block + 5, 17), ("offsets", 2 * block, 33)):
+            blocks = -(-depth // block)
+            scales = fixed(columns, blocks, values=[0, 0.25, -0.5, 2] if kind != "zeros" else None)
+            shifts = {
+                "zero": fixed(1, 1, dtype=np.uint8, values=[7]),
+                "zeros": fixed(columns, blocks, dtype=np.uint8, values=range(16)),
+                "offsets": fixed(columns, blocks, values=[-1.5, 0, 3]),
+            }[kind]
+            packed = fixed(columns, blocks * block * bits // 8, dtype=np.uint8, values=range(levels))
+            op = BlockMatMul(block, bits, adds_shifts=kind == "offsets", may_quantize=may_quantize)
+            operands = given("m", depth, values=range(-127, 128)), packed, scales, shifts
+            name = f"{bits}-bit-blocks-of-{block}-with-{kind}{'-by-bytes' * may_quantize}"
+            yield name, case(functools.partial(_with_full_range, op), *operands, sizes=over(m=[0, 1, 2, 3, 8, 13]))
+    for level, byte in itertools.product((0, 255), (127, -127)):
+        packed, zero = fixed(9, 32, dtype=np.uint8, values=[level]), fixed(1, 1, values=[0])
+        for bits in (4, 8):
+            op = BlockMatMul(32, bits, may_quantize=True)
+            depth, scales = 256 // bits, fixed(9, 8 // bits, values=[1])
+            name = f"{bits}-bit-blocks-of-{level}-by-{byte}-by-bytes-do-not-saturate"
+            yield name, case(op, given(3, depth, values=[byte]), packed, scales, zero)
+
+
+def _with_full_range(op: BlockMatMul, a: Value, *weights: Value) -> Value:
+    is_first = constant(np.arange(Sizes({})(a.shape[-1])) % op.block == 0)
+    return op(where(is_first, 127, a) / 64, *weights)
+
+
 def _two_phases(row: Value, states: list[Value], weights: Value, gain: Value) -> list[Value]:
     units = gain.shape[0]
     x, early = split(row, 1, [units] * 2), split(matmul(states[0], narrow(weights, 1, 0, 2 * units)), 1, [units] * 2)
@@ -148,4 +182,4 @@ def _attention(query: Value, key: Value, value: Value, mask: Value) -> Value:
     return reshape(transpose(matmul(Softmax(3)(scores), value), (0, 2, 1, 3)), (batch, length, width))
 
 
-FAMILIES = (product_cases, int4_cases, recurrence_cases)
+FAMILIES = (product_cases, int4_cases, block_cases, recurrence_cases)

@@ -30,6 +30,10 @@ def _bits(x: Vec) -> Vec:
 def to_float32(x: Vec) -> Vec:
     if is_machine_float(x.k, x.dtype):
         return x.convert("fpext", FLOAT32)
+    if x.dtype == FLOAT16 and x.k.unit.converts_halves:
+        halves = f"<{x.lanes} x half>"
+        widened = f"fpext {halves} {x.k.pure(f'bitcast {x} to {halves}')} to <{x.lanes} x float>"
+        return Vec(x.k, x.k.pure(widened), FLOAT32, x.lanes)
     bits = x.convert("zext", _UINT32)
     if x.dtype != FLOAT16:
         return bits.apply("shift_left", 16).convert("bitcast", FLOAT32)

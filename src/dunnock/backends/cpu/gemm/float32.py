@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from dunnock.backends.cpu.codegen.builder import Builder
+from dunnock.backends.cpu.codegen.functions import cast
 from dunnock.backends.cpu.codegen.memory import Pointer
 from dunnock.backends.cpu.codegen.vectors import literal, transposed
 from dunnock.backends.cpu.gemm.micro_kernel import Columns, MicroKernel, Panel, Tile
@@ -50,7 +51,7 @@ class Float32(MicroKernel):
             for vector in range(tile.vectors if columns.width != tile.columns else 0):
                 (row + vector * k.lanes).store(literal(k, 0, FLOAT32))
             for column, count in k.vectors(columns.width):
-                (row + column).store((start + column * layout.stride).load(count, layout.stride))
+                (row + column).store(cast((start + column * layout.stride).load(count, layout.stride), FLOAT32))
 
 
 def _pack_transposed(k: Builder, tile: Tile, columns: Columns, destination: Pointer) -> None:
@@ -63,6 +64,6 @@ def _pack_transposed(k: Builder, tile: Tile, columns: Columns, destination: Poin
         ]
         starts = [columns.source + place * layout.stride for place in places]
         for depth, count in k.vectors(layout.depths.size):
-            for row, value in enumerate(transposed([(start + depth).load(count) for start in starts])):
+            for row, value in enumerate(transposed([cast((start + depth).load(count), FLOAT32) for start in starts])):
                 for _ in k.when(dims.at_least(count - 1, row)):
                     (destination + ((depth + row) * tile.columns + first)).store(value)

@@ -82,6 +82,8 @@ class GemmKernel(Kernel):
     unpacked: Unpacked | None
     prefetches: bool
     output: Output
+    right_dtype: DType
+    """Where it arrives at run time. A float32 product widens halves as it packs them."""
     shares_weights: bool = False
     """Whether the groups are only lines of one image, which saves finding each row's place by division."""
     passes: int = 1
@@ -155,7 +157,7 @@ class _Task:
             self._panel = operand(k, kernel.right_slot, UINT8) + number * self._panel_bytes
             return
         self._panel = scratch(k, UINT8)
-        source = operand(k, kernel.right_slot, self._micro.right) + (
+        source = operand(k, kernel.right_slot, kernel.right_dtype) + (
             layout.groups.offset(group) + column * layout.stride
         )
         for _ in k.when(memo(k).integer() - number):
@@ -194,7 +196,8 @@ class _Task:
         k, tile, output = self._k, self._tile, self._kernel.output
         accumulators = self._accumulate([row + offset for offset in range(tile.rows)], UNROLL)
         width = self._width if isinstance(self._width, int) else tile.columns
-        is_inline = dims.equal(self._width, width) * (output.cost <= _MOST_INLINE_COST) * self._is_last_pass
+        is_cheap = output.cost <= _MOST_INLINE_COST and self._micro.sums_in_registers
+        is_inline = dims.equal(self._width, width) * is_cheap * self._is_last_pass
         for _ in k.when(is_inline):
             for offset, values in enumerate(accumulators.rows()):
                 self._write(row + offset, values, width)

@@ -81,6 +81,7 @@ class MicroKernel:
     sums: ClassVar[DType] = FLOAT32
     step_bytes: ClassVar[int] = WORD_BYTES
     """Of one column's weights for one step."""
+    sums_in_registers: ClassVar[bool] = True
 
     def steps(self, depth: Dim) -> Dim:
         """The rows of a panel that `depth` elements are multiplied by."""

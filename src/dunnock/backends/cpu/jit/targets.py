@@ -14,7 +14,7 @@ from dunnock.ir.errors import error, quoted
 
 _NEEDED_FEATURES = {
     AVX512: {"avx512f", "avx512vl", "avx512bw", "avx512dq"},
-    AVX2: {"avx2", "fma"},
+    AVX2: {"avx2", "fma", "f16c"},
     SSE: {"sse2"},
 }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dunnock.backends.cpu.kernels.attention import AttentionKernel
 from dunnock.backends.cpu.lowering.gemm import lower_matmul
@@ -13,14 +13,15 @@ from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.support import refusal_of
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
-from dunnock.ir.graph import ancestry
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.rules import Checker
-from dunnock.ir.types import FLOAT32, TensorType
-from dunnock.ir.values import Value, data_of
+from dunnock.ir.types import FLOAT16, FLOAT32, TensorType
+from dunnock.ir.values import Cast, Value, cast, data_of
 from dunnock.ops.composites.attention import Attention
 from dunnock.ops.composites.fused import Formula, Read
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.primitives.matmul import MatMul
+from dunnock.ops.primitives.movement import Reshape, Slice, Transpose
 
 _MOST_QUERIES = 128
 """In a task. Their scores fit the cache, and they repay packing the keys and values."""
@@ -31,6 +32,42 @@ def attention_refusal(op: Attention, node: Value) -> str | None:
         return "constant keys and values are packed ahead, for plain products"
     parts = ancestry([op.decompose(*node.inputs)], stop=node.inputs)
     return next(filter(None, (refusal_of(part) for part in parts if part.inputs)), None)
+
+
+@dataclass(frozen=True)
+class _HalfAttention(Attention):
+    """Its keys and values are float16, as a cache holds them."""
+
+    def infer(
+        self, check: Checker, query: TensorType, key: TensorType, value: TensorType, *operands: TensorType
+    ) -> TensorType:
+        return super().infer(check, query, *(replace(x, dtype=query.dtype) for x in (key, value)), *operands)
+
+    def decompose(self, query: Value, key: Value, value: Value, *operands: Value) -> Value:
+        return super().decompose(query, cast(key, query.dtype), cast(value, query.dtype), *operands)
+
+
+def _before_widening(x: Value) -> Value | None:
+    if isinstance(x.op, Cast):
+        return x.inputs[0] if x.inputs[0].dtype == FLOAT16 else None
+    narrow = _before_widening(x.inputs[0]) if isinstance(x.op, Reshape | Slice | Transpose) else None
+    return None if narrow is None else x.op(narrow)
+
+
+def read_halves_directly(graph: Graph) -> Graph:
+    """Keys and values are widened as they are packed, and not first copied whole."""
+
+    def change(old: Value, node: Value) -> Value | None:
+        if type(node.op) is not Attention or node.dtype != FLOAT32:
+            return None
+        query, key, value, *operands = node.inputs
+        if (keys := _before_widening(key)) is None or (values := _before_widening(value)) is None:
+            return None
+        direct = _HalfAttention(**vars(node.op))(query, keys, values, *operands)
+        direct.origins, direct.labels = node.origins, node.labels
+        return direct
+
+    return graph.mapped(change) if any(node.dtype == FLOAT16 for node in graph.nodes) else graph
 
 
 def _by_group(view: View, group_size: int) -> View:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from dunnock.backends.cpu.gemm.bfloat16 import BFloat16
@@ -39,7 +40,7 @@ def as_panels(steps: Steps, weights: View, columns: int) -> View:
 
 def _repays_laying_out(left: Im2col, right: View, tile: Tile, rows: int, columns: int) -> bool:
     """Weights that arrive at run time are otherwise packed again for each block of rows."""
-    is_whole = left.dtype == FLOAT32 and dims.is_static(right.shape) and columns % tile.columns == 0
+    is_whole = left.dtype == right.dtype == FLOAT32 and dims.is_static(right.shape) and columns % tile.columns == 0
     return is_whole and right.shape[-1] == columns and bool(left.taps.extents or left.rows.extents[1:] or rows > 1024)
 
 
@@ -109,12 +110,16 @@ def add_gemm(
     groups_are_columns: bool,
     rows: Dim,
     columns: Dim,
-    int4: Int4 | None = None,
+    micro: MicroKernel | None = None,
+    panels: Callable[[Tile], View] | None = None,
 ) -> None:
-    """`layout` describes `right` as it lies. It is used unless `right` is a constant that can be packed ahead."""
-    unit = steps.unit
-    data = steps.data_of(right) if (groups_are_columns or groups == 1) and int4 is None else None
-    micro = int4 or _micro_kernel(unit, left, data, rows)
+    """`layout` describes `right` as it lies. It is used unless `right` is a constant that can be packed ahead.
+
+    A format that the operands' types do not tell brings its own `micro`, and may bring what packs its `panels`.
+    """
+    unit, is_plain = steps.unit, micro is None
+    data = steps.data_of(right) if (groups_are_columns or groups == 1) and is_plain else None
+    micro = micro or _micro_kernel(unit, left, data, rows)
     row_count, column_count, depth = map(tuning.typical, (rows, columns, left.taps.size * micro.steps(left.depth)))
     row_depth = max(tuning.typical(micro.steps(left.depth)), depth // 3)  # Neighbouring patches overlap.
     by_lines = data is not None and groups == 1 and _repays_lines(unit, micro, left, column_count, depth)
@@ -124,14 +129,16 @@ def add_gemm(
         row_count = tuning.typical(rows)
     left, passes = (left, 1) if data is None else _in_passes(unit, left, row_count, column_count)
     tile = tuning.choose_tile(unit, micro, row_count, column_count, depth // passes)
-    may_be_laid_out = data is None and int4 is None and groups == 1 and not steps.is_capturing
+    may_be_laid_out = data is None and is_plain and groups == 1 and not steps.is_capturing
     is_laid_out = may_be_laid_out and _repays_laying_out(left, right, tile, row_count, column_count)
-    is_packed = data is not None or is_laid_out
+    is_packed = data is not None or is_laid_out or panels is not None
     sizes = depth * micro.step_bytes, row_depth * micro.step_bytes
     threads = 1 if by_lines else steps.threads
     blocking = tuning.choose_blocking(unit, threads, tile, row_count, column_count, *sizes, is_packed)
     is_thin = left.dtype == FLOAT32 and not left.taps.extents and groups == 1 and row_count <= _MOST_BYTE_WEIGHT_ROWS
-    if is_laid_out:
+    if panels is not None:
+        right = panels(tile)
+    elif is_laid_out:
         right = as_panels(steps, right, tile.columns)
     elif data is not None:
         assert isinstance(groups, int)
@@ -153,6 +160,7 @@ def add_gemm(
         unpacked=None if is_packed else layout,
         prefetches=blocking.prefetches,
         output=operands.output(epilogue, len(epilogue.result.shape) - 1),
+        right_dtype=right.dtype if right.dtype == FLOAT16 else micro.right,
         shares_weights=by_lines,
         passes=passes,
     )
@@ -207,5 +215,5 @@ def lower_int4_matmul(steps: Steps, op: Int4MatMul, inputs: list[View], epilogue
         groups_are_columns=False,
         rows=dims.product(a.shape[:-1]),
         columns=packed.shape[1],
-        int4=Int4(op.block, operands.access(scales, 1), operands.access(zero_points.broadcast(scales.shape), 1)),
+        micro=Int4(op.block, operands.access(scales, 1), operands.access(zero_points.broadcast(scales.shape), 1)),
     )

@@ -7,9 +7,10 @@ from functools import partial
 
 from dunnock.backends.cpu.kernels.elementwise import MapKernel
 from dunnock.backends.cpu.kernels.overflow import OverflowGuard
-from dunnock.backends.cpu.lowering.attention import lower_attention
+from dunnock.backends.cpu.lowering.attention import lower_attention, read_halves_directly
 from dunnock.backends.cpu.lowering.backward import lower_pool_choice, lower_unpool, lower_weight_gradient
 from dunnock.backends.cpu.lowering.bfloats import BfloatGemm, narrow_gemms
+from dunnock.backends.cpu.lowering.blocks import lower_block_matmul
 from dunnock.backends.cpu.lowering.gemm import lower_int4_matmul, lower_matmul
 from dunnock.backends.cpu.lowering.halves import narrow_to_float16
 from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lower_take, wanted_prefixes
@@ -32,6 +33,7 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT16
 from dunnock.ir.values import Op, Value
 from dunnock.ops.composites.attention import Attention
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.composites.cumulative import Accumulate
 from dunnock.ops.composites.fused import COPY, Chain, OfTakes, ReduceOf
 from dunnock.ops.composites.int4 import Int4MatMul
@@ -63,7 +65,7 @@ class Lowered:
 
 
 def lower(graph: Graph, unit: VectorUnit, threads: int, precision: str = "float32") -> Lowered:
-    graph = find_attention(keep_exact_convolutions(graph))
+    graph = read_halves_directly(find_attention(keep_exact_convolutions(graph)))
     if precision == "bfloat16" and unit.has_bfloat_dot and not graph.updates:
         graph = narrow_gemms(graph, unit)
     is_narrowed = precision == "float16" and not graph.updates
@@ -87,7 +89,7 @@ def _guarded(step: Step) -> Step:
 def _takes_epilogue(updates_inputs: bool, node: Value) -> bool:
     if isinstance(node.op, Attention):
         return not updates_inputs  # It writes some rows twice, which would update them twice.
-    return takes_epilogue(node) or isinstance(node.op, BfloatGemm)
+    return takes_epilogue(node) or isinstance(node.op, BfloatGemm | BlockMatMul)
 
 
 def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, wanted: Dim | None) -> None:
@@ -122,6 +124,8 @@ def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, wanted:
             lower_conv(steps, op, inputs[0], inputs[1], epilogue)
         case MatMul():
             lower_matmul(steps, op, inputs[0], inputs[1], epilogue)
+        case BlockMatMul():
+            lower_block_matmul(steps, op, inputs, epilogue)
         case Int4MatMul():
             lower_int4_matmul(steps, op, inputs, epilogue)
         case Pool(function, window):

@@ -11,13 +11,14 @@ from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import check_kind, invalid, normalize_axis, with_extent
 from dunnock.ir.types import FLOAT32, INT64, UINT8, kind_of
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.composites.int4 import Int4MatMul
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.functions.numerics import widened
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import matmul
 from dunnock.ops.primitives.movement import Concat, broadcast_to, narrow, reshape, transpose, unsqueeze
 
 _BYTE = 8
+_ALLOWS_INT8 = 4
 
 
 def _bits(node: Node) -> int:
@@ -56,7 +57,7 @@ def _column_zero_points(given: Value | None, bits: int, columns: int, blocks: in
 def _matmul_nbits(node: Node) -> Value:
     node.refuse_inputs(g_idx=4)
     node.refuse_flags("weight_prepacked")
-    node.ignore("accuracy_level")  # It allows narrower arithmetic, and does not demand it.
+    may_quantize = node.integer("accuracy_level", 0) == _ALLOWS_INT8
     a, bits, block = node.floating(min_rank=1), _bits(node), node.positive("block_size")
     depth, columns = node.positive("K"), node.positive("N")
     if block * bits % _BYTE:
@@ -66,8 +67,8 @@ def _matmul_nbits(node: Node) -> Value:
     packed = reshape(node.input(1), (columns, blocks * block * bits // _BYTE))
     scales = reshape(cast(node.floating(2), rows.dtype), (columns, blocks))
     zero_points = _column_zero_points(node.optional(3), bits, columns, blocks)
-    if bits == 4:
-        product = Int4MatMul(block)(rows, *(transpose(x, (1, 0)) for x in (packed, scales, zero_points)))
+    if bits in (4, 8):
+        product = BlockMatMul(block, bits, may_quantize=may_quantize)(rows, packed, scales, zero_points)
     else:
         zero_points = cast(broadcast_to(zero_points, scales.shape), rows.dtype)
         levels = cast(_unpack(packed, bits, depth), rows.dtype) - _for_each_element(zero_points, 1, block, depth)

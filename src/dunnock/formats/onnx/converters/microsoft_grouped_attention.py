@@ -16,7 +16,7 @@ from dunnock.ops.composites.attention import attention, grouped_matmul, masked_s
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.functions.gathering import checked, from_start, take_points
 from dunnock.ops.functions.numerics import widened
-from dunnock.ops.primitives.movement import Concat, along, broadcast_to, move_axis, narrow, pad, reshape, unsqueeze
+from dunnock.ops.primitives.movement import Concat, along, broadcast_to, move_axis, narrow, reshape, unsqueeze
 from dunnock.ops.primitives.sources import Iota
 
 
@@ -50,14 +50,20 @@ def _stated_positions(given: Value, batch: Dim, length: Dim, total: Dim) -> Valu
 def _cache(past: Value | None, new: Value, starts: Value, capacity: Dim) -> Value:
     """For each sample, the past up to its start, then the new rows, then zeros."""
     batch, heads, length, size = new.shape
-    places = along(Iota(capacity)(), 2, 3) - reshape(starts, (batch, 1, 1))
-    coordinates = [along(Iota(batch)(), 0, 3), along(Iota(heads)(), 1, 3), clip(places, 0, length - 1)]
-    places = unsqueeze(places, [3])
-    rows = where(apply("and", places > -1, places < length), take_points(new, coordinates), 0)
+
+    def rows(first: Dim, count: Dim, earlier: Value | None) -> Value:
+        places = along(Iota(count)(), 2, 3) + first - reshape(starts, (batch, 1, 1))
+        coordinates = [along(Iota(batch)(), 0, 3), along(Iota(heads)(), 1, 3), clip(places, 0, length - 1)]
+        places = unsqueeze(places, [3])
+        own = where(apply("and", places > -1, places < length), take_points(new, coordinates), 0)
+        return own if earlier is None else where(places < 0, earlier, own)
+
     if past is None:
-        return rows
-    past = reshape(cast(past, new.dtype), (batch, heads, past.shape[2], size))
-    return where(places < 0, pad(past, (0, 0, 0, 0), (0, 0, capacity - past.shape[2], 0)), rows)
+        return rows(0, capacity, None)
+    # In two parts, so that the past is read once, straight into the result.
+    held = past.shape[2]
+    past = reshape(cast(past, new.dtype), (batch, heads, held, size))
+    return Concat(2)(rows(0, held, past), rows(held, capacity - held, None))
 
 
 def _masks(node: Node, query: Value, total: Dim, positions: Value) -> list[Value]:

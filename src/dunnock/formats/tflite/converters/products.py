@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from dunnock.formats.tflite.converters.activations import activated
 from dunnock.formats.tflite.converters.registry import converts
 from dunnock.formats.tflite.converters.windows import window_of
+from dunnock.formats.tflite.file import Tensor
 from dunnock.formats.tflite.node import Node
 from dunnock.ir import dims
 from dunnock.ir.rules import invalid, mismatch
-from dunnock.ir.types import INT32, Quantization
+from dunnock.ir.types import INT32, UINT8, Quantization
 from dunnock.ir.values import Value, cast, constant
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.composites.quantization import Dequantize, of_sums
 from dunnock.ops.composites.shape_assertions import expect
@@ -104,11 +108,26 @@ def _transposed(node: Node) -> Value:
 def _fully_connected(node: Node) -> Value:
     node.choice("weights_format", ("DEFAULT",))
     x = node.floating(min_rank=1)
-    weights = node.weights(1, rank=2)
+    is_blockwise = node.has(1) and node.tensor(1).block_size > 0
+    weights = node.stored_weights(1, rank=2) if is_blockwise else node.weights(1, rank=2)
     if not node.option("keep_num_dims"):
         x = reshape_open(x, [-1, weights.shape[1]])
     rows = x if x.rank > 1 else reshape(x, [1, *x.shape])
-    return reshape(_finish(node, MatMul()(rows, transpose(weights, (1, 0)))), [*x.shape[:-1], weights.shape[0]])
+    sums = _by_blocks(rows, node.tensor(1)) if is_blockwise else MatMul()(rows, transpose(weights, (1, 0)))
+    return reshape(_finish(node, sums), [*x.shape[:-1], weights.shape[0]])
+
+
+def _by_blocks(rows: Value, weights: Tensor) -> Value:
+    """LiteRT quantises the activations too."""
+    assert weights.data is not None and weights.block_scales is not None
+    bits = 4 if -8 <= weights.data.min(initial=0) <= weights.data.max(initial=0) < 8 else 8
+    zero_point = np.full((1, 1), 2 ** (bits - 1), UINT8)
+    levels = weights.data.view(UINT8) + zero_point
+    packed = levels[:, ::2] | levels[:, 1::2] << 4 if bits == 4 else levels
+    operands = constant(packed), constant(weights.block_scales, rows.dtype), constant(zero_point)
+    return BlockMatMul(weights.block_size, bits, may_quantize=True)(
+        reshape(rows, (*rows.shape[:-1], weights.shape[1])), *operands
+    )
 
 
 @converts("BATCH_MATMUL")
