@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from dunnock.ir.module import Module
 
-_HUB_PREFIX = "hf://"
+HUB_PREFIX = "hf://"
 _CONFIG_NAME = "preprocessor_config.json"
 RANDOM_WEIGHTS = "random"
 
@@ -122,13 +122,13 @@ def _config_places(model: str) -> list[str]:
 
 
 def _configs(source: object, path: str) -> Iterator[str]:
-    if not (isinstance(source, str) and source.startswith(_HUB_PREFIX)):
+    if not (isinstance(source, str) and source.startswith(HUB_PREFIX)):
         yield from filter(os.path.isfile, _config_places(os.path.abspath(path)))
         return
-    owner, repository, file = source.removeprefix(_HUB_PREFIX).split("/", 2)
+    owner, repository, file = source.removeprefix(HUB_PREFIX).split("/", 2)
     for place in _config_places(file):
         with contextlib.suppress(DunnockError):  # Most repositories have none.
-            yield _download(f"{_HUB_PREFIX}{owner}/{repository}/{place}")
+            yield _download(f"{HUB_PREFIX}{owner}/{repository}/{place}")
 
 
 def model_files(source: str, weights: str | None = None) -> Iterator[Path]:
@@ -162,7 +162,7 @@ def model_files(source: str, weights: str | None = None) -> Iterator[Path]:
 def locate(source: str | os.PathLike[str] | bytes) -> str | bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
-    if isinstance(source, str) and source.startswith(_HUB_PREFIX):
+    if isinstance(source, str) and source.startswith(HUB_PREFIX):
         return _download(source)
     if isinstance(source, str | os.PathLike):
         return os.path.expanduser(source)
@@ -172,12 +172,18 @@ def locate(source: str | os.PathLike[str] | bytes) -> str | bytes:
 def _download(address: str) -> str:
     from huggingface_hub import hf_hub_download
 
-    parts = address.removeprefix(_HUB_PREFIX).split("/", 2)
+    parts = address.removeprefix(HUB_PREFIX).split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise error(f"{address!r} does not name a file", "write it as hf://owner/repo/file")
     owner, repository, file = parts
-    try:
+    with reaching_the_hub(address):
         return hf_hub_download(f"{owner}/{repository}", file)
+
+
+@contextlib.contextmanager
+def reaching_the_hub(address: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as failure:  # The hub's errors share no base: they come from it, its HTTP client and the disk.
         reason = " ".join(str(failure).split())
         raise error(

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 from dunnock.backends.cache import CHUNK, Cache, Draft, checksum
 from dunnock.backends.release import release_mark
+from dunnock.ir.errors import error
 from dunnock.ir.types import Array
 
 MAIN = ""
@@ -150,3 +151,30 @@ class ModelFiles:
             if len(parts) > 1:
                 self.cache.store(f"{_key(marks[:1])} locations", pickle.dumps(list(parts)[1:]))
             self._take(digest.hexdigest(), {name: data[starts[name] :][: part.size] for name, part in parts.items()})
+
+
+class UncopiedFiles:
+    """Files that are read whole before their model is used, and so need no copy. They are known by their checksums."""
+
+    is_kept = True
+
+    def __init__(self, cache: Cache, paths: Sequence[str]) -> None:
+        self.cache = cache
+        self._paths = paths
+        self._as_read = self._marks()
+        self.key = f"{release_mark()} {[mark for mark, _ in self._as_read]}"
+
+    def _marks(self) -> list[tuple[str, object]]:
+        with contextlib.ExitStack() as files:
+            parts = (files.enter_context(_opened(path)) for path in self._paths)
+            return [(part.mark(), part.stamp) for part in parts]
+
+    def check_unchanged(self) -> None:
+        if self._marks() != self._as_read:
+            raise error("the model's files changed while they were read", "load it again once they are whole")
+
+    def keep(self) -> bool:
+        return True
+
+    def store(self, name: str, payload: bytes) -> None:
+        self.cache.store(f"{self.key} {name}", payload)

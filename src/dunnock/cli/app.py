@@ -31,6 +31,7 @@ _EPILOGS = {
     "export": _MODEL_HELP,
     "quantize": f"{_MODEL_HELP} {_SAMPLES_HELP}",
     "train": f"{_MODEL_HELP} {_DATA_HELP}",
+    "generate": "MODEL is a .gguf file, a folder of safetensors or of onnxruntime-genai, or hf://owner/repo.",
     "devices": None,
 }
 

@@ -1,0 +1,176 @@
+"""Opens a language model, wherever it is, and from the cache if it was opened before."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import NoReturn
+
+from dunnock.api.loading import HUB_PREFIX, locate, reaching_the_hub
+from dunnock.api.model import checked_options
+from dunnock.api.model_files import UncopiedFiles
+from dunnock.backends.cache import user_cache
+from dunnock.generate import folders
+from dunnock.generate.decoders import CachedDecoder
+from dunnock.generate.description import Description, damaged
+from dunnock.generate.genai import CONFIG_NAME, GenaiDecoder
+from dunnock.generate.language_model import LanguageModel
+from dunnock.generate.sampling import is_count
+from dunnock.generate.text import Text, TextSettings
+from dunnock.ir.collector import young_collections_only
+from dunnock.ir.errors import error, quoted, within_memory
+from dunnock.ir.limits import check_fits
+from dunnock.runtime.compiled_graph import CompiledGraph
+from dunnock.runtime.program_store import ProgramStore
+from dunnock.runtime.recipe import Recipe
+
+_BITS = {None: None, "int8": 8, "int4": 4}
+_USUAL_CONTEXT = 2048
+_HUB_FILES = ["*.json", "*.jinja", "model*.safetensors"]
+
+
+@within_memory()
+def load(
+    source: str | os.PathLike[str],
+    *,
+    weights: str | None = None,
+    context: int | None = None,
+    threads: int | None = None,
+) -> LanguageModel:
+    """Open a GGUF file, a folder of safetensors or an onnxruntime-genai folder, by its path or as `hf://owner/repo`.
+
+    `weights` is "int8" or "int4" to quantise wider ones. `context` is the most tokens that it will hold: by default
+    2,048, or the model's own limit if that is less.
+    """
+    if not isinstance(weights, str | None) or weights not in _BITS:
+        raise error(f"weights is {weights!r}", "give 'int8' or 'int4', or leave it out to keep the file's precision")
+    if context is not None and not is_count(context):
+        raise error(f"context is {context!r}", "give a whole number of tokens, such as 2048")
+    checked_options(threads, "float32")
+    if absent := [name for name in ("tokenizers", "jinja2") if find_spec(name) is None]:
+        raise _lacking(absent)
+    path = _found(source)
+    with _reading(path):
+        if os.path.isfile(os.path.join(path, CONFIG_NAME)):
+            return _load_genai(path, weights, context, threads)
+        return _load_described(path, weights, context, threads)
+
+
+def _lacking(packages: list[str]) -> Exception:
+    return error(f"generating text needs {quoted(packages)}", "pip install 'dunnock[generate]'")
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as failure:
+        raise error(f"the settings of {path!r} lack {failure}", "download or convert the model again") from None
+    except (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError) as failure:
+        raise damaged(path, f"a setting cannot be used: {failure}") from failure
+    except OSError as failure:
+        raise error(f"{failure.filename or path!r} cannot be read ({failure.strerror})", "check the path") from None
+
+
+def _found(source: str | os.PathLike[str]) -> str:
+    if not isinstance(source, str | os.PathLike):
+        raise error(
+            f"a language model cannot be loaded from a {type(source).__name__}", "give a path, or hf://owner/repo"
+        )
+    if isinstance(source, str) and source.startswith(HUB_PREFIX) and not source.lower().endswith(".gguf"):
+        return _downloaded_folder(source)
+    if not os.path.exists(path := str(locate(source))):
+        raise error(f"{path!r} does not exist", "give a .gguf file, a model's folder, or hf://owner/repo")
+    return path
+
+
+def _downloaded_folder(address: str) -> str:
+    from huggingface_hub import snapshot_download
+
+    parts = address.removeprefix(HUB_PREFIX).strip("/").split("/")
+    if len(parts) < 2 or not all(parts):
+        raise error(f"{address!r} does not name a model", "write it as hf://owner/repo, or hf://owner/repo/file.gguf")
+
+    def fetch(patterns: list[str]) -> str:
+        inner = "".join(f"{part}/" for part in parts[2:])
+        with reaching_the_hub(address):
+            # A star matches slashes too, so deeper folders are left out by name.
+            options = {"allow_patterns": [inner + each for each in patterns], "ignore_patterns": [f"{inner}*/*"]}
+            return os.path.join(snapshot_download("/".join(parts[:2]), **options), inner)  # type: ignore[call-overload]
+
+    folder = fetch(_HUB_FILES[:2])
+    if os.path.isfile(os.path.join(folder, CONFIG_NAME)):
+        return fetch(["*.onnx*"])
+    _check_is_model(folder, address)
+    with _reading(address):
+        folders.check_config(folders.read_json(folder, "config.json"))  # Before gigabytes are fetched.
+    return fetch(_HUB_FILES[2:])
+
+
+def _check_is_model(folder: str, shown: str) -> None:
+    if not os.path.isfile(os.path.join(folder, "config.json")):
+        raise error(f"{shown!r} holds no config.json", "give a model's own folder, or name its .gguf file in full")
+
+
+def _chosen_context(context: int | None, longest: int) -> int:
+    if context is not None and context > longest:
+        raise error(f"context is {context}, but the model was trained for {longest} tokens", f"give at most {longest}")
+    return int(context or min(longest, _USUAL_CONTEXT))
+
+
+def _load_genai(folder: str, weights: str | None, context: int | None, threads: int | None) -> LanguageModel:
+    if weights is not None:
+        raise error("an onnxruntime-genai folder runs in the precision that it was built in", "leave out weights")
+    settings = folders.read_json(folder, CONFIG_NAME)["model"]
+    text, length = folders.folder_text(folder, settings), _chosen_context(context, settings["context_length"])
+    return LanguageModel(GenaiDecoder(folder, settings, length, threads), lambda: Text(text), length)
+
+
+def _opener(path: str) -> tuple[list[str], Callable[[], tuple[Description, TextSettings]]]:
+    """The files that a model's program and text follow from, and what reads them."""
+    if os.path.isdir(path):
+        _check_is_model(path, path)
+        names = "config.json", *folders.TEXT_FILES, *folders.weight_files(path)
+        files = [file for name in names if os.path.isfile(file := os.path.join(path, name))]
+        return files, lambda: (
+            folders.describe_folder(path),
+            folders.folder_text(path, folders.read_json(path, "config.json")),
+        )
+
+    def read() -> tuple[Description, TextSettings]:
+        if find_spec("gguf") is None:
+            raise _lacking(["gguf"])
+        from dunnock.generate.gguf_files import GgufFile
+
+        file = GgufFile(path)
+        return file.description(), file.text()
+
+    return [path], read
+
+
+def _no_module() -> NoReturn:
+    raise AssertionError("a language model's graph is built from its description")
+
+
+def _load_described(path: str, weights: str | None, context: int | None, threads: int | None) -> LanguageModel:
+    paths, read = _opener(path)
+    files = UncopiedFiles(user_cache(), paths)
+    recipe = Recipe(_no_module, files, f"generate {weights} {context and int(context)}")
+    store = ProgramStore(recipe, ("cpu",), checked_options(threads, "float32"), {})
+
+    @young_collections_only()
+    def draft() -> tuple[CompiledGraph, tuple[int, TextSettings]]:
+        from dunnock.generate.graph import decoder_graph
+
+        description, text = read()
+        length = _chosen_context(context, description.longest_context)
+        cache_bytes = 2 * description.layers * description.key_heads * description.head_size * length * 2
+        check_fits("the key-value cache", cache_bytes)
+        graph = decoder_graph(description, _BITS[weights], length)
+        files.check_unchanged()
+        return CompiledGraph(graph, store.backends, is_draft=True), (length, text)
+
+    compiled, (length, text) = store.find("decoder") or store.compile("decoder", draft)
+    return LanguageModel(CachedDecoder(compiled, length), lambda: Text(text), length)
