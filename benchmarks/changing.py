@@ -18,6 +18,7 @@ from benchmarks.runtimes import Arrays, Runner
 
 SILERO = STORED_MODELS / "silero_vad.onnx"
 _CONTEXT, _CHUNK = 64, 512
+PIPER_VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _MINILM_VOCABULARY = 30522
 
 
@@ -40,7 +41,7 @@ def ocr_path(part: str) -> Path | None:
 
 
 def piper_path() -> Path:
-    return Path(hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"))
+    return Path(hf_hub_download(*PIPER_VOICE))
 
 
 def phonemes(count: int, noise: float = 0) -> Arrays:
@@ -77,6 +78,24 @@ def four_bit_minilm_path() -> Path:
         return quantizer.model.model
 
     return _built("minilm_4bit", build)
+
+
+def four_bit_product_path(rows: int) -> Path:
+    """One MatMulNBits of SmolLM2-135M's widest layer, as onnxruntime-genai writes it."""
+
+    def build() -> onnx.ModelProto:
+        random, helper = np.random.default_rng(0), onnx.helper
+        weights = {"w": random.integers(0, 256, (1536, 18, 16), np.uint8), "s": random.random(1536 * 18, np.float32)}
+        sizes = {"K": 576, "N": 1536, "bits": 4, "block_size": 32, "accuracy_level": 4}
+        node = helper.make_node("MatMulNBits", ["x", *weights], ["y"], domain="com.microsoft", **sizes)
+        x, y = (helper.make_tensor_value_info(name, 1, [rows, sizes[size]]) for name, size in ("xK", "yN"))
+        graph = helper.make_graph(
+            [node], "g", [x], [y], [onnx.numpy_helper.from_array(w, n) for n, w in weights.items()]
+        )
+        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+    return _built(f"four_bit_product_{rows}", build)
 
 
 def _built(name: str, build: Callable[[], onnx.ModelProto]) -> Path:

@@ -14,6 +14,7 @@ from benchmarks.recordings import keyword_features, machine_features, photo
 from benchmarks.runtimes import Arrays
 
 DETECTOR = "ssd_mobilenet_v1_uint8"
+FOUR_BIT_ROWS = {"int4_1_row": 1, "int4_64_rows": 64}
 LINES = ["A small brown bird", "feeds under hedges", "Platform 42, at 18:05"]
 
 
@@ -68,6 +69,8 @@ def path_of(name: str) -> Path | None:
     """None where the file is absent."""
     if name in models.NAMES:
         path: Path | None = models.model_path(name)
+    elif name in FOUR_BIT_ROWS:
+        path = changing.four_bit_product_path(FOUR_BIT_ROWS[name])
     elif name.startswith("ppocr"):
         path = changing.ocr_path(name[-3:])
     else:
@@ -81,6 +84,8 @@ def inputs_of(name: str, batch: int = 1) -> Arrays:
     if name in REAL_INPUTS:
         infos = dunnock.load(path_of(name)).inputs
         return {info.name: np.ascontiguousarray(stored(info, x)) for info, x in zip(infos, REAL_INPUTS[name](0))}
+    if name in FOUR_BIT_ROWS:
+        return {"x": np.random.default_rng(0).standard_normal((FOUR_BIT_ROWS[name], 576), np.float32)}
     if name == "silero_vad":
         sound = np.random.default_rng(0).normal(0, 0.1, (1, 576)).astype(np.float32)
         return {"input": sound, "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}

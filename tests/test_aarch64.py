@@ -10,7 +10,8 @@ import pytest
 
 import dunnock
 from benchmarks.published import inputs_of, ocr_inputs, path_of
-from dunnock import train
+from dunnock import generate, train
+from tests.generate.models import write_folder
 from tests.needs import are_tools_required, needs
 from tests.test_cli import invoke
 
@@ -91,6 +92,14 @@ def test_training_steps(python, files):
     )
     expected = [trainer.step({"x": data["x"]}, data["y"]) for _ in range(3)]
     np.testing.assert_allclose(json.loads(python("-c", TRAIN, *files)), expected, rtol=1e-4)
+
+
+def test_generation_in_4_bits(python, tmp_path):
+    folder = write_folder(tmp_path / "model")
+    options = "--weights", "int4", "--max-tokens", "6", "--json"
+    report = json.loads(python("-m", "dunnock", "generate", folder, "Hello", *options))
+    stream = generate.load(folder, weights="int4").stream([{"role": "user", "content": "Hello"}], max_tokens=6)
+    assert (report["text"], report["tokens"]) == ("".join(stream), 6)
 
 
 def test_the_commands(python, core, files, tmp_path):

@@ -75,3 +75,10 @@ def test_a_run_is_stopped_midway_and_the_session_goes_on(backend, by_timeout):
         assert future.cancel() and future.cancelled()
     assert not concurrent.futures.wait([future, waiting], 0).not_done and not untouched.any()
     assert session.run_async(feed(SHORT)).result()["y"].all() and session.run(feed(SHORT))["y"].all()
+
+
+def test_an_output_is_never_written_again_while_any_view_of_it_lives():
+    session, kept = chain(1), []
+    for rows in (300, 301, 302, 303, 304, 305):
+        kept.append(memoryview(session.run(feed(LONG[:rows] * rows))["twice"][5:][-1]))
+    assert [view[0] for view in kept] == [600, 602, 604, 606, 608, 610]

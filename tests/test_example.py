@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import dunnock
+from benchmarks.speech import speech_path
 from tests.debugging.nets import network
 from tests.needs import needs
 
@@ -42,6 +43,11 @@ def test_fine_tuning_learns_the_new_classes(tmp_path: Path) -> None:
     printed = subprocess.check_output([sys.executable, EXAMPLE.with_name("fine_tune.py")], cwd=tmp_path, text=True)
     before, after, saved = map(float, re.findall(r"(\d+)%", printed))
     assert before < 60 < 90 < after == saved
+
+
+def test_whisper_hears_what_was_said(tmp_path: Path) -> None:
+    command = [sys.executable, EXAMPLE.with_name("transcribe.py"), speech_path()]
+    assert "a chicken leg is a rare dish" in subprocess.check_output(command, cwd=tmp_path, text=True)
 
 
 def test_ray_gives_a_single_sessions_outputs(tmp_path: Path) -> None:

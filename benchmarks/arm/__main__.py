@@ -14,7 +14,7 @@ import numpy as np
 import dunnock
 from benchmarks.arm.counting import count_peers, our_run, peer_cost
 from benchmarks.arm.cycles import Cost
-from benchmarks.published import inputs_of, path_of
+from benchmarks.published import FOUR_BIT_ROWS, inputs_of, path_of
 from benchmarks.report import print_header, print_row
 from benchmarks.runtimes import Arrays
 
@@ -24,6 +24,7 @@ MODELS = (
     *("mlperf_vww_float", "deeplabv3", "blazeface_short_fp16", "mobilenetv2"),
     *("ic_int8", "ad_int8", "shufflenet_int8", "mnist_lstm_int8", "dtln_1_hybrid", "ultraface", "mnist"),
     *("mlperf_ad_float", "mlperf_ic_float", "mlperf_kws_float", "mnist_lstm_float", "silero_vad", "minilm"),
+    *FOUR_BIT_ROWS,
 )
 HALF_MODELS = ("deeplabv3", "resnet18")
 _MOST_ERROR = {"float32": 1e-4, "float16": 2e-2}
@@ -46,7 +47,9 @@ def _measure(name: str, path: Path, core: str, precision: str) -> tuple[Cost, fl
     settings = {"sr": inputs.pop("sr")} if "sr" in inputs else {}
     model = dunnock.load(path).specialize(shapes={key: x.shape for key, x in inputs.items()}, values=settings)
     cost, found = our_run(model, inputs, core, precision)
-    if (error := _error(found, model.compile(backends=["reference"]).run(inputs))) > _MOST_ERROR[precision]:
+    # The reference does not round a 4-bit product's activations. The host's own kernels do, and are tested.
+    expected = model.compile(backends=["cpu" if name in FOUR_BIT_ROWS else "reference"]).run(inputs)
+    if (error := _error(found, expected)) > _MOST_ERROR[precision]:
         raise SystemExit(f"The export of {name} for {core} has an error of {error:.1e}.")
     return cost, error
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 RECORDED = Path(__file__).with_name("transformers_logits.npz")
 VOCABULARY, WIDTH, CONTEXT = 320, 64, 300
@@ -40,6 +39,24 @@ def _shapes(config):
     return shapes if config["tie_word_embeddings"] else shapes | {"lm_head.weight": (VOCABULARY, WIDTH)}
 
 
+def _tokenizer():
+    """Byte-level BPE. As in Qwen, the model has more tokens than it names. Its truncation must be ignored."""
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    merges = [pair.split() for pair in ("l l", "H e", "He ll", "Hell o", "Ġ a", "n d", "Ġa nd", "1 2", "Ġ Ġ", "Ã ¼")]
+    tokens = ["<|end|>", *map(chr, [*printable, *range(256, 512 - len(printable))]), *map("".join, merges)]
+    as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    digits = {"type": "Digits", "individual_digits": True}
+    return {
+        "version": "1.0",
+        "truncation": {"direction": "Right", "max_length": 200, "strategy": "LongestFirst", "stride": 0},
+        "added_tokens": [{"id": 0, "content": tokens[0], "special": True, **plain}],
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [digits, as_bytes]},
+        "decoder": as_bytes,
+        "model": {"type": "BPE", "vocab": {token: number for number, token in enumerate(tokens)}, "merges": merges},
+    }
+
+
 def write_folder(folder, variant="llama", **changes):
     config = {
         "hidden_size": WIDTH,
@@ -60,12 +77,7 @@ def write_folder(folder, variant="llama", **changes):
     folder.mkdir(exist_ok=True)
     save_file({name: x.astype(np.float32) for name, x in weights.items()}, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config | changes))
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(False)])
-    tokenizer.decoder = decoders.ByteLevel()
-    options = {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet(), "special_tokens": ["<|end|>"]}
-    tokenizer.train_from_iterator([SCRIPTS], trainers.BpeTrainer(vocab_size=VOCABULARY, show_progress=False, **options))
-    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer.json").write_text(json.dumps(_tokenizer()))
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": TEMPLATE, "eos_token": "<|end|>"}))
     return folder
 

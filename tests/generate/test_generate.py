@@ -95,7 +95,7 @@ def test_changed_weights_are_never_answered_from_the_cache(folder):
 def test_a_gguf_files_tokenizer_is_its_models(folder, tmp_path):
     model, expected = (
         generate.load(write_gguf(folder, tmp_path / "m.gguf")),
-        Tokenizer.from_file(str(folder / "tokenizer.json")),
+        Tokenizer.from_file(str(folder / "tokenizer.json")).compile(),
     )
     assert model.encode(SCRIPTS) == expected.encode(SCRIPTS).ids
     assert model.decode(model.encode(SCRIPTS)) == SCRIPTS.replace("<|end|>", "")

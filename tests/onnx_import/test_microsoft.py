@@ -328,6 +328,18 @@ def test_matmul_nbits(bits, zero_points, depth, block):
     check("MatMulNBits", tokens(0, depth), *operands, None, weights(21), **attributes)
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+def test_matmul_nbits_rounds_activations_where_it_may_and_is_saved(bits, tmp_path):
+    operands, attributes = nbits_operands(bits, 64, 32, "packed")
+    exact = run_oracle(*build("MatMulNBits", [tokens(0, 64), *operands], **attributes))[0]
+    model, inputs = build("MatMulNBits", [tokens(0, 64), *operands], accuracy_level=4, **attributes)
+    assert 1e-4 < np.linalg.norm(load(model).compile().run(inputs)["y0"] - exact) / np.linalg.norm(exact) < 1e-2
+    assert dunnock.verify(load(model), inputs).ok
+    load(model).specialize(shapes={"x0": inputs["x0"].shape}).save(tmp_path / "m.onnx")
+    saved = dunnock.load(tmp_path / "m.onnx").compile(backends=["reference"]).run(inputs)["y0"]
+    np.testing.assert_allclose(saved, exact, rtol=1e-4, atol=2e-5)
+
+
 def test_matmul_nbits_of_a_vector_on_the_reference():
     operands, attributes = nbits_operands(4, 40, 16, "packed")
     compare(*build("MatMulNBits", [Given(noise(0, 40)), *operands], **attributes), ["reference"])

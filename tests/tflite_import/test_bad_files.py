@@ -61,7 +61,7 @@ BLOCKWISE = schema.QuantizationParametersT(detailsType=2, details=schema.Blockwi
             for name in ("INT2", "UINT4", "FLOAT8_E4M3FN", "FLOAT8_E5M2", "BFLOAT16", "COMPLEX128", "VARIANT")
         ),
         ({"type": 99}, "the type numbered 99"),
-        ({"quantization": BLOCKWISE}, "block-wise quantisation"),
+        ({"quantization": BLOCKWISE}, "block-wise quantisation, other than of a signed matrix with no zero points"),
         ({"externalBuffer": 1, "buffer": 0}, "an external buffer"),
     ],
 )

@@ -187,3 +187,24 @@ def test_weights_stored_after_the_tables():
     check_float_agreement(content, [{"x": X}])
     with pytest.raises(dunnock.DunnockError, match="truncated"):
         dunnock.load(content[:-1])
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+def test_block_wise_weights_are_scaled_by_their_blocks(rows):
+    random = np.random.default_rng(0)
+    levels, scales = random.integers(-8, 8, (20, 96), np.int8), random.uniform(0.1, 1, (20, 3)).astype(np.float16)
+    blocks = schema.BlockwiseQuantizationT(scales=2, zeroPoints=-1, blockSize=32)
+    fields = {
+        "type": schema.TensorType.INT4,
+        "quantization": schema.QuantizationParametersT(detailsType=2, details=blocks),
+    }
+    stored = Tensor((20, 96), np.int8, data=levels[:, ::2] & 15 | levels[:, 1::2] << 4, fields=fields)
+    x, y = Tensor((rows, 96), name="x"), Tensor((rows, 20), name="y")
+    product = Operator(
+        "FULLY_CONNECTED", [x, stored, None], [y], options("FullyConnected"), intermediates=[weight(scales)]
+    )
+    content, given = write(Subgraph([x], [product], [y])), random.standard_normal((rows, 96), np.float32)
+    expected = given @ (levels * np.repeat(scales.astype(np.float32), 32, 1)).T
+    for backend, tolerance in (("reference", 1e-5), ("cpu", 1e-2)):  # The CPU rounds activations, as LiteRT does.
+        ((actual,),) = (each.values() for each in our_results(content, [{"x": given}], [backend]))
+        assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)

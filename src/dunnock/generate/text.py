@@ -38,9 +38,12 @@ class Text:
             tokenizer = Tokenizer.from_str(self._settings.tokenizer)
         except Exception as failure:  # The library has no class of its own.
             raise error(f"the model's tokenizer is damaged ({failure})", "download it again") from None
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        return tokenizer
+        if not hasattr(tokenizer, "compile"):  # transformers holds tokenizers below 1.0.
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+            return tokenizer
+        tokenizer.truncation = tokenizer.padding = None
+        return tokenizer.compile()
 
     @property
     def has_template(self) -> bool:
