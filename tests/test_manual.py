@@ -11,9 +11,10 @@ import pytest
 
 import dunnock
 import dunnock.plugin
-from dunnock import train
+from dunnock import generate, train
 from dunnock.backends import registry
 from dunnock.backends.reference import ReferenceBackend
+from tests.generate.models import write_folder
 from tests.nntrainer.files import SMALL_INI, write_small
 from tests.onnx_import.models import from_text
 from tests.tflite_import.files import Operator, Tensor, around, fed, write
@@ -50,6 +51,7 @@ def setting_of(page):
     Path("model.tflite").write_bytes(
         write(graph, signatures={"encode": (0, {"input": graph.inputs[0]}, {"y": graph.outputs[0]})})
     )
+    write_folder(Path("smollm2"))
     shutil.copy(write_small(Path(), SMALL_INI), "mnist.ini")
     np.tile(np.fromfile("train.dat", "<f4"), 2).tofile("train.dat")
     floats(5 * 6 + 6 * 3 + 3).tofile("mnist.bin")
@@ -97,5 +99,5 @@ def test_the_readme_lists_every_page_and_one_page_every_public_name():
     assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
     text = (ROOT / "docs" / "api.md").read_text()
     assert not [
-        name for module in (dunnock, train, dunnock.plugin) for name in module.__all__ if f"`{name}`" not in text
+        name for module in (dunnock, train, generate, dunnock.plugin) for name in module.__all__ if f"`{name}`" not in text
     ]
