@@ -12,7 +12,7 @@ from benchmarks.report import print_header, print_row
 from dunnock import generate
 
 SIZE = "135M"
-KINDS = ("F16", "Q8_0", "Q6_K", "Q5_K", "Q5_1", "Q5_0", "Q4_K", "Q4_1", "Q4_0")
+KINDS = ("F16", "Q8_0", "Q6_K", "Q5_K", "Q5_1", "Q5_0", "Q4_K", "Q4_1", "Q4_0", "usual Q4_0")
 SCRIPTS = "Hello, it's 12345.67!\n\n  Grüße, Привет мир, 你好世界, こんにちは, مرحبا, नमस्ते, 🐦\ttabs  <|im_end|> "
 # The Gettysburg Address, and the opening of Pride and Prejudice. Both are in the public domain.
 TEXT = """Four score and seven years ago our fathers brought forth on this continent, a new nation, conceived in \

@@ -22,16 +22,19 @@ def folder_of(size: str) -> Path:
 
 
 def gguf_of(size: str, kind: str) -> Path:
-    """By llama.cpp's quantiser, with every matrix of the one type where its width allows."""
+    """By llama.cpp's quantiser, with every matrix of the one type where its width allows.
+
+    The kind "usual Q4_0" is its default mix, in which the embedding has 8 bits.
+    """
     import llama_cpp
 
-    if not (path := BUILT_MODELS / f"smollm2-{size}-{kind}.gguf").exists():
+    if not (path := BUILT_MODELS / f"smollm2-{size}-{kind.replace(' ', '-')}.gguf").exists():
         BUILT_MODELS.mkdir(parents=True, exist_ok=True)
         if kind == "F16":
             return write_gguf(folder_of(size), path, kind)
         options = llama_cpp.llama_model_quantize_default_params()
-        options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}{'_S' * (kind in ('Q4_K', 'Q5_K'))}")
-        options.pure = True
+        options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind.split()[-1]}{'_S' * (kind in ('Q4_K', 'Q5_K'))}")
+        options.pure = " " not in kind
         if llama_cpp.llama_model_quantize(bytes(gguf_of(size, "F16")), bytes(path), ctypes.byref(options)):
             raise SystemExit(f"llama.cpp could not write {path}")
     return path

@@ -46,6 +46,7 @@ class _Decoder:
         self._bits = bits
         self._context = context
         self._unread = dict(description.tensors)
+        self._scorer = "output" if "output.weight" in self._unread else "token_embd"
         self._is_quantized = False
         self._count, self._seen = dims.symbol("tokens"), dims.symbol("seen")
         types = {
@@ -68,7 +69,9 @@ class _Decoder:
 
     def _matrix(self, name: str) -> Matrix:
         matrix = self._take(f"{name}.weight")
-        matrix = matrix if self._bits is None else quantized(matrix, self._bits)
+        # The logits suffer most from rounding, so their matrix keeps 8 bits, as in llama.cpp's usual files.
+        if self._bits is not None:
+            matrix = quantized(matrix, 8 if name == self._scorer else self._bits)
         self._is_quantized |= isinstance(matrix, Blocks)
         return matrix
 
@@ -152,7 +155,7 @@ class _Decoder:
                 x = narrow(x, 0, self._count - 1, 1)
             x = self._name(x + self._feed_forward(self._norm(x, f"{layer}.ffn_norm"), layer), layer, "MLP")
         x = self._norm(x, "output_norm")
-        logits = self._linear(x, "output")[0] if "output.weight" in self._unread else _product(x, table)
+        logits = self._linear(x, "output")[0] if self._scorer == "output" else _product(x, table)
         if self._unread:
             raise unknown(f"a model with the weight {quoted(sorted(self._unread)[:3])}")
         if logits.shape[1] != _outputs_of(table):

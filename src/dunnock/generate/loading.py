@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from dunnock.api.loading import HUB_PREFIX, locate, reaching_the_hub
 from dunnock.api.model import checked_options
@@ -88,6 +88,13 @@ def _found(source: str | os.PathLike[str]) -> str:
 
 def _downloaded_folder(address: str) -> str:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class LateBar(tqdm):
+        """Files that are already here show no progress."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": 1, "leave": False})
 
     parts = address.removeprefix(HUB_PREFIX).strip("/").split("/")
     if len(parts) < 2 or not all(parts):
@@ -98,7 +105,8 @@ def _downloaded_folder(address: str) -> str:
         with reaching_the_hub(address):
             # A star matches slashes too, so deeper folders are left out by name.
             options = {"allow_patterns": [inner + each for each in patterns], "ignore_patterns": [f"{inner}*/*"]}
-            return os.path.join(snapshot_download("/".join(parts[:2]), **options), inner)  # type: ignore[call-overload]
+            root = snapshot_download("/".join(parts[:2]), tqdm_class=LateBar, **options)  # type: ignore[call-overload]
+            return os.path.join(root, inner)
 
     folder = fetch(_HUB_FILES[:2])
     if os.path.isfile(os.path.join(folder, CONFIG_NAME)):
