@@ -108,10 +108,13 @@ class _Decoder:
     def _appended(self, name: str, rows: Value) -> Value:
         """The cache, as far as it is read, with `rows` in it."""
         dtype = FLOAT16 if self._is_quantized else FLOAT32
-        self.inputs[name] = old = State(name, TensorType(dtype, (self._context, *rows.shape[1:])), name)()
+        # Each head's rows lie together, so that it reads one stream of memory.
+        _, heads, size = rows.shape
+        self.inputs[name] = old = State(name, TensorType(dtype, (heads * self._context, size)), name)()
+        places = unsqueeze(self.inputs["positions"], [1]) + Iota(heads)() * self._context
         stored = cast(clip(rows, -_LARGEST_HALF, _LARGEST_HALF), dtype) if dtype == FLOAT16 else rows
-        self.outputs[name] = new = Scatter(None)(old, self.inputs["positions"], stored)
-        return transpose(narrow(new, 0, 0, self._seen), (1, 0, 2))
+        self.outputs[name] = new = Scatter(None)(old, places, stored)
+        return narrow(reshape(new, (heads, self._context, size)), 1, 0, self._seen)
 
     def _attention(self, x: Value, layer: str) -> Value:
         about = self._about
