@@ -99,5 +99,8 @@ def test_the_readme_lists_every_page_and_one_page_every_public_name():
     assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
     text = (ROOT / "docs" / "api.md").read_text()
     assert not [
-        name for module in (dunnock, train, generate, dunnock.plugin) for name in module.__all__ if f"`{name}`" not in text
+        name
+        for module in (dunnock, train, generate, dunnock.plugin)
+        for name in module.__all__
+        if f"`{name}`" not in text
     ]

@@ -4,6 +4,7 @@ import json
 
 import gguf
 import numpy as np
+import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
@@ -15,6 +16,7 @@ from dunnock.generate import matrices
 from dunnock.generate.sampling import Sampler
 from dunnock.generate.text import Detokenizer
 from tests.generate.models import CONTEXT, PLACES, RECORDED, SCRIPTS, TOKENS, VARIANTS, VOCABULARY, write_folder
+from tests.onnx_import.models import from_text
 from tests.test_cli import invoke
 
 CHAT = [{"role": "user", "content": "Hello"}]
@@ -90,6 +92,29 @@ def test_changed_weights_are_never_answered_from_the_cache(folder):
     before, weights = generate.load(folder).feed([5]), load_file(folder / "model.safetensors")
     save_file(weights | {"lm_head.weight": -weights["lm_head.weight"]}, folder / "model.safetensors")
     np.testing.assert_array_equal(generate.load(folder).feed([5]), -before)
+
+
+def test_a_genai_folder_is_fed_its_own_cache(folder):
+    """Its logits are a sum over all the tokens in its cache."""
+    model = from_text(f"""(int64[1,n] input_ids,
+        float[1,1,p,{VOCABULARY}] past_key0, float[1,1,p,{VOCABULARY}] past_value0)
+        => (float[1,1,{VOCABULARY}] logits, float[1,1,t,{VOCABULARY}] key0, float[1,1,t,{VOCABULARY}] value0) {{
+        one = Constant<value_ints=[1]>() two = Constant<value_ints=[2]>()
+        rows = Gather(table, input_ids) new = Unsqueeze(rows, one) less = Neg(new)
+        key0 = Concat<axis=2>(past_key0, new) value0 = Concat<axis=2>(past_value0, less)
+        both = Sub(key0, value0) logits = ReduceSum<keepdims=0>(both, two) }}""")
+    table = np.random.default_rng(0).standard_normal((VOCABULARY, VOCABULARY), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    onnx.save(model, folder / "model.onnx")
+    decoder = {"filename": "model.onnx", "num_hidden_layers": 1, "num_key_value_heads": 1, "head_size": VOCABULARY}
+    decoder["inputs"] = {"past_key_names": "past_key%d", "past_value_names": "past_value%d"}
+    decoder["outputs"] = {"logits": "logits", "present_key_names": "key%d", "present_value_names": "value%d"}
+    settings = {"type": "llama", "context_length": CONTEXT, "vocab_size": VOCABULARY, "decoder": decoder}
+    (folder / "genai_config.json").write_text(json.dumps({"model": settings}))
+    loaded = generate.load(folder)
+    assert error(logits_of(loaded), 2 * table[TOKENS].cumsum(0)[PLACES]) < 1e-5
+    list(stream := loaded.stream(CHAT, max_tokens=1))
+    assert stream.tokens == [table[loaded.encode(CHAT)].sum(0).argmax()]
 
 
 def test_a_gguf_files_tokenizer_is_its_models(folder, tmp_path):

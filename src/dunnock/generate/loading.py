@@ -94,7 +94,7 @@ def _downloaded_folder(address: str) -> str:
         """Files that are already here show no progress."""
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"delay": 1, "leave": False})
+            super().__init__(*arguments, **options | {"delay": 1, "leave": False})  # type: ignore[no-untyped-call]
 
     parts = address.removeprefix(HUB_PREFIX).strip("/").split("/")
     if len(parts) < 2 or not all(parts):

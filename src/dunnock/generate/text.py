@@ -35,7 +35,7 @@ class Text:
         if self._settings.tokenizer is None:
             raise error("the model has no tokenizer", "put its tokenizer.json in its folder, or give tokens to feed")
         try:
-            tokenizer = Tokenizer.from_str(self._settings.tokenizer)
+            tokenizer: Any = Tokenizer.from_str(self._settings.tokenizer)
         except Exception as failure:  # The library has no class of its own.
             raise error(f"the model's tokenizer is damaged ({failure})", "download it again") from None
         if not hasattr(tokenizer, "compile"):  # transformers holds tokenizers below 1.0.
