@@ -8,19 +8,20 @@ import subprocess
 import sys
 import time
 import wave
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-import dunnock
 from benchmarks.changing import PIPER_VOICE, piper_path
 from benchmarks.models import BUILT_MODELS
 from benchmarks.options import positive
 from benchmarks.report import print_header, print_row, print_setting
+from benchmarks.runtimes import open_dunnock, open_onnxruntime
 from examples import transcribe
 
-RUNTIMES = ("Dunnock", "ONNX Runtime")
+RUNTIMES = {"Dunnock": partial(open_dunnock, backend="cpu,reference"), "ONNX Runtime": open_onnxruntime}
 # Harvard sentences, in the phonemes of eSpeak's American English.
 SENTENCES = """\
 ðə bˈɜːtʃ kənˈuː slˈɪd ɔnðə smˈuːð plˈæŋks.
@@ -36,7 +37,7 @@ fˈoːɹ ˈaʊɚz ʌv stˈɛdi wˈɜːk fˈeɪsd ˌʌs."""  # noqa: RUF001
 def speech_path() -> Path:
     if not (path := BUILT_MODELS / "speech.wav").exists():
         about = json.loads(Path(hf_hub_download(PIPER_VOICE[0], f"{PIPER_VOICE[1]}.json")).read_text())
-        run, parts = _open(RUNTIMES[1], str(piper_path()), 2), []
+        run, parts = open_onnxruntime(piper_path(), 2), []
         for line in SENTENCES.splitlines():
             ids = [1, 0, *(number for mark in line for number in (*about["phoneme_id_map"][mark], 0)), 2]
             inputs = {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.float32([0, 1, 0])}
@@ -48,24 +49,12 @@ def speech_path() -> Path:
     return path
 
 
-def _open(runtime: str, path: str, threads: int) -> transcribe.Run:
-    if runtime == "Dunnock":
-        return dunnock.load(path).compile(threads=threads).run
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return lambda inputs: dict(zip(names, session.run(None, inputs)))
-
-
 def first_call(runtime: str, threads: int) -> tuple[list[int], float, float]:
     """Its tokens, the seconds of opening the models, and those of the call."""
     features, settings = transcribe.log_mel(transcribe.read_sound(str(speech_path()))), transcribe.read_settings()
     paths = [hf_hub_download(transcribe.REPOSITORY, name) for name in transcribe.FILES]
     start = time.perf_counter()
-    encode, decode = (_open(runtime, path, threads) for path in paths)
+    encode, decode = (RUNTIMES[runtime](path, threads) for path in paths)
     opened = time.perf_counter()
     return (
         transcribe.greedy_tokens(encode, decode, features, settings, "en"),
@@ -88,7 +77,7 @@ def main() -> None:
     print_setting(f"Seconds for {seconds:.0f} s of speech, the median of {options.turns} turns.", "onnxruntime")
     print_header("Threads", "Work", *RUNTIMES, "Ratio")
     for threads in options.threads:
-        _process(RUNTIMES[0], threads)  # Fills the cache.
+        _process("Dunnock", threads)  # Fills the cache.
         turns = [[_process(runtime, threads) for runtime in RUNTIMES] for _ in range(options.turns)]
         if any(ours[0] != theirs[0] for ours, theirs in turns):
             raise SystemExit("The transcripts differ.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 from dunnock.backends.cores import usable_cores
 from dunnock.backends.protocol import Options
 from dunnock.ir.collector import young_collections_only
+from dunnock.ir.counts import is_count
 from dunnock.ir.errors import error, quoted, within_memory
 from dunnock.ir.info import TensorInfo
 from dunnock.ir.runs import RUN_NUMBER
@@ -42,7 +42,7 @@ _OTHER_FORMATS = (
 
 def checked_options(threads: int | None, precision: str) -> Options:
     threads = usable_cores() if threads is None else threads
-    if isinstance(threads, bool) or not isinstance(threads, numbers.Integral) or not 1 <= threads <= _MOST_THREADS:
+    if not is_count(threads) or threads > _MOST_THREADS:
         raise error(
             f"threads must be a whole number from 1 to {_MOST_THREADS}, but is {threads!r}",
             "give such a number, or leave it out to use every core",

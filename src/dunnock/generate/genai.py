@@ -23,7 +23,7 @@ class GenaiDecoder:
         """`settings` is the configuration's `model`."""
         check_family(settings["type"])
         about = settings["decoder"]
-        self._model = model = load(os.path.join(folder, about["filename"]))
+        model = load(os.path.join(folder, about["filename"]))
         self._types = {info.name: info.dtype for info in model.inputs}
         given, taken = about["inputs"], about["outputs"]
         self._names = [given.get(role, role) for role in ("input_ids", "attention_mask", "position_ids")]

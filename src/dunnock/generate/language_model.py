@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from dunnock.generate.decoders import CHUNK, Decoder
-from dunnock.generate.sampling import Sampler, is_count
+from dunnock.generate.sampling import Sampler
 from dunnock.generate.streaming import Stream
 from dunnock.generate.text import Prompt, Text
+from dunnock.ir.counts import is_count
 from dunnock.ir.errors import error
-from dunnock.ir.lazy import cached_property
 from dunnock.ir.types import Array
 from dunnock.runtime.compiled_graph import MemoryUse
 
@@ -20,16 +20,12 @@ from dunnock.runtime.compiled_graph import MemoryUse
 class LanguageModel:
     """Made by `generate.load`. It holds one sequence of tokens, with their keys and values. Threads take turns."""
 
-    def __init__(self, decoder: Decoder, text: Callable[[], Text], context: int) -> None:
+    def __init__(self, decoder: Decoder, text: Text, context: int) -> None:
         self._decoder = decoder
-        self._make_text = text
+        self._text = text
         self._context = context
         self._held: list[int] = []
         self._turn = threading.RLock()
-
-    @cached_property
-    def _text(self) -> Text:
-        return self._make_text()
 
     @property
     def context(self) -> int:

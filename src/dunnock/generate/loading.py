@@ -17,9 +17,9 @@ from dunnock.generate.decoders import CachedDecoder
 from dunnock.generate.description import Description, damaged
 from dunnock.generate.genai import CONFIG_NAME, GenaiDecoder
 from dunnock.generate.language_model import LanguageModel
-from dunnock.generate.sampling import is_count
 from dunnock.generate.text import Text, TextSettings
 from dunnock.ir.collector import young_collections_only
+from dunnock.ir.counts import is_count
 from dunnock.ir.errors import error, quoted, within_memory
 from dunnock.ir.limits import check_fits
 from dunnock.runtime.compiled_graph import CompiledGraph
@@ -133,7 +133,7 @@ def _load_genai(folder: str, weights: str | None, context: int | None, threads: 
         raise error("an onnxruntime-genai folder runs in the precision that it was built in", "leave out weights")
     settings = folders.read_json(folder, CONFIG_NAME)["model"]
     text, length = folders.folder_text(folder, settings), _chosen_context(context, settings["context_length"])
-    return LanguageModel(GenaiDecoder(folder, settings, length, threads), lambda: Text(text), length)
+    return LanguageModel(GenaiDecoder(folder, settings, length, threads), Text(text), length)
 
 
 def _opener(path: str) -> tuple[list[str], Callable[[], tuple[Description, TextSettings]]]:
@@ -181,4 +181,4 @@ def _load_described(path: str, weights: str | None, context: int | None, threads
         return CompiledGraph(graph, store.backends, is_draft=True), (length, text)
 
     compiled, (length, text) = store.find("decoder") or store.compile("decoder", draft)
-    return LanguageModel(CachedDecoder(compiled, length), lambda: Text(text), length)
+    return LanguageModel(CachedDecoder(compiled, length), Text(text), length)

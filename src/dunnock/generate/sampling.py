@@ -8,15 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from dunnock.ir.counts import is_count
 from dunnock.ir.errors import error
 from dunnock.ir.types import Array
 
 _FEW = 256
 """Top-p sorts only so many of the likeliest tokens, where they are enough."""
-
-
-def is_count(number: object, least: int = 1) -> bool:
-    return isinstance(number, numbers.Integral) and not isinstance(number, bool) and int(number) >= least
 
 
 class Sampler:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import numbers
 import re
+from typing import Any
 
+from dunnock.ir.counts import is_count
 from dunnock.ir.errors import error
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -18,14 +20,14 @@ def check_number(name: str, number: object, below: float = math.inf) -> float:
     return float(number)
 
 
-def check_count(name: str, count: object) -> int:
-    if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < 1:
+def check_count(name: str, count: Any) -> int:
+    if not is_count(count):
         raise error(f"{name} must be a whole number of at least 1, but is {count!r}", "give such a number")
     return int(count)
 
 
-def check_seed(seed: object) -> int:
-    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral) or int(seed) < 0:
+def check_seed(seed: Any) -> int:
+    if not is_count(seed, 0):
         raise error(f"seed must be a whole number of at least 0, but is {seed!r}", "give such a number")
     return int(seed)
 

@@ -8,8 +8,8 @@ import numpy.typing as npt
 
 from dunnock.api.builder.call import Stored
 from dunnock.api.builder.core import Core
-from dunnock.api.builder.rules import is_whole
 from dunnock.api.builder.tensor import Operand, Result, ShapeLike, Tensor
+from dunnock.ir.counts import is_whole
 from dunnock.ir.types import FLOAT32, FLOAT64, INT64, Quantization, kind_of
 from dunnock.ir.values import cast, constant, extents
 from dunnock.ops.composites.quantization import fake_quantize

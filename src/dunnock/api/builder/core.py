@@ -9,11 +9,12 @@ import numpy as np
 import numpy.typing as npt
 
 from dunnock.api.builder.call import Call, own_copy
-from dunnock.api.builder.rules import as_list, is_whole
+from dunnock.api.builder.rules import as_list
 from dunnock.api.builder.tensor import Draft, Operand, Result, Tensor, draft_of, value_of
 from dunnock.api.model import Model
 from dunnock.ir import dims
 from dunnock.ir.conversion import converted
+from dunnock.ir.counts import is_whole
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Origin, Problem, error, raise_any
 from dunnock.ir.graph import Graph

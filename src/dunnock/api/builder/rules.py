@@ -10,16 +10,13 @@ from typing import Any
 import numpy as np
 
 from dunnock.ir import dims
+from dunnock.ir.counts import is_whole
 from dunnock.ir.dims import Dim, Shape
 from dunnock.ir.errors import Problem, quoted
 from dunnock.ir.types import FLOAT32, INT32, DType, Quantization, kind_of
 
 CHANGE_CALL = "change this call's operands or options"
 _STORAGE_TYPES = ("int8", "uint8", "int16", "uint16", "int32")
-
-
-def is_whole(given: object) -> bool:
-    return isinstance(given, numbers.Integral) and not isinstance(given, bool)
 
 
 def as_list(given: object) -> list[Any] | None:

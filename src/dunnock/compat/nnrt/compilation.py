@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from dunnock.api.builder.rules import is_whole
 from dunnock.api.loading import load
 from dunnock.api.model import Model as LoadedModel
 from dunnock.backends.cores import usable_cores
@@ -17,6 +16,7 @@ from dunnock.compat.nnrt.errors import Handle, c_function, coded, forbidden, ref
 from dunnock.compat.nnrt.model import Model
 from dunnock.compat.nnrt.operations import Network
 from dunnock.compat.nnrt.program import Program
+from dunnock.ir.counts import is_whole
 from dunnock.ir.errors import error
 
 _RESERVED_VERSION = 2**32 - 1

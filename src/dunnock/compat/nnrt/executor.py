@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dunnock.api.builder.rules import is_whole
 from dunnock.compat.codes import Failure
 from dunnock.compat.nnrt.compilation import Compilation
 from dunnock.compat.nnrt.enums import Format, ReturnCode
 from dunnock.compat.nnrt.errors import Handle, c_function, coded, forbidden, refusal
 from dunnock.compat.nnrt.priorities import GATE
 from dunnock.compat.nnrt.tensors import Entry, TensorDesc
+from dunnock.ir.counts import is_whole
 from dunnock.ir.dims import LARGEST_SYMBOL
 from dunnock.ir.errors import DunnockError, Origin, error
 from dunnock.ir.types import Array

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-from dunnock.api.builder.rules import as_list, is_whole
+from dunnock.api.builder.rules import as_list
 from dunnock.compat.codes import member
 from dunnock.compat.nnrt.devices import backends_of
 from dunnock.compat.nnrt.enums import TensorType
@@ -14,6 +14,7 @@ from dunnock.compat.nnrt.errors import Handle, c_function, forbidden
 from dunnock.compat.nnrt.operations import Network, Operation, checked_ends, checked_index, new_operation
 from dunnock.compat.nnrt.tensors import Entry, TensorDesc, checked_data, new_entry
 from dunnock.compat.nnrt.translation import is_available
+from dunnock.ir.counts import is_whole
 from dunnock.ir.errors import error
 
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dunnock.api.builder.rules import as_list, is_whole
+from dunnock.api.builder.rules import as_list
 from dunnock.compat.codes import member
 from dunnock.compat.nnrt.enums import DataType, OperationType, TensorType
 from dunnock.compat.nnrt.table import MOST_OPERANDS, REQUIRED, TABLE, Parameter
 from dunnock.compat.nnrt.tensors import Entry
+from dunnock.ir.counts import is_whole
 from dunnock.ir.errors import Origin, Problem, error, raise_any
 from dunnock.ir.problems import gathering
 

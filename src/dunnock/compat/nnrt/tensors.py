@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dunnock.api.builder.rules import as_list, is_whole
+from dunnock.api.builder.rules import as_list
 from dunnock.compat.codes import member
 from dunnock.compat.nnrt.enums import DataType, Format, ReturnCode, TensorType
 from dunnock.compat.nnrt.errors import forbidden, refusal
+from dunnock.ir.counts import is_whole
 from dunnock.ir.errors import error
 from dunnock.ir.types import Array, DType
 
