@@ -18,6 +18,7 @@ from dunnock.ir.values import Composite, Op, Primitive, constant
 from dunnock.ops.composites.normalization import BatchNorm
 from dunnock.ops.control import WithSizes
 from dunnock.ops.functions.rnn_cells import SIGMOID, LstmCell, recur
+from dunnock.ops.functions.rnn_steps import unrolled
 from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.ops.primitives.reduction import reduce_all
 from dunnock.ops.primitives.sources import Input
@@ -26,7 +27,6 @@ from dunnock.train.autodiff import differentiate
 from dunnock.train.gradients import SLOPES, gradient_of
 from dunnock.train.losses import NAMES, Loss
 from dunnock.train.modes import enter_training
-from dunnock.train.unrolling import unrolled
 from tests.onnx_import.models import fed, load, one_node
 
 STEP = 1e-6

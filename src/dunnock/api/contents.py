@@ -1,49 +1,65 @@
-"""What a saved file holds: the graph as our writer puts it, or where that cannot be, the nodes it was loaded from."""
+"""The files that saving a model writes, in the format that a name chooses."""
 
 from __future__ import annotations
 
-from dunnock.api.saving import written
-from dunnock.formats.onnx.passthrough import Draft, restored
-from dunnock.ir.errors import DunnockError
-from dunnock.ir.module import Module, Passthrough
-from dunnock.ir.runs import RUN_NUMBER
-from dunnock.ir.types import is_numpy_type
-from dunnock.ops.composites.block_matmul import BlockMatMul
-from dunnock.ops.control import Control, all_nodes
-from dunnock.ops.primitives.recurrence import Recurrence
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Protocol
+
+from dunnock.ir.errors import error, quoted
+from dunnock.ir.module import Module
+
+FORMATS = ("onnx", "tflite")
+_TFLITE_SUFFIXES = (".tflite", ".lite", ".tfl")
+_OTHER_FORMATS = (
+    r"\.(litertlm|task|ini|bin|pt[h2el]?|torchscript|ckpt|safetensors|gguf|ggml|ort|h5|hdf5|keras"
+    r"|mlmodel|mlpackage|engine|trt|plan|xml|param|ncnn|mnn|rknn|dlc|armnn|nnef|om|ms|pdmodel|pdiparams|caffemodel"
+    r"|json|onnxjson|onnxte?xt|txtpb|textproto|prototxt|pbtxt|txt|csv|ya?ml|np[yz]|pkl|pickle|joblib"
+    r"|zip|tar|t?gz|bz2|xz|zst|7z|so|o|h|py)$"
+)
+"""Not all but ours, since a temporary name, or one such as `model_v1.2`, promises no format."""
 
 
-def contents_of(module: Module) -> bytes:
-    return _draft(module, changed=False).to_bytes()
+class _Draft(Protocol):
+    def files(self, path: Path) -> dict[Path, bytes | Iterable[bytes]]: ...
 
 
-def check_saveable(module: Module, *, changed: bool = False) -> None:
+def format_named_by(path: Path) -> str:
+    if other := re.search(_OTHER_FORMATS, path.name, re.IGNORECASE):
+        stem = path.name[: other.start()].removesuffix(".onnx").removesuffix(".tflite")
+        raise error(
+            f"a model is saved as ONNX or TFLite, but {path.name!r} names a {other[0]} file",
+            f"save it as {stem + '.onnx'!r} or {stem + '.tflite'!r}",
+        )
+    return "tflite" if path.name.lower().endswith(_TFLITE_SUFFIXES) else "onnx"
+
+
+def own_format(module: Module) -> str:
+    """That of the file that it came from. An INI's is ONNX."""
+    return "onnx" if module.description.tflite is None else "tflite"
+
+
+def contents_of(module: Module, path: Path) -> dict[Path, bytes | Iterable[bytes]]:
+    return _draft(module, format_named_by(path), changed=False).files(path)
+
+
+def check_saveable(module: Module, format: str = "onnx", *, changed: bool = False) -> None:
     """Raises what `save` would, or with `changed`, what it would once the weights had other values."""
-    _draft(module, changed=changed)
+    if format not in FORMATS:
+        raise error(f"a model cannot be saved as {format!r}", f"choose one of {quoted(FORMATS)}")
+    _draft(module, format, changed=changed)
 
 
-def _draft(module: Module, *, changed: bool) -> Draft:
+def _draft(module: Module, format: str, *, changed: bool) -> _Draft:
     if not changed:
         module.check_has_weights()
-    original = None if changed else module.original
-    if original is not None and (not module.is_whole or _would_lose_by_writing(module, original)):
-        return restored(original, module.metadata)
-    try:
-        module.check_is_whole("saving a changed model")
-        return written(module)
-    except DunnockError:
-        if original is None:
-            raise
-        return restored(original, module.metadata)
+    # The onnx package costs 15 MB and the tflite one 80 ms, so only its users import each.
+    if format == "onnx":
+        from dunnock.api.saving import onnx_draft
 
+        return onnx_draft(module, changed=changed)
+    from dunnock.formats.tflite.writer.drafting import drafted
 
-def _would_lose_by_writing(module: Module, original: Passthrough) -> bool:
-    """Random operators would become simpler ones, and narrow types would be computed as floats.
-
-    Each direction of a recurrent layer would be a node of its own, and a `NonZero` or a `Scan` several. That is the
-    lesser loss for an edited file, whose own nodes hold branches that are never taken.
-    """
-    kinds = (BlockMatMul,) if original.is_edited else (BlockMatMul, Recurrence, Control)
-    return RUN_NUMBER in module.states or any(
-        isinstance(node.op, kinds) or not is_numpy_type(node.dtype) for node in all_nodes(module.graph)
-    )
+    module.check_is_whole("saving as TFLite")
+    return drafted(module)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import re
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from types import MappingProxyType
@@ -24,20 +23,11 @@ from dunnock.runtime.recipe import Recipe
 from dunnock.runtime.session import Session
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from dunnock.ir.module import Module
 
 _PRECISIONS = ("float32", "bfloat16", "float16")
 _MOST_THREADS = 1024
 _LONGEST_STEP = 1000
-_OTHER_FORMATS = (
-    r"\.(tflite|lite|tfl|litertlm|task|ini|bin|pt[h2el]?|torchscript|ckpt|safetensors|gguf|ggml|ort|h5|hdf5|keras"
-    r"|mlmodel|mlpackage|engine|trt|plan|xml|param|ncnn|mnn|rknn|dlc|armnn|nnef|om|ms|pdmodel|pdiparams|caffemodel"
-    r"|json|onnxjson|onnxte?xt|txtpb|textproto|prototxt|pbtxt|txt|csv|ya?ml|np[yz]|pkl|pickle|joblib"
-    r"|zip|tar|t?gz|bz2|xz|zst|7z|so|o|h|py)$"
-)
-"""Not all but `.onnx`, since a temporary name, or one such as `model_v1.2`, promises no format."""
 
 
 def checked_options(threads: int | None, precision: str) -> Options:
@@ -50,14 +40,6 @@ def checked_options(threads: int | None, precision: str) -> Options:
     if precision not in _PRECISIONS:
         raise error(f"there is no precision called {precision!r}", f"choose one of {quoted(_PRECISIONS)}")
     return Options(threads=int(threads), precision=precision)
-
-
-def _check_suffix(path: Path) -> None:
-    if other := re.search(_OTHER_FORMATS, path.name, re.IGNORECASE):
-        raise error(
-            f"a model is saved as ONNX, but {path.name!r} names a {other[0]} file",
-            f"save it as {path.name[: other.start()].removesuffix('.onnx') + '.onnx'!r}",
-        )
 
 
 class Model:
@@ -134,22 +116,21 @@ class Model:
         return Session(self._recipe, backends, checked_options(threads, precision), shapes, hints)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a standard ONNX file, in QDQ form where the model is quantised.
+        """Write a standard TFLite file if the name ends in `.tflite`, and otherwise a standard ONNX one.
 
-        An unchanged ONNX model that has no such form is written as its own nodes again, with its weights inside.
-        A name that ends as another format's does, such as `.tflite`, is refused.
+        A name that ends as another format's does, such as `.pt`, is refused.
+        ONNX weights beyond 2 GiB go into a second file, whose name gains `.data`.
 
         If anything fails, a file that was at `path` stays as it was.
         """
         from pathlib import Path
 
-        from dunnock.api.contents import contents_of  # The onnx package costs 15 MB, so only its users import it.
-        from dunnock.formats.atomic import write_atomically
+        from dunnock.api.contents import contents_of
+        from dunnock.formats.atomic import write_together
 
         if not isinstance(path, str | os.PathLike):
             raise error(f"a model cannot be saved to a {type(path).__name__}", "give a path")
-        _check_suffix(Path(path))
-        write_atomically(Path(os.path.expanduser(path)), contents_of(self._module))
+        write_together(contents_of(self._module, Path(os.path.expanduser(path))))
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(info.name for info in end) for end in (self.inputs, self.outputs))

@@ -29,6 +29,7 @@ _EPILOGS = {
     "verify": f"{_MODEL_HELP} {_INPUT_HELP}",
     "compile": _MODEL_HELP,
     "export": _MODEL_HELP,
+    "convert": _MODEL_HELP,
     "quantize": f"{_MODEL_HELP} {_SAMPLES_HELP}",
     "train": f"{_MODEL_HELP} {_DATA_HELP}",
     "generate": "MODEL is a .gguf file, a folder of safetensors or of onnxruntime-genai, or hf://owner/repo.",

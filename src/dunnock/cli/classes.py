@@ -24,9 +24,17 @@ def real_values(info: TensorInfo, array: Array) -> Array:
 
 
 def top_classes(
-    infos: Sequence[TensorInfo], outputs: Mapping[str, Array], labels: Labels | None, top: int, samples: int | None
+    infos: Sequence[TensorInfo],
+    outputs: Mapping[str, Array],
+    labels: Labels | None,
+    top: int,
+    samples: int | None,
+    recorded: Mapping[str, list[str]],
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """The best classes of the first `samples` rows, and notes on how they were read. Nothing for other models."""
+    """The best classes of the first `samples` rows, and notes on how they were read. Nothing for other models.
+
+    Without `labels`, the names are those that the model has `recorded` for that output.
+    """
     rows = {info.name: scores for info in infos if (scores := _as_rows(info, outputs[info.name])) is not None}
     if labels is not None:
         if not rows:
@@ -35,7 +43,8 @@ def top_classes(
         name, names, note = _labelled_output(rows, labels)
     elif len(rows) == len(infos) == 1:
         name = infos[0].name
-        names = {}
+        own = recorded.get(name, [])
+        names = dict(enumerate(own)) if len(own) == rows[name].shape[1] else {}
         note = None
     else:
         return [], []

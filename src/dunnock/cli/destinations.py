@@ -34,9 +34,9 @@ def check_destinations(written: Mapping[str, Path | None], read: Iterable[str | 
             raise error(f"{option} would write over {file!r}, which is being read", f"give {option} another path")
 
 
-def check_onnx_suffix(path: Path) -> None:
-    if path.suffix != ".onnx":
-        raise error(f"-o takes an .onnx file, but got {str(path)!r}", "end the name in .onnx")
+def check_model_suffix(path: Path | None) -> None:
+    if path is not None and path.suffix not in (".onnx", ".tflite"):
+        raise error(f"-o takes an .onnx or .tflite file, but got {str(path)!r}", "end the name in .onnx or .tflite")
 
 
 def is_sample(file: str) -> bool:

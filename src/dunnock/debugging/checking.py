@@ -23,7 +23,7 @@ def check(
     new_head: bool = False,
     training: bool = False,
     quantizing: bool = False,
-    saving: bool = False,
+    saving: bool | str = False,
     exporting: bool = False,
     signature: str | None = None,
     weights: str | os.PathLike[str] | None = None,
@@ -31,7 +31,8 @@ def check(
     """What `load`, `compile` and `run` with these options would refuse. A bad model never makes it raise.
 
     Each of the five flags adds what that job would refuse. The others then judge the model with its new head, and
-    `saving` judges it as training or quantising leaves it. No code is generated.
+    `saving` judges it as training or quantising leaves it, as ONNX unless it is "tflite".
+    No code is generated.
     """
     created = create_backends(backends, checked_options(1, "float32"))
     try:
@@ -70,7 +71,9 @@ def check(
         from dunnock.api.contents import check_saveable
 
         with gathering(problems):
-            check_saveable(module_of(model), changed=training or quantizing)
+            check_saveable(
+                module_of(model), saving if isinstance(saving, str) else "onnx", changed=training or quantizing
+            )
     if exporting:
         from dunnock.export.files import draft
 

@@ -67,9 +67,12 @@ class Passthrough:
 
 @dataclass(frozen=True)
 class Description:
-    """An ONNX file less its weights, kept for its doc strings, versions and denotations. They outlast any change."""
+    """What a file says besides its graph. It outlasts any change."""
 
     skeleton: bytes = b""
+    """An ONNX file less its weights, kept for its doc strings, versions and denotations."""
+    tflite: object = None
+    """The `Source` of a TFLite model, kept for its signatures, metadata and operators."""
     holds_for_outputs: bool = True
     """False after a new head, whose output may have the old one's name."""
 

@@ -30,6 +30,8 @@ def drop_no_ops(node: Value) -> Value | None:
     match node.op:
         case Reshape(shape) if isinstance(node.inputs[0].op, Reshape):
             return reshape(node.inputs[0].inputs[0], shape)
+        case BroadcastTo() if isinstance(node.inputs[0].op, BroadcastTo):
+            return node.op(*node.inputs[0].inputs)
         case Reshape() | BroadcastTo() | Cast() | Slice(start=0, step=1) | Pad() if node.type == node.inputs[0].type:
             return node.inputs[0]
         case Concat() if len(node.inputs) == 1:

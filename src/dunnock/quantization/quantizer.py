@@ -16,12 +16,12 @@ from dunnock.ops.composites.dropout import Dropout
 from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.composites.normalization import BatchNorm
 from dunnock.ops.composites.quantization import Dequantize, Quantize
+from dunnock.passes.naming import name_constants
 from dunnock.passes.pipeline import optimize
 from dunnock.quantization.calibration import Batch, calibrate
 from dunnock.quantization.choosing import Choice, choose_layers
 from dunnock.quantization.layers import Layer, find_layers, why_unsuitable
 from dunnock.quantization.measuring import best_seconds, stored_bytes, with_data_sizes
-from dunnock.quantization.naming import name_constants
 from dunnock.quantization.regions import plan_regions
 from dunnock.quantization.report import LayerReport, QuantizationReport
 from dunnock.quantization.rewriting import GraphQuantizer

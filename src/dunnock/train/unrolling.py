@@ -4,17 +4,9 @@ from __future__ import annotations
 
 from dunnock.ir.graph import Graph
 from dunnock.ir.values import Value
-from dunnock.ops.functions.rnn_steps import as_history, first_states, operands_of, part_of, step_of, unroll
-from dunnock.ops.primitives.movement import reshape
+from dunnock.ops.functions.rnn_steps import part_of, unrolled
 from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.passes.rewrite import Rewriter
-
-
-def unrolled(op: Recurrence, gates: Value, weights: Value, initial: Value, parameters: Value) -> Value:
-    steps, samples, count, units = gates.shape
-    step = step_of(op, units, *operands_of(op, weights, parameters))
-    rows = reshape(gates, (steps, samples, count * units))
-    return as_history(unroll(step, rows, first_states(op, initial), op.dropout), units)
 
 
 def unroll_recurrences(graph: Graph) -> Graph:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 import dunnock
+from dunnock.api.contents import own_format
+from dunnock.api.model import module_of
 from dunnock.cli.opening import open_model
 from dunnock.cli.options import (
     DEFAULT_BACKENDS,
@@ -24,6 +27,10 @@ from dunnock.cli.options import (
 from dunnock.cli.printing import errors_reported, print_json, print_line, print_table
 
 
+class Format(StrEnum):
+    ONNX, TFLITE = "onnx", "tflite"
+
+
 def check(
     source: ModelArgument,
     new_head: Annotated[bool, typer.Option("--new-head", help="Also list what stands against a new head.")] = False,
@@ -33,6 +40,9 @@ def check(
     ] = False,
     saving: Annotated[bool, typer.Option("--saving", help="Also what could not be saved.")] = False,
     exporting: Annotated[bool, typer.Option("--exporting", help="Also what could not be exported.")] = False,
+    format: Annotated[
+        Format | None, typer.Option(help="What it would be saved as. By default, the format that it has.")
+    ] = None,
     shapes: ShapeOption = None,
     values: ValueOption = None,
     states: StateOption = None,
@@ -51,6 +61,7 @@ def check(
         except dunnock.DunnockError as failure:
             report = dunnock.Report(problems=failure.problems)
         else:
+            saves = saving or training or quantizing or format  # Both commands end by saving.
             report = dunnock.check(
                 model,
                 backends=backends or DEFAULT_BACKENDS,
@@ -58,7 +69,7 @@ def check(
                 new_head=new_head,
                 training=training,
                 quantizing=quantizing,
-                saving=saving or training or quantizing,  # Both commands end by saving.
+                saving=str(format or own_format(module_of(model))) if saves else False,
                 exporting=exporting,
             )
     if as_json:

@@ -15,7 +15,7 @@ from dunnock.api.summary import input_shapes
 from dunnock.cli.data.image_preprocessing import PictureFitter
 from dunnock.cli.data.samples import Samples
 from dunnock.cli.data.scaling import parse_scaling
-from dunnock.cli.destinations import check_destinations, check_onnx_suffix
+from dunnock.cli.destinations import check_destinations, check_model_suffix
 from dunnock.cli.opening import files_read, open_model
 from dunnock.cli.options import (
     JsonOption,
@@ -56,7 +56,7 @@ def quantize(
 ) -> None:
     """Quantise a float model to 8 bits, and report the size, speed and error of each layer."""
     with errors_reported(as_json):
-        check_onnx_suffix(destination)
+        check_model_suffix(destination)
         model, given = open_model(
             source, signature=signature, weights=weights, shapes=shapes, values=values, states=states
         )

@@ -13,7 +13,7 @@ from dunnock.api.model import Model, check_has_weights, recipe_of
 from dunnock.cli.classes import print_classes, top_classes
 from dunnock.cli.data.arrays import as_arrays, check_format, input_files, read_inputs, save_outputs
 from dunnock.cli.data.image_preprocessing import Fitted, PictureFitter
-from dunnock.cli.data.labels import read_labels
+from dunnock.cli.data.labels import Labels, read_labels
 from dunnock.cli.data.scaling import parse_scaling
 from dunnock.cli.destinations import check_destinations
 from dunnock.cli.detections import list_detections, print_detections
@@ -38,6 +38,7 @@ from dunnock.cli.options import (
     compile_model,
 )
 from dunnock.cli.printing import errors_reported, format_shape, print_json, print_line, print_table
+from dunnock.formats.labels import recorded_labels
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.types import Array
 
@@ -113,17 +114,23 @@ def run(
             "drawn": drawing and str(drawing),
             "fallbacks": describe_fallbacks(session),
         }
+        recorded = recorded_labels(recipe_of(model).outline.metadata)
         if detector is not None:
+            labels = labels or _fitting_labels(recorded.get(detector.classes), detector.class_count)
             report["detections"], report["notes"] = list_detections(detector, model.outputs, outputs, labels, min_score)
         elif labels or (pictures and not tensors):
             # A picture is repeated to fill a fixed batch, so only one row is news.
             samples = 1 if any(picture.extents["N"] > 1 for picture in pictures) else None
-            report["classes"], report["notes"] = top_classes(model.outputs, outputs, labels, top, samples)
+            report["classes"], report["notes"] = top_classes(model.outputs, outputs, labels, top, samples, recorded)
         if destination is not None:
             save_outputs(destination, outputs)
         if drawing is not None:
             draw_detections(drawing, pictures[0].file, report["detections"])
     (print_json if as_json else _print_report)(report)
+
+
+def _fitting_labels(names: list[str] | None, count: int) -> Labels | None:
+    return Labels("the model", dict(enumerate(names))) if names is not None and len(names) == count else None
 
 
 def _detector(model: Model) -> Detector | None:

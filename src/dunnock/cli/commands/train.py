@@ -20,7 +20,7 @@ from dunnock.cli.data.datasets import LabelledData, read_data
 from dunnock.cli.data.image_preprocessing import PictureFitter
 from dunnock.cli.data.labels import labels_text
 from dunnock.cli.data.scaling import parse_scaling
-from dunnock.cli.destinations import check_destinations, check_onnx_suffix
+from dunnock.cli.destinations import check_destinations, check_model_suffix
 from dunnock.cli.opening import files_read, open_model
 from dunnock.cli.options import (
     DEFAULT_BACKENDS,
@@ -182,7 +182,7 @@ def train(
         if data_path is None:
             raise error("there is no data to train on", "name it after the model: dunnock train MODEL DATA")
         destination = destination or Path(f"{Path(source).stem}_tuned.onnx")
-        check_onnx_suffix(destination)
+        check_model_suffix(destination)
         written = {"-o": destination, "--checkpoint": checkpoint, "--plot": plot}
         check_destinations(written, chain([data_path, validation], files_read(source, weights, values)))
         if plot is not None:

@@ -75,7 +75,7 @@ class TrainingRun:
 
     def _save(self, path: Path) -> dict[str, str | None]:
         """The model and its labels are of use only together."""
-        files = {path: contents_of(module_of(self.trainer.model))}
+        files = contents_of(module_of(self.trainer.model), path)
         if self.labels is not None:
             files[path.with_suffix(LABELS_SUFFIX)] = self.labels
         write_together(files)

@@ -14,7 +14,8 @@ from dunnock.cli.data.pictures import open_picture
 from dunnock.cli.data.scaling import Choice, choose_scaling, scale_pixels
 from dunnock.cli.printing import format_shape
 from dunnock.formats.scaling import Scaling, recorded_scaling, scaling_entry
-from dunnock.ir.errors import error
+from dunnock.ir.errors import Problem, error, raise_any
+from dunnock.ir.problems import gathering
 from dunnock.ir.types import Array
 
 # In order of preference: batch, channels, height and width.
@@ -97,8 +98,22 @@ class PictureFitter:
     def recorded(self, model: Model) -> Model:
         """`model`, with a record of the scalings that were applied, so that it needs no option when it is run."""
         applied = {name: replace(fitted.scaling, source=None) for name, fitted in self.fitted.items()}
-        if not applied:
+        return self._with_scalings(model, applied) if applied else model
+
+    def with_given_scaling(self, model: Model) -> Model:
+        """`model`, with a record of the scaling that the options give, for each input that could be a picture."""
+        if self._scaling is None:
             return model
+        problems: list[Problem] = []
+        applied = {}
+        for name, info in self._inputs.items():
+            with gathering(problems):
+                _layout_of(info, info.shape or ())
+                applied[name] = replace(self._scaling.scaling, source=None)
+        raise_any(() if applied else problems)
+        return self._with_scalings(model, applied)
+
+    def _with_scalings(self, model: Model, applied: dict[str, Scaling]) -> Model:
         stated = {name: scaling for name in self._inputs if (scaling := recorded_scaling(self._metadata, name))}
         return with_metadata(model, scaling_entry(stated | applied))
 

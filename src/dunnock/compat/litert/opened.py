@@ -55,7 +55,7 @@ def _contents(file: File) -> Contents:
         for each in file.subgraphs
     )
     return Contents(
-        replace(file, subgraphs=tuple(bare), metadata=None),
+        replace(file, subgraphs=tuple(bare), records={}, archive=b""),
         frozenset(place for place, tensor in tensors.items() if tensor.data is not None),
         {place: names[tensor] for place, tensor in tensors.items() if tensor in names},
         [

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from dunnock.formats.onnx.descriptions import set_metadata
 from dunnock.formats.onnx.tensors import TensorReader
-from dunnock.ir.errors import DunnockError, error
+from dunnock.ir.errors import DunnockError
 from dunnock.ir.module import Passthrough
-from dunnock.ir.types import TEXT, Array
+from dunnock.ir.types import TEXT, Array, bit_width
 
 LARGEST_FILE = 2**31 - 2**24
 """A protocol buffer holds under 2 GiB. This leaves room for the nodes."""
+_LEAST_EXTERNAL_BYTES = 1024
+_PAGE = 4096
+"""Runtimes map a tensor that starts on one."""
+_PIECE = 1 << 24
 _LEAST_BYTES_APART = 256
 _PLACE = "place"
 
@@ -92,26 +98,59 @@ def _tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
 
 @dataclass(frozen=True)
 class Draft:
-    """A file that is known to fit, before its weights are copied in. Each of those is as `hollow` leaves it."""
+    """A file before its weights are copied in. Each of those is as `hollow` leaves it."""
 
     model: ModelProto
     arrays: Sequence[Array]
 
-    def __post_init__(self) -> None:
-        if (total := sum(data.nbytes for data in self.arrays)) > LARGEST_FILE:
-            raise error(
-                f"the model's weights take {total / 1e9:.2f} GB, but one ONNX file holds under 2 GiB",
-                "quantise the model, or keep the original file",
-            )
+    def files(self, path: Path) -> dict[Path, bytes | Iterable[bytes]]:
+        """Weights that one file cannot hold go into a second, beside it."""
+        if sum(data.nbytes for data in self.arrays) <= LARGEST_FILE:
+            return {path: self.to_bytes()}
+        data_path = path.with_name(f"{path.name}.data")
+        pieces = self._move_out(data_path.name)
+        return {data_path: pieces, path: self._filled()}
 
     def to_bytes(self) -> bytes:
+        self._drop_unreadable()
+        return self._filled()
+
+    def _drop_unreadable(self) -> None:
         for tensor in _tensors_of(self.model.graph):
             if tensor.data_location == TensorProto.EXTERNAL:  # It could not be read, so no node that runs needs it.
                 tensor.CopyFrom(numpy_helper.from_array(np.zeros(0, np.float32), tensor.name))
-            elif (place := _place_of(tensor)) is not None:
+
+    def _filled(self) -> bytes:
+        for tensor in _tensors_of(self.model.graph):
+            if (place := _place_of(tensor)) is not None:
                 tensor.ClearField("external_data")
                 tensor.MergeFrom(numpy_helper.from_array(self.arrays[place]))
         return bytes(self.model.SerializeToString())
+
+    def _move_out(self, location: str) -> Iterator[bytes]:
+        """Points the large tensors to their places in that file, and gives its contents one at a time."""
+        self._drop_unreadable()
+        moved, offset = [], 0
+        for tensor in _tensors_of(self.model.graph):
+            place = _place_of(tensor)
+            if place is None or (data := self.arrays[place]).nbytes < _LEAST_EXTERNAL_BYTES or data.dtype == TEXT:
+                continue
+            length = -(-data.size * bit_width(data.dtype) // 8)
+            tensor.ClearField("external_data")
+            tensor.data_type = helper.np_dtype_to_tensor_dtype(data.dtype)
+            tensor.dims.extend(data.shape)
+            tensor.data_location = TensorProto.EXTERNAL
+            for key, value in (("location", location), ("offset", offset), ("length", length)):
+                tensor.external_data.add(key=key, value=str(value))
+            moved.append((data, -length % _PAGE))
+            offset += length + -length % _PAGE
+        return (piece for data, gap in moved for piece in itertools.chain(_raw_pieces(data), [bytes(gap)]))
+
+
+def _raw_pieces(data: Array) -> Iterator[bytes]:
+    """One tensor may itself be too large for a protocol buffer."""
+    flat = data.reshape(-1)
+    return (numpy_helper.from_array(flat[at : at + _PIECE]).raw_data for at in range(0, flat.size, _PIECE))
 
 
 def restored(original: Passthrough, metadata: Mapping[str, str]) -> Draft:

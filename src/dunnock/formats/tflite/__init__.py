@@ -1,1 +1,1 @@
-"""TFLite files to graphs."""
+"""TFLite files to graphs, and back."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dunnock.formats.names import distinct_names
@@ -11,6 +11,8 @@ from dunnock.ir.types import Array, DType, Quantization
 
 ABSENT = -1
 """In the place of a tensor's index, for an optional input that is left out."""
+NEWER_OPTION = "a field of a newer schema"
+METADATA_RECORD = "TFLITE_METADATA"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -21,10 +23,14 @@ class Tensor:
     dtype: DType
     shape: tuple[int, ...]
     shape_signature: tuple[int, ...]
-    quantization: Quantization | None
-    data: Array | None
-    is_variable: bool
-    lacking: str | None
+    quantization: Quantization | None = None
+    data: Array | None = None
+    is_variable: bool = False
+    is_int4: bool = False
+    """Whether the file packs two numbers of `data` to a byte."""
+    opaque: tuple[int, bytes] | None = None
+    """The code and the buffer of a type that is not supported, which is enough to write it again."""
+    lacking: str | None = None
     """What it needs that is not supported. Its type and data then mean nothing."""
     block_size: int = 0
     """Set where each block of so many numbers in a row has a scale of its own."""
@@ -34,15 +40,17 @@ class Tensor:
 @dataclass(frozen=True, kw_only=True)
 class Operator:
     name: str
-    is_custom: bool
+    is_custom: bool = False
+    version: int = 1
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    intermediates: tuple[int, ...]
-    options: dict[str, Any]
+    intermediates: tuple[int, ...] = ()
+    options_table: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
     """By the schema's field names."""
-    stated_options: frozenset[str]
+    stated_options: frozenset[str] = frozenset()
     """Those that differ from their defaults."""
-    custom_options: bytes
+    custom_options: bytes = b""
 
     @property
     def subgraphs(self) -> list[int]:
@@ -55,6 +63,7 @@ class Subgraph:
     operators: tuple[Operator, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    name: str = ""
 
     def origin(self, place: int) -> Origin:
         """Operators have no names, so each goes by that of its first result."""
@@ -76,8 +85,10 @@ class File:
     subgraphs: tuple[Subgraph, ...]
     signatures: dict[str, Entry]
     description: str
-    metadata: bytes | None
-    """The buffer named TFLITE_METADATA. Nothing in it has been checked."""
+    records: dict[str, bytes] = field(default_factory=dict)
+    """The buffers of metadata, by name. Nothing in them has been checked."""
+    archive: bytes = b""
+    """The zip archive after the model, which holds the files that its metadata names."""
 
     def entry(self, signature: str | None) -> Entry:
         if signature is None:
@@ -93,9 +104,20 @@ class File:
         return self.signatures[signature]
 
     def reachable(self, start: int) -> list[Subgraph]:
-        """A subgraph, and all that it may call."""
-        found = [start]
+        return [self.subgraphs[index] for index in self.reachable_indices(start)]
+
+    def reachable_indices(self, *starts: int) -> list[int]:
+        """These subgraphs, and all that they may call."""
+        found = list(dict.fromkeys(starts))
         for index in found:
             called = (inner for operator in self.subgraphs[index].operators for inner in operator.subgraphs)
             found.extend(inner for inner in dict.fromkeys(called) if inner not in found)
-        return [self.subgraphs[index] for index in found]
+        return found
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a module came from. A saved file takes from it whatever the module still agrees with."""
+
+    file: File
+    entry: Entry

@@ -47,7 +47,9 @@ def _specialized(
 ) -> Module:
     """`fixed` are the values that `module` was itself specialised with."""
     given = {name: value for name, value in values.items() if value is not None}
-    return _import(file, entry, shapes, {**fixed, **given}, []).relabelled(metadata=module.metadata)
+    return _import(file, entry, shapes, {**fixed, **given}, []).relabelled(
+        metadata=module.metadata, description=module.description
+    )
 
 
 def _shape_choices(inputs: Mapping[str, Tensor]) -> list[Mapping[str, Shape]]:
@@ -103,7 +105,12 @@ def _refusal(operator: Operator) -> DunnockError:
 def _import(
     file: File, entry: Entry, shapes: Mapping[str, Shape], values: Mapping[str, Array], refusals: list[Problem]
 ) -> Module:
+    return walked(Walk(file, entry), shapes, values, refusals)
+
+
+def walked(walk: Walk, shapes: Mapping[str, Shape], values: Mapping[str, Array], refusals: list[Problem]) -> Module:
     """The module of one signature. A variable becomes a state only if a run reads or changes it."""
+    file, entry = walk.file, walk.entry
     subgraph = file.subgraphs[entry.subgraph]
     tensors = subgraph.tensors
     for tensor in (tensors[index] for index in (*entry.inputs.values(), *entry.outputs.values())):
@@ -116,7 +123,6 @@ def _import(
         for name, index in entry.inputs.items()
         if name not in values
     }
-    walk = Walk(file, entry)
     given = {
         index: inputs.get(name) or declared_as(constant(values[name]), tensors[index].quantization)
         for name, index in entry.inputs.items()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from dunnock.formats.tflite.file import Entry, File
+from dunnock.formats.tflite.file import Entry, File, Source
 from dunnock.formats.tflite.importer import import_model
 from dunnock.formats.tflite.metadata import metadata_of
 from dunnock.formats.tflite.reader import parse
-from dunnock.ir.module import Module
+from dunnock.ir.module import Description, Module
 
 
 def read(source: Path | bytes, signature: str | None = None) -> Module:
@@ -18,4 +18,5 @@ def read(source: Path | bytes, signature: str | None = None) -> Module:
 
 
 def module_for(file: File, entry: Entry) -> Module:
-    return import_model(file, entry).relabelled(metadata=metadata_of(file, entry))
+    description = Description(tflite=Source(file, entry))
+    return import_model(file, entry).relabelled(metadata=metadata_of(file, entry), description=description)

@@ -11,7 +11,8 @@ import tflite
 
 from dunnock.formats.detection import TFLITE_IDENTIFIER
 from dunnock.formats.names import distinct_names
-from dunnock.formats.tflite.file import ABSENT, Entry, File, Operator, Subgraph
+from dunnock.formats.tflite.archives import archive_after
+from dunnock.formats.tflite.file import ABSENT, METADATA_RECORD, NEWER_OPTION, Entry, File, Operator, Subgraph
 from dunnock.formats.tflite.tables import (
     DAMAGE,
     Bounded,
@@ -30,10 +31,9 @@ from dunnock.ir.errors import error
 from dunnock.ir.problems import opening, unsupported
 from dunnock.ir.types import UINT8, Array
 
-_SCHEMA_VERSION = 3
-_BUILTINS = names_of(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
+SCHEMA_VERSION = 3
+BUILTIN_NAMES = names_of(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
 _OPTION_UNIONS = {name: names_of(getattr(tflite, name)) for name in ("BuiltinOptions", "BuiltinOptions2")}
-_NEWER_OPTION = "a field of a newer schema"
 
 
 def parse(source: Path | bytes) -> File:
@@ -69,7 +69,7 @@ class _Reader:
     def __init__(self, data: Bounded) -> None:
         self._data = data
         self._model = model = tflite.Model.GetRootAs(data)
-        if model.Version() != _SCHEMA_VERSION:
+        if model.Version() != SCHEMA_VERSION:
             raise unsupported(f"version {model.Version()} of the TFLite schema", "convert the model again")
         self._buffers = [self._buffer(table) for table in children(model, "Buffers")] or [np.empty(0, UINT8)]
         self._codes = [self._code(table) for table in children(model, "OperatorCodes")]
@@ -83,17 +83,17 @@ class _Reader:
         if not subgraphs:
             raise DamageError("it holds no graph")
         signatures = children(self._model, "SignatureDefs")
+        records = {text(table.Name()): self._record(table) for table in children(self._model, "Metadata")}
         return File(
             subgraphs,
             {text(table.SignatureKey()): self._signature(table, subgraphs) for table in signatures},
             text(self._model.Description()),
-            self._metadata(),
+            records,
+            archive_after(self._data) if METADATA_RECORD in records else b"",
         )
 
-    def _metadata(self) -> bytes | None:
-        buffers = {text(table.Name()): table.Buffer() for table in children(self._model, "Metadata")}
-        if (index := buffers.get("TFLITE_METADATA")) is None:
-            return None
+    def _record(self, table: Any) -> bytes:
+        index = table.Buffer()
         return self._buffers[index].tobytes() if index < len(self._buffers) else b""
 
     def _buffer(self, table: Any) -> Array:
@@ -101,18 +101,17 @@ class _Reader:
             return np.frombuffer(self._data, UINT8, table.Size(), table.Offset())
         return table.DataAsNumpy() if table.DataLength() else np.empty(0, UINT8)
 
-    def _code(self, table: Any) -> tuple[str, bool]:
-        table.Version()  # Unused, but often the last bytes of the file, so a cut through it must be noticed.
+    def _code(self, table: Any) -> tuple[str, bool, int]:
+        """The name, whether it is a custom one, and the version."""
         # The package's own accessor hides the newer field whenever it is small, and some writers set only that one.
         offset = table._tab.Offset(10)
         (newer,) = struct.unpack_from("<i", self._data, table._tab.Pos + offset) if offset else (0,)
         code = max(newer, table.DeprecatedBuiltinCode())
         if code == tflite.BuiltinOperator.CUSTOM:
-            return text(table.CustomCode()), True
-        return _BUILTINS.get(code, f"BUILTIN_{code}"), False
+            return text(table.CustomCode()), True, table.Version()
+        return BUILTIN_NAMES.get(code, f"BUILTIN_{code}"), False, table.Version()
 
     def _subgraph(self, table: Any) -> Subgraph:
-        table.Name()
         count = table.TensorsLength()
         inputs, outputs = (_checked(numbers(table, end), count, "tensor") for end in ("Inputs", "Outputs"))
         tables = list(children(table, "Tensors"))
@@ -127,6 +126,7 @@ class _Reader:
             operators=tuple(self._operator(operator, count) for operator in children(table, "Operators")),
             inputs=inputs,
             outputs=outputs,
+            name=text(table.Name()),
         )
 
     def _distinct(self, tensor: Any, index: int) -> str:
@@ -140,13 +140,15 @@ class _Reader:
 
     def _operator(self, table: Any, tensor_count: int) -> Operator:
         (code,) = _checked((table.OpcodeIndex(),), len(self._codes), "operator code")
-        options, stated = self._options(table)
+        kind, options, stated = self._options(table)
         operator = Operator(
             name=self._codes[code][0],
             is_custom=self._codes[code][1],
+            version=self._codes[code][2],
             inputs=_checked(numbers(table, "Inputs"), tensor_count, "tensor", ABSENT),
             outputs=_checked(numbers(table, "Outputs"), tensor_count, "tensor"),
             intermediates=_checked(numbers(table, "Intermediates"), tensor_count, "tensor"),
+            options_table=kind,
             options=options,
             stated_options=frozenset(stated),
             custom_options=self._custom_options(table),
@@ -154,18 +156,18 @@ class _Reader:
         _checked(tuple(operator.subgraphs), self._model.SubgraphsLength(), "subgraph")
         return operator
 
-    def _options(self, operator: Any) -> tuple[dict[str, Any], list[str]]:
+    def _options(self, operator: Any) -> tuple[str | None, dict[str, Any], list[str]]:
         for union, kinds in _OPTION_UNIONS.items():
             code, held = getattr(operator, union + "Type")(), getattr(operator, union)()
             if not code or held is None:
                 continue
             if code not in kinds:
-                return {}, [_NEWER_OPTION]
+                return None, {}, [NEWER_OPTION]
             table = member(getattr(tflite, kinds[code]), held)
             options, defaults = fields_of(table), defaults_of(table.__class__)
             stated = [name for name in options if options[name] != defaults[name]]
-            return options, stated + [_NEWER_OPTION] * has_newer_fields(table)
-        return {}, []
+            return kinds[code], options, stated + [NEWER_OPTION] * has_newer_fields(table)
+        return None, {}, []
 
     def _custom_options(self, table: Any) -> bytes:
         if (start := table.LargeCustomOptionsOffset()) > 1:

@@ -69,7 +69,7 @@ def has_newer_fields(table: Any) -> bool:
 
 
 @functools.cache
-def _accessors(kind: type) -> dict[str, str]:
+def accessors(kind: type) -> dict[str, str]:
     helpers = re.compile(r"^(_|Init$|GetRootAs)|(BufferHasIdentifier|AsNumpy|Length|IsNone)$")
     return {re.sub("(?<=.)(?=[A-Z])", "_", name).lower(): name for name in vars(kind) if not helpers.search(name)}
 
@@ -78,7 +78,7 @@ def fields_of(table: Any) -> dict[str, Any]:
     """The fields of a table of options, by the schema's names."""
     return {
         field: numbers(table, name) if hasattr(table, name + "AsNumpy") else getattr(table, name)()
-        for field, name in _accessors(table.__class__).items()
+        for field, name in accessors(table.__class__).items()
     }
 
 

@@ -21,7 +21,7 @@ _PLAIN_TYPES = "BOOL COMPLEX64 FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UI
 RESOURCE = np.dtype(object)
 _DTYPES = {name: np.dtype(name.lower()) for name in _PLAIN_TYPES.split()} | {"INT4": INT8, "RESOURCE": RESOURCE}
 _QUANTIZATION_DETAILS = {1: "custom quantisation", 3: "multi-axis quantisation"}
-_BLOCKWISE = 2
+BLOCKWISE = 2
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
 _MOST_ELEMENTS = 2**31 - 1
 
@@ -43,13 +43,15 @@ def read_tensor(table: Any, name: str, buffer: Array) -> Tensor:
         quantization=None if lacking else _quantization(table.Quantization(), dtype, len(shape)),
         data=_data(table, name, buffer, type_name, shape) if has_data else None,
         is_variable=bool(table.IsVariable()),
+        is_int4=type_name == "INT4",
+        opaque=None if type_name in _DTYPES else (table.Type(), buffer.tobytes()),
         lacking=lacking,
     )
 
 
 def with_blocks(tensor: Tensor, table: Any, tensors: Sequence[Tensor]) -> Tensor:
     """The scales of block-wise weights are another of the subgraph's `tensors`."""
-    if tensor.lacking or table.Quantization() is None or table.Quantization().DetailsType() != _BLOCKWISE:
+    if tensor.lacking or table.Quantization() is None or table.Quantization().DetailsType() != BLOCKWISE:
         return tensor
     if (details := table.Quantization().Details()) is None:
         raise DamageError(f"the tensor {tensor.name!r} does not describe its blocks")
@@ -74,7 +76,7 @@ def _lacking(table: Any, type_name: str, buffer: Array) -> str | None:
         return f"the type {type_name}"
     if has_newer_fields(table):
         return "an external buffer"
-    if table.Quantization() is not None and (details := table.Quantization().DetailsType()) not in (0, _BLOCKWISE):
+    if table.Quantization() is not None and (details := table.Quantization().DetailsType()) not in (0, BLOCKWISE):
         return _QUANTIZATION_DETAILS.get(details, f"quantisation of kind {details}")
     if type_name == "INT4" and not buffer.size:
         return "the type INT4 for anything but weights"

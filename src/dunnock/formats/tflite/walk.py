@@ -43,7 +43,10 @@ class Walk:
         self.variables = Variables(file)
         self.constants: dict[Tensor, Value] = {}
         self.tensors: dict[str, Value] = {}
-        self._file = file
+        self.results: dict[int, Value] = {}
+        """What the operators of the entry's own subgraph compute, by the tensor's index."""
+        self.file = file
+        self.entry = entry
         self._made: set[Value] = set()
         self._depth = self._count = 0
         for subgraph in file.reachable(entry.subgraph):
@@ -54,7 +57,7 @@ class Walk:
         self._made.update(self.variables.inputs.values())
 
     def run(self, index: int, given: Mapping[int, Held], wanted: Sequence[int]) -> list[Held | None]:
-        subgraph = self._file.subgraphs[index]
+        subgraph = self.file.subgraphs[index]
         held: dict[int, Held | None] = dict(given)
         self._count += len(subgraph.operators) + 1
         if self._count > MOST_NODES:
@@ -69,6 +72,7 @@ class Walk:
                 held[output] = result if result is not None or self._depth else _stand_in(subgraph, operator, output)
                 if isinstance(result, Value) and not self._depth:
                     tensor = subgraph.tensors[output]
+                    self.results[output] = result
                     self.tensors[tensor.name] = declared_as(result, tensor.quantization)
         results = [None] * len(wanted)
         with gathering(self.problems):
@@ -77,7 +81,7 @@ class Walk:
 
     def call(self, index: int, arguments: Sequence[Held]) -> list[Held]:
         """The results of a subgraph that an operator calls."""
-        subgraph = self._file.subgraphs[index]
+        subgraph = self.file.subgraphs[index]
         if self._depth >= DEEPEST_NESTING:
             raise invalid("its subgraphs call each other without end")
         if len(arguments) != len(subgraph.inputs):
@@ -94,7 +98,7 @@ class Walk:
 
     def passed_through(self, index: int) -> set[int]:
         """The places at which a subgraph gives back its input."""
-        subgraph = self._file.subgraphs[index]
+        subgraph = self.file.subgraphs[index]
         return {
             place for place, (given, result) in enumerate(zip(subgraph.inputs, subgraph.outputs)) if given == result
         }

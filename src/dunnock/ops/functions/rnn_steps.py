@@ -90,6 +90,13 @@ def as_history(states: Sequence[Value], units: Dim) -> Value:
     return joined([unsqueeze(resized(state, 2, units), [2]) for state in states], 2)
 
 
+def unrolled(op: Recurrence, gates: Value, weights: Value, initial: Value, parameters: Value) -> Value:
+    steps, samples, count, units = gates.shape
+    step = step_of(op, units, *operands_of(op, weights, parameters))
+    rows = reshape(gates, (steps, samples, count * units))
+    return as_history(unroll(step, rows, first_states(op, initial), op.dropout), units)
+
+
 def part_of(node: Value) -> Value | None:
     """The operand of a concatenation that a slice takes out again."""
     if not isinstance(op := node.op, Slice) or op.step != 1 or node.inputs[0].op != Concat(op.axis):

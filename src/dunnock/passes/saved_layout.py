@@ -1,10 +1,9 @@
-"""The layout rules for a graph that is being saved, where weights are never folded and quantisation stays whole."""
+"""The layout rules for a graph that is being saved, where quantisation stays whole and weights may stay unfolded."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from dunnock.formats.onnx.writer.standard import Weight
 from dunnock.ir.graph import ancestry
 from dunnock.ir.rules import left_pad
 from dunnock.ir.values import Constant, Op, Pointwise, Value
@@ -19,13 +18,14 @@ from dunnock.passes.rewrite import Rule
 class _Fixed:
     """Whether a value follows from constants alone. A runtime computes those once, so their layout costs nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, stored: tuple[type[Op], ...]) -> None:
+        self._stored = stored
         self._known: dict[Value, bool] = {}
 
     def __call__(self, value: Value) -> bool:
         for node in ancestry([value], stop=self._known):
             from_inputs = bool(node.inputs) and all(self._known[source] for source in node.inputs)
-            self._known[node] = from_inputs or isinstance(node.op, Constant | Weight)
+            self._known[node] = from_inputs or isinstance(node.op, self._stored)
         return self._known[value]
 
 
@@ -57,8 +57,9 @@ def _sink_past_many_inputs(node: Value, is_fixed: _Fixed) -> Value | None:
     return turn((Concat(turn.order[node.op.axis]) if isinstance(node.op, Concat) else node.op)(*inputs))
 
 
-def rules() -> list[Rule]:
-    is_fixed = _Fixed()
+def rules(*stored: type[Op]) -> list[Rule]:
+    """`stored` are the operators that hold data, besides `Constant`."""
+    is_fixed = _Fixed((Constant, *stored))
 
     def sink(node: Value) -> Value | None:
         if not node.inputs or is_fixed(node):

@@ -11,6 +11,7 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
 from dunnock.ir.values import Constant, Value
 from dunnock.ops.composites.normalization import BatchNorm
+from dunnock.ops.composites.quantization import Dequantize
 from dunnock.ops.primitives.sources import Input
 
 
@@ -32,7 +33,9 @@ def name_constants(graph: Graph, original: Graph) -> tuple[Graph, dict[str, Arra
         if name is None and data.size <= 1 and data.dtype.kind == "f":
             return source
         if name is None:
-            fitting = (op.name for origin in origins for op in read_by[origin] if op.data.size == data.size)
+            is_real = data.dtype.kind == "f" or (reader is not None and isinstance(reader.op, Dequantize))
+            sized = (op for origin in origins for op in read_by[origin] if op.data.size == data.size)
+            fitting = (op.name for op in sized if is_real or op.data.dtype.kind != "f")
             name = next((name for name in fitting if name not in weights), None)
         if name is None and data.size <= 1:
             return source
