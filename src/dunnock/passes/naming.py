@@ -40,7 +40,7 @@ def name_constants(graph: Graph, original: Graph) -> tuple[Graph, dict[str, Arra
         if name is None and data.size <= 1:
             return source
         if name is None or name in weights:
-            part = "bias" if data.size == data.shape[-1] else "weight"
+            part = "bias" if data.shape[-1:] == (data.size,) else "weight"
             name = _unused(name or f"{origins[0].name if origins else 'output'}.{part}", reserved | weights.keys())
         weights[name] = data
         renamed[source] = Constant(data, name)()

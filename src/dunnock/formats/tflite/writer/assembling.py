@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dunnock.formats.tflite.file import ABSENT, Operator, Subgraph, Tensor
 from dunnock.formats.tflite.tensors import RESOURCE
 from dunnock.formats.tflite.writer.builtin import Builtin, Stored
@@ -20,6 +22,12 @@ from dunnock.ops.control import Body, Branch, Loop, Result
 
 _MOST_MERGED_BYTES = 64
 """Passes merge equal constants of this size. Each reader gets its own again, so that they can train apart."""
+
+
+def _holds_zero_point(type: TensorType) -> bool:
+    """A file may state no other."""
+    zero_points = np.ravel(type.quantization.zero_point if type.quantization else ())
+    return not zero_points.size or bool((zero_points == zero_points.astype(type.dtype)).all())
 
 
 class Assembly:
@@ -44,7 +52,7 @@ class Assembly:
             dtype=type.dtype,
             shape=tuple(x if isinstance(x, int) else max(sizes(x), 1) for x in type.shape),
             shape_signature=tuple(x if isinstance(x, int) else -1 for x in type.shape),
-            quantization=type.quantization,
+            quantization=type.quantization if _holds_zero_point(type) else None,
             **others,
         )
 

@@ -21,7 +21,7 @@ from dunnock.formats.tflite.writer.stored import (
 )
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32, INT8, INT16, UINT8, DType, Quantization, TensorType
-from dunnock.ir.values import Constant, Value, data_of, scalar_of
+from dunnock.ir.values import Constant, Value, constant, data_of, scalar_of
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.ops.constant_folding import ConstantFolder
 from dunnock.passes.rewrite import Rewriter
@@ -159,16 +159,16 @@ def _with_hybrid_weights(node: Value) -> Value | None:
     if not isinstance(op := node.op, Builtin) or op.name != "FULLY_CONNECTED":
         return None
     x, weights = node.inputs[0], stored_weights(node, INT8)
-    if not isinstance(x.op, Dequantize) or weights is None or weights.dtype != INT8:
+    if not isinstance(x.op, Dequantize) or format_of(x) is None or weights is None or weights.dtype != INT8:
         return None
     return replace(op.with_options(asymmetric_quantize_inputs=True), is_quantized=True)(x, weights, *node.inputs[2:])
 
 
 def has_conversion(quantization: Quantization, dtype: DType) -> bool:
     """Whether TFLite has QUANTIZE and DEQUANTIZE for such activations."""
-    is_narrow = dtype in (INT8, UINT8) or (dtype == INT16 and not np.any(quantization.zero_point))
+    is_wide = dtype == INT16 and not np.any(quantization.zero_point)
     is_uniform = np.size(quantization.scale) == np.size(quantization.zero_point) == 1
-    return is_narrow and is_uniform and bool(np.all(quantization.scale))
+    return is_uniform and (Format.of(dtype, quantization) is not None or (is_wide and bool(np.all(quantization.scale))))
 
 
 def _write_conversion(node: Value) -> Value | None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 from dunnock.formats.tflite.writer import pointwise, products, reductions
-from dunnock.formats.tflite.writer.builtin import TfliteSizes, has_writer, unwritable, write
+from dunnock.formats.tflite.writer.aliasing import with_safe_aliasing
+from dunnock.formats.tflite.writer.builtin import Builtin, TfliteSizes, has_writer, is_builtin, unwritable, write
 from dunnock.formats.tflite.writer.integers import has_conversion, with_integer_operators
+from dunnock.formats.tflite.writer.recurrent import write_recurrence
 from dunnock.formats.tflite.writer.stored import Format, format_of, labelled
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph
@@ -18,11 +19,11 @@ from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.ops.composites.randomness import Random
 from dunnock.ops.constant_folding import ConstantFolder
 from dunnock.ops.control import Body, Branch, Loop, bodies_of
-from dunnock.ops.functions.rnn_steps import part_of, unrolled
+from dunnock.ops.functions.rnn_steps import part_of
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.movement import BroadcastTo, Concat, Reshape, Slice, Transpose
 from dunnock.ops.primitives.pooling import Pool
-from dunnock.ops.primitives.recurrence import Recurrence
+from dunnock.ops.primitives.sources import Input
 from dunnock.passes import algebra, layout, saved_layout
 from dunnock.passes.batch_norm_folding import fold_batch_norm
 from dunnock.passes.float16_promotion import promote_float16
@@ -30,6 +31,10 @@ from dunnock.passes.idioms import find_idioms
 from dunnock.passes.naming import name_constants
 from dunnock.passes.quantized.reading import move_integers, never_reads_only_padding
 from dunnock.passes.rewrite import Rewriter, Rule
+
+_FOR_ANY_TYPE = ("RESHAPE", "CAST", "BITCAST", "SHAPE")
+_COMPUTED_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32")
+_MOST_AXES = 8
 
 
 def lowered(original: Graph) -> Graph:
@@ -45,22 +50,24 @@ def lowered(original: Graph) -> Graph:
         return Rewriter(graph).apply([first_that_applies])
 
     graph = original.with_outputs({name: _through_reals(value) for name, value in original.outputs.items()})
+    graph = rewrite(promote_float16(graph), [reductions.find_detections, write_recurrence])
     graph = graph.mapped(lambda _, copy: _with_lowered_bodies(copy, problems))
-    graph = rewrite(promote_float16(graph), [reductions.find_detections])
-    graph = rewrite(graph, [*_TIDYING, _unroll, part_of, _dequantize_first, _decompose_unwritten])
+    graph = rewrite(graph, [*_TIDYING, part_of, _dequantize_first, _decompose_unwritten])
     graph = rewrite(graph, [*_TIDYING, *saved_layout.rules(), algebra.expand_small_powers, algebra.absorb_padding])
     graph = find_idioms(fold_batch_norm(graph))
     idioms = [pointwise.find_prelu, pointwise.find_rsqrt, reductions.find_mean, reductions.find_top_k]
     graph = rewrite(graph, [pointwise.find_clamp, *idioms])
-    graph = rewrite(graph, [*_TIDYING, TfliteSizes(graph), pointwise.find_relu, _write_all_but_conversions])
-    problems += _unsupported_types(graph)
+    graph = rewrite(
+        graph, [*_TIDYING, TfliteSizes(graph), pointwise.find_relu, _merge_reshapes, _write_all_but_conversions]
+    )
+    problems += _unsupported_tensors(graph)
     raise_any({(problem.node, problem.operator): problem for problem in reversed(problems)}.values())
     for join in (products.join_bias, products.join_activation):
         rewriter = Rewriter(graph)
         graph = rewriter.apply([*_TIDYING, lambda node: join(node, rewriter.is_shared)])  # noqa: B023
     graph = with_integer_operators(name_constants(graph, original)[0])
     ends = {name: labelled(value, original.outputs[name].type.quantization) for name, value in graph.outputs.items()}
-    return graph.with_outputs(ends)
+    return with_safe_aliasing(graph.with_outputs(ends))
 
 
 def _fold_stored(node: Value) -> Value | None:
@@ -81,7 +88,7 @@ _TIDYING = (algebra.fold_constants, _fold_stored, algebra.drop_no_ops, layout.me
 def _through_reals(output: Value) -> Value:
     """So that the moves before a quantised output are found to be quantised ones."""
     quantization = output.type.quantization
-    if quantization is None or isinstance(output.op, Quantize) or Format.of(output.dtype, quantization) is None:
+    if quantization is None or isinstance(output.op, Input | Quantize) or Format.of(output.dtype, quantization) is None:
         return output
     return Quantize(output.dtype, quantization)(Dequantize(quantization)(output))
 
@@ -100,14 +107,6 @@ def _dequantize_first(node: Value) -> Value | None:
     result = moved.op(*map(Dequantize(form.quantization), moved.inputs[:count]), *moved.inputs[count:])
     result.origins = moved.origins
     return result
-
-
-def _unroll(node: Value) -> Value | None:
-    if not isinstance(node.op, Recurrence):
-        return None
-    if not isinstance(node.shape[0], int):
-        raise unwritable("where a recurrent layer needs a fixed length", "fix the shapes with specialize or --shape")
-    return unrolled(replace(node.op, dropout=None), *node.inputs)
 
 
 def _is_conversion(node: Value) -> bool:
@@ -144,13 +143,19 @@ def _with_lowered_bodies(node: Value, problems: list[Problem]) -> Value | None:
     return result
 
 
-def _unsupported_types(graph: Graph) -> list[Problem]:
-    def is_supported(value: Value) -> bool:
-        return is_numpy_type(value.dtype) and value.dtype.kind in "biuf" and value.dtype.name != "uint64"
+def _unsupported_tensors(graph: Graph) -> Iterator[Problem]:
+    for node in [*graph.inputs.values(), *graph.nodes]:
+        computes = isinstance(node.op, Builtin) and node.op.name not in _FOR_ANY_TYPE
+        for value in () if isinstance(node.op, Constant) else (node, *node.inputs):
+            is_stored = is_numpy_type(value.dtype) and value.dtype.kind in "biufc"
+            lacks_cast = is_builtin(node, "CAST") and value.dtype.name == "uint64"
+            if not is_stored or lacks_cast or (computes and value.dtype.name not in _COMPUTED_TYPES):
+                yield unwritable(f"which has no {value.dtype} kernel for it").problems[0].at(node.origin)
+        if node.rank > _MOST_AXES:
+            yield unwritable(f"whose tensors have at most {_MOST_AXES} axes").problems[0].at(node.origin)
 
-    return [
-        unwritable(f"which has no kernels for {value.dtype}").problems[0].at(node.origin)
-        for node in [*graph.inputs.values(), *graph.nodes]
-        for value in (node, *node.inputs)
-        if not is_supported(value) and not isinstance(node.op, Constant)
-    ]
+
+def _merge_reshapes(node: Value) -> Value | None:
+    if is_builtin(node, "RESHAPE") and is_builtin(node.inputs[0], "RESHAPE"):
+        return node.op(node.inputs[0].inputs[0], node.inputs[1])
+    return None

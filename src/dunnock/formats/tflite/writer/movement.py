@@ -21,7 +21,6 @@ from dunnock.ops.primitives.sources import Iota
 
 _MOST_AXES = 4
 _MOST_TRANSPOSED_AXES = 6
-_MOST_RESHAPED_AXES = 8
 _SEGMENTS = {"add": "SUM", "multiply": "PROD", "maximum": "MAX", "minimum": "MIN"}
 
 
@@ -34,8 +33,6 @@ def _on_three_axes(x: Value, axis: int, change: Callable[[Value], Value]) -> Val
 @writes(Reshape)
 def _reshape(op: Reshape, node: Value, x: Value) -> Value:
     shape = op.shape
-    if len(shape) > _MOST_RESHAPED_AXES:
-        raise unwritable(f"whose tensors have at most {_MOST_RESHAPED_AXES} axes")
     if sum(not isinstance(extent, int) for extent in shape) == 1 and 0 not in shape:
         shape = tuple(extent if isinstance(extent, int) else -1 for extent in shape)
     return builtin("RESHAPE", node.type, x, vector(shape))
@@ -72,7 +69,7 @@ def _slice(op: Slice, node: Value, x: Value) -> Value:
     if x.rank > _MOST_AXES:
         return _on_three_axes(x, op.axis, Slice(1, op.start, op.count, op.step))
     zeros = (0,) * x.rank
-    begin = vector(with_extent(zeros, op.axis, op.start))
+    begin = vector(with_extent(zeros, op.axis, 0 if op.count == 0 else op.start))
     if op.step == 1 or op.count in (0, 1):
         count = -1 if op.start + op.count == x.shape[op.axis] and not isinstance(op.count, int) else op.count
         sizes = [extent if isinstance(extent, int) else -1 for extent in x.shape]

@@ -27,7 +27,7 @@ _KERNELS: dict[str, tuple[str, tuple[DType, ...]]] = {
     "multiply": ("MUL", _ALL),
     "divide": ("DIV", _NARROW),
     "remainder": ("FLOOR_MOD", _ALL),
-    "power": ("POW", _NARROW),
+    "power": ("POW", _FLOAT),
     "negative": ("NEG", _ALL),
     "abs": ("ABS", _FLOAT),
     "sigmoid": ("LOGISTIC", _FLOAT),

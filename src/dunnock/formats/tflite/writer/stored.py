@@ -29,7 +29,8 @@ class Format:
         scale, zero_point = parameters(quantization, 1 + (quantization.axis or 0))
         if dtype not in (INT8, UINT8) or scale.ndim or zero_point.ndim or not scale:
             return None
-        return Format(dtype, float(scale), int(zero_point))
+        fits = np.iinfo(dtype).min <= zero_point <= np.iinfo(dtype).max
+        return Format(dtype, float(scale), int(zero_point)) if fits else None
 
     @property
     def quantization(self) -> Quantization:
