@@ -86,7 +86,7 @@ def test_a_quantised_file_is_not_quantised_again() -> None:
         ("conv.onnx absent.npz", ["absent.npz"]),
         ("conv.onnx images.npy --mean 3", ["no picture"]),
         ("conv.onnx images.npy --max-error 0", ["above 0"]),
-        ("conv.onnx images.npy -o out.tflite", [".onnx"]),
+        ("conv.onnx images.npy -o out.pt", [".onnx", ".tflite"]),
         ("conv.onnx images.npy -o conv.onnx", ["write over"]),
         ("conv.onnx images.npy -o absent/out.onnx", ["folder"]),
         ("pair.onnx uneven.npz", ["different numbers of samples"]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -60,6 +61,13 @@ TensorOption = Annotated[
     typer.Option("--tensor", metavar="NAME", help="A middle tensor to give in place of the outputs. Repeatable."),
 ]
 PrecisionOption = Annotated[str, typer.Option("--precision", metavar="TYPE", help="float32, bfloat16 or float16.")]
+
+
+class Ends(StrEnum):
+    INT8, UINT8 = "int8", "uint8"
+
+
+EndsOption = Annotated[Ends | None, typer.Option(help="Make it full-integer, with inputs and outputs of this type.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object, for an error too.")]
 
 

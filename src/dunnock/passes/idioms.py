@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from dunnock.ir import dims
-from dunnock.ir.graph import Graph
+from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.rules import Checker
 from dunnock.ir.types import FLOAT32, Array, TensorType
 from dunnock.ir.values import Composite, Elementwise, Value, constant, data_of, is_call, scalar_of
@@ -67,10 +67,15 @@ def find_idioms(graph: Graph) -> Graph:
 
 
 def spell_out_idioms(graph: Graph) -> Graph:
-    def spell_out(node: Value) -> Value | None:
-        return node.op.decompose(*node.inputs) if isinstance(node.op, Activation | Resize) else None
+    def spell_out(node: Value, copy: Value) -> Value | None:
+        if not isinstance(node.op, Activation | Resize):
+            return None
+        result = node.op.decompose(*copy.inputs)
+        for part in ancestry([result], stop=copy.inputs):
+            part.origins = node.origins
+        return result
 
-    return Rewriter(graph).apply([spell_out])
+    return graph.mapped(spell_out)
 
 
 def _formulas(result: Value) -> Iterator[tuple[Value, list[Value]]]:

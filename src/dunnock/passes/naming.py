@@ -15,8 +15,8 @@ from dunnock.ops.composites.quantization import Dequantize
 from dunnock.ops.primitives.sources import Input
 
 
-def name_constants(graph: Graph, original: Graph) -> tuple[Graph, dict[str, Array]]:
-    """The graph with its weights named, and those weights. Unnamed scalars stay unnamed."""
+def name_constants(graph: Graph, original: Graph, spared: Container[Value] = ()) -> tuple[Graph, dict[str, Array]]:
+    """The graph with its weights named, and those weights. Unnamed scalars stay unnamed, as do those `spared`."""
     read_by = _weights_by_reader(original)
     reserved = {node.op.name for node in original.nodes if isinstance(node.op, Constant)}
     reserved |= {*graph.inputs, *graph.outputs}
@@ -30,7 +30,7 @@ def name_constants(graph: Graph, original: Graph) -> tuple[Graph, dict[str, Arra
             return renamed[source]
         data, name = source.op.data, source.op.name
         origins = reader.origins if reader else ()
-        if name is None and data.size <= 1 and data.dtype.kind == "f":
+        if name is None and (source in spared or (data.size <= 1 and data.dtype.kind == "f")):
             return source
         if name is None:
             is_real = data.dtype.kind == "f" or (reader is not None and isinstance(reader.op, Dequantize))

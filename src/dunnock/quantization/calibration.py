@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
+from dunnock.api.progress import ProgressBar
 from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module
@@ -39,7 +40,7 @@ class Calibration:
     count: int
 
 
-def calibrate(module: Module, tensors: Sequence[Value], batches: Iterable[Batch]) -> Calibration:
+def calibrate(module: Module, tensors: Sequence[Value], batches: Iterable[Batch], bar: ProgressBar) -> Calibration:
     """States carry over from one batch to the next, as in a session."""
     graph = module.graph
     states = module.states
@@ -51,7 +52,7 @@ def calibrate(module: Module, tensors: Sequence[Value], batches: Iterable[Batch]
     draws = random.Random(0)
     signature = signature_of(module)
     count = 0
-    for count, batch in enumerate(_iterate(batches, module), start=1):
+    for count, batch in enumerate(bar.counting("Calibrating", _checked(batches, module)), start=1):
         try:
             inputs = dict(zip(module.inputs, signature.arrays(batch))) | states
             values = dict(zip(watched, session.run(inputs).values()))
@@ -73,11 +74,11 @@ def calibrate(module: Module, tensors: Sequence[Value], batches: Iterable[Batch]
     return Calibration(histograms, kept, carried, count)
 
 
-def _iterate(batches: Iterable[Batch], module: Module) -> Iterator[Batch]:
+def _checked(batches: Iterable[Batch], module: Module) -> Iterable[Batch]:
     remedy = f"pass a list or a generator of dicts with the keys {quoted(module.inputs)}"
     if not isinstance(batches, Mapping | str | np.ndarray):
         try:
-            return iter(batches)
+            return batches if isinstance(batches, list | tuple) else iter(batches)
         except TypeError:
             pass
     raise error(f"the batches must be an iterable of input dicts, but are a {type(batches).__name__}", remedy)

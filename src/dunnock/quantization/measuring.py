@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from time import perf_counter
 
 import numpy as np
@@ -61,25 +61,42 @@ class OutputError:
 
     def __init__(self, exact: Graph, batches: Sequence[Arrays], states: Sequence[str]) -> None:
         self._batches = batches
-        self._states = states
+        self.states = states
         self._exact = compile_graph(exact, None)
-        self._outputs = {name: value for name, value in exact.outputs.items() if name not in states}
-        self._floats = {name: value for name, value in self._outputs.items() if kind_of(value.dtype) == "f"}
-        tags = tags_of(self._floats)
+        self.outputs = {name: value for name, value in exact.outputs.items() if name not in states}
+        self.floats = {name: value for name, value in self.outputs.items() if kind_of(value.dtype) == "f"}
+        tags = tags_of(self.floats)
         self._tags = compile_graph(Graph(exact.inputs, tags), None) if tags else None
 
     def __call__(self, graph: Graph) -> float:
+        trial = Trial(self)
         session = compile_graph(graph, None)
-        differences = {name: Difference() for name in self._outputs}
-        states: Arrays = {}
-        for batch in self._batches:
-            found = session.run({**batch, **states})
-            states = {name: found[name] for name in self._states}
-            expected = self._exact.run(batch)
-            tags = self._tags.run(batch) if self._tags else {}
-            for name, difference in differences.items():
-                difference.add(found[name], expected[name], tags.get(name))
-        return max(each.error() if name in self._floats else each.share() for name, each in differences.items())
+        for batch, expected, tags in self.expectations():
+            trial.add(session, batch, expected, tags)
+        return trial.error()
+
+    def expectations(self) -> Iterator[tuple[Arrays, Arrays, Arrays]]:
+        """Each batch, with the float graph's outputs and their tags."""
+        return ((batch, self._exact.run(batch), self._tags.run(batch) if self._tags else {}) for batch in self._batches)
+
+
+class Trial:
+    """One graph's way through the batches."""
+
+    def __init__(self, judge: OutputError) -> None:
+        self._judge = judge
+        self._differences = {name: Difference() for name in judge.outputs}
+        self._states: Arrays = {}
+
+    def add(self, session: Session, batch: Arrays, expected: Arrays, tags: Arrays) -> None:
+        found = session.run({**batch, **self._states})
+        self._states = {name: found[name] for name in self._judge.states}
+        for name, difference in self._differences.items():
+            difference.add(found[name], expected[name], tags.get(name))
+
+    def error(self) -> float:
+        floats = self._judge.floats
+        return max(each.error() if name in floats else each.share() for name, each in self._differences.items())
 
 
 def best_seconds(before: tuple[Graph, Arrays], after: tuple[Graph, Arrays], seconds: float) -> tuple[float, float]:

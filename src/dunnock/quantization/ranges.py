@@ -52,7 +52,7 @@ class Histogram:
         return (np.arange(-_HALF_BINS, _HALF_BINS) + 0.5) * (self._reach / _HALF_BINS)
 
 
-def choose_quantization(histograms: Sequence[Histogram]) -> Quantization:
+def choose_quantization(histograms: Sequence[Histogram], *, clips: bool = True) -> Quantization:
     """The uint8 scale and zero point with the least noise for tensors that share them. Zero is always a level."""
     low, high = min(each.low for each in histograms), max(each.high for each in histograms)
     if high - low < _LEAST_REACH:
@@ -62,7 +62,8 @@ def choose_quantization(histograms: Sequence[Histogram]) -> Quantization:
         index = np.argmin(np.sum([each.relative_noise(lows, highs) for each in histograms], axis=0))
         return float(lows[index]), float(highs[index])
 
-    low, high = best(np.full_like(_KEPT_FRACTIONS, low), high * _KEPT_FRACTIONS)
-    low, high = best(low * _KEPT_FRACTIONS, np.full_like(_KEPT_FRACTIONS, high))
+    if clips:
+        low, high = best(np.full_like(_KEPT_FRACTIONS, low), high * _KEPT_FRACTIONS)
+        low, high = best(low * _KEPT_FRACTIONS, np.full_like(_KEPT_FRACTIONS, high))
     scale = float(np.float32((high - low) / _STEPS))
     return Quantization(scale=scale, zero_point=min(round(-low / scale), _STEPS))

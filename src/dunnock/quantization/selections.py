@@ -17,11 +17,13 @@ from dunnock.ops.primitives.nms import NonMaxSuppression
 from dunnock.ops.primitives.sorting import ArgSort
 from dunnock.quantization.layers import Layer
 
+_SELECTIONS = (NonMaxSuppression, DetectionPostProcess, DataSize)
+
 
 def before_selections(graph: Graph, layers: Iterable[Layer], states: Collection[str]) -> Graph:
     """The graph with each output that follows a selection replaced by the float tensors that lead into it."""
     inexact = _descendants(graph, {layer.product for layer in layers})
-    selections = {node for node in inexact if isinstance(node.op, NonMaxSuppression | DetectionPostProcess | DataSize)}
+    selections = {node for node in inexact if isinstance(node.op, _SELECTIONS)}
     selections |= {node for node in ancestry(selections) if node in inexact and isinstance(node.op, ArgSort)}
     selected = _descendants(graph, selections)
     outputs = {name: value for name, value in graph.outputs.items() if name in states or value not in selected}
@@ -34,6 +36,10 @@ def before_selections(graph: Graph, layers: Iterable[Layer], states: Collection[
             else:
                 outputs[f"{number} before a selection"] = node
     return graph.with_outputs(outputs)
+
+
+def after_selections(graph: Graph) -> set[Value]:
+    return _descendants(graph, {node for node in graph.nodes if isinstance(node.op, _SELECTIONS)})
 
 
 def _descendants(graph: Graph, roots: set[Value]) -> set[Value]:

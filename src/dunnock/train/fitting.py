@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dunnock.api.progress import ProgressBar
 from dunnock.ir.errors import error
 from dunnock.ir.types import Array
 from dunnock.train.batches import Dataset, length_of, samples_of
@@ -19,7 +20,6 @@ from dunnock.train.checkpoints import Checkpoint, damaged, refuse_other_run
 from dunnock.train.digests import Digest
 from dunnock.train.engine import Engine
 from dunnock.train.interrupts import deferring_signals, uninterrupted
-from dunnock.train.progress import ProgressBar
 from dunnock.train.step import slot_name
 from dunnock.train.variables import Variable
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dunnock.api.model import Model, checked_options, module_of
+from dunnock.api.progress import ProgressBar
 from dunnock.backends.registry import create_backends
 from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
@@ -33,7 +34,6 @@ from dunnock.train.lora import LowRank
 from dunnock.train.modes import BATCH
 from dunnock.train.objective import LABELS, Task, task_of
 from dunnock.train.optimizers import SGD, Optimizer
-from dunnock.train.progress import ProgressBar
 from dunnock.train.untying import untied
 from dunnock.train.variables import with_weights
 

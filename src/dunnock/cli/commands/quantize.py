@@ -11,6 +11,8 @@ from typing import Annotated
 import typer
 
 import dunnock
+from dunnock.api.contents import check_saveable, format_named_by, own_format
+from dunnock.api.model import module_of
 from dunnock.api.summary import input_shapes
 from dunnock.cli.data.image_preprocessing import PictureFitter
 from dunnock.cli.data.samples import Samples
@@ -18,6 +20,7 @@ from dunnock.cli.data.scaling import parse_scaling
 from dunnock.cli.destinations import check_destinations, check_model_suffix
 from dunnock.cli.opening import files_read, open_model
 from dunnock.cli.options import (
+    EndsOption,
     JsonOption,
     MeanOption,
     ModelArgument,
@@ -31,13 +34,19 @@ from dunnock.cli.options import (
 )
 from dunnock.cli.printing import errors_reported, format_amount, print_json, print_line
 from dunnock.formats.atomic import target_of
-from dunnock.quantization.quantizer import DEFAULT_MAX_ERROR
+from dunnock.quantization.quantizer import DEFAULT_MAX_ERROR, check_quantizable
 
 
 def quantize(
     source: ModelArgument,
     files: Annotated[list[str], typer.Argument(metavar="SAMPLES...")],
-    destination: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .onnx file to write.")],
+    destination: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="An .onnx or .tflite file. By default MODEL_int8, in its format."
+        ),
+    ] = None,
+    ends: EndsOption = None,
     max_error: Annotated[
         float, typer.Option(metavar="E", help="Keep a layer in float if it causes a larger relative error.")
     ] = DEFAULT_MAX_ERROR,
@@ -60,16 +69,26 @@ def quantize(
         model, given = open_model(
             source, signature=signature, weights=weights, shapes=shapes, values=values, states=states
         )
+        destination = destination or Path(f"{Path(source).stem}_int8.{own_format(module_of(model))}")
         if given:
             given = input_shapes(model, given)
         fitter = PictureFitter(model, given, parse_scaling(mean, std, scaling))
         samples = Samples(files, {info.name: given.get(info.name, info.shape) for info in model.inputs}, fitter)
         check_destinations({"-o": destination}, chain(samples.files, files_read(source, weights, values)))
         samples.check_pictures()
+        model = fitter.recorded(model)
+        check_quantizable(model, is_full=ends is not None)
+        check_saveable(module_of(model), format_named_by(destination), changed=True)
         reports: list[dunnock.QuantizationReport] = []
         try:
             small = dunnock.quantize(
-                model, samples, max_error=max_error, measure_speed=measure_speed, report=reports.append
+                model,
+                samples,
+                ends=ends and ends.value,
+                max_error=max_error,
+                measure_speed=measure_speed,
+                report=reports.append,
+                progress=False if as_json else None,
             )
         except dunnock.DunnockError as failure:
             place = f" (from {' and '.join(samples.current)})" if samples.current else ""

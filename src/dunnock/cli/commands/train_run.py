@@ -12,6 +12,7 @@ import typer
 
 from dunnock.api.contents import contents_of
 from dunnock.api.model import module_of
+from dunnock.api.progress import ProgressBar
 from dunnock.cli.plots import plot_epochs
 from dunnock.cli.printing import print_json, print_line
 from dunnock.cli.stopping import Stopped, stoppable, unfinished_paths
@@ -19,7 +20,6 @@ from dunnock.formats.atomic import write_together
 from dunnock.ir.errors import DunnockError, Problem, quoted
 from dunnock.ir.types import kind_of
 from dunnock.train.fitting import Fit, best_epoch
-from dunnock.train.progress import ProgressBar
 from dunnock.train.trainer import Trainer
 
 LABELS_SUFFIX = ".labels.txt"

@@ -16,7 +16,7 @@ _IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "SOFTMAX", "DYNAMIC_UPDATE_SLICE")
 
 def with_safe_aliasing(graph: Graph) -> Graph:
     uses = graph.use_counts()
-    overwritten = set()
+    overwritten: set[Value] = set()
     for node in reversed(graph.nodes):
         if is_builtin(node, *_IN_PLACE) or (node in overwritten and is_builtin(node, *_VIEWS)):
             overwritten.update(x for x in node.inputs if uses[x] == 1 and x.type.nbytes == node.type.nbytes)
