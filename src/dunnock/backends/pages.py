@@ -48,19 +48,34 @@ def allocate(size: int) -> Array:
 class _Mapping:
     """Python's own keeps a descriptor open, and a process may have only so many."""
 
-    def __init__(self, descriptor: int, size: int) -> None:
-        if (address := _LIBC.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)) == -1:
+    def __init__(self, descriptor: int, size: int, is_writable: bool) -> None:
+        access = mmap.PROT_READ | mmap.PROT_WRITE * is_writable
+        if (address := _LIBC.mmap(None, size, access, mmap.MAP_SHARED, descriptor, 0)) == -1:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         weakref.finalize(self, _LIBC.munmap, address, size).atexit = False  # A daemon thread may still be reading.
-        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, True)}
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, not is_writable),
+        }
 
 
-def map_file(descriptor: int, size: int) -> Array:
-    """Its first `size` bytes, read-only. Their pages are shared with every process that maps them."""
-    return np.asarray(_Mapping(descriptor, size)) if size else np.empty(0, np.uint8)
+def map_file(descriptor: int, size: int, *, is_writable: bool = False) -> Array:
+    """Its first `size` bytes. Their pages are shared with every process that maps them."""
+    return np.asarray(_Mapping(descriptor, size, is_writable)) if size else np.empty(0, np.uint8)
 
 
 def drop_pages(mapped: Array) -> None:
     """Takes a part of what `map_file` gave out of resident memory, until it is next read."""
     start = mapped.ctypes.data // mmap.PAGESIZE * mmap.PAGESIZE
     _LIBC.madvise(start, mapped.ctypes.data + mapped.nbytes - start, mmap.MADV_DONTNEED)
+
+
+def drop_if_mapped(array: Array) -> None:
+    """For a weight, which may lie in its model's file or in swap."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, _Mapping) and array.flags.c_contiguous:
+        drop_pages(array)

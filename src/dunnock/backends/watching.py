@@ -32,3 +32,5 @@ class Watch:
     """Is given the seconds of each of a program's steps."""
     on_tensor: Callable[[tuple[Label, ...], Array], None] | None = None
     """Is lent each labelled tensor that reaches memory, as soon as it is whole."""
+    on_step: Callable[[], None] | None = None
+    """May be called between steps, while no kernel runs."""

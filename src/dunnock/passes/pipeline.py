@@ -31,7 +31,11 @@ def decompose_all(graph: Graph) -> Graph:
 
 
 def optimize(graph: Graph, is_claimed: Callable[[Value], bool]) -> Graph:
-    """Simplify, keeping whole those composites for which `is_claimed` holds."""
+    return simplify(_settled(graph), is_claimed)
+
+
+def simplify(graph: Graph, is_claimed: Callable[[Value], bool]) -> Graph:
+    """Keeps whole those composites for which `is_claimed` holds."""
 
     def find_claimed(node: Value) -> Value | None:
         found = algebra.find_standardize(node)
@@ -47,4 +51,4 @@ def optimize(graph: Graph, is_claimed: Callable[[Value], bool]) -> Graph:
         find_claimed,
     ]
     # Folding into weights comes apart from the rest: it must know each node's readers, which transposes hide.
-    return fold_batch_norm(Rewriter(_settled(graph)).apply(rules))
+    return fold_batch_norm(Rewriter(graph).apply(rules))

@@ -9,7 +9,9 @@ from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import Graph, ancestry
 from dunnock.ir.rules import left_pad, with_extent
 from dunnock.ir.values import Composite, Op, Pointwise, Value
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.composites.dropout import Dropout
+from dunnock.ops.composites.integer_gemm import IntegerGemm
 from dunnock.ops.composites.normalization import BatchNorm, Softmax, Standardize
 from dunnock.ops.composites.quantization import Dequantize, Quantize
 from dunnock.ops.functions.gathering import checked
@@ -77,7 +79,7 @@ class _Vmap:
         match op := node.op:
             case Pointwise() | Dropout():
                 fits = True
-            case Conv() | Pool() | AveragePool() | Quantize() | Dequantize():
+            case Conv() | Pool() | AveragePool() | Quantize() | Dequantize() | BlockMatMul() | IntegerGemm():
                 fits = is_first_only
             case BatchNorm(axis) | Softmax(axis) | Slice(axis):
                 fits = is_first_only and axis != 0
@@ -124,6 +126,10 @@ class _Vmap:
                 )
             case Slice() | Softmax() | BatchNorm() if is_first_only:
                 moved = replace(op, axis=op.axis + 1)
+            case BlockMatMul() if is_first_only:
+                moved = op
+            case IntegerGemm(MatMul()):
+                return op(*(self._spread(x, node.rank) if x in self.batched else x for x in node.inputs))
             case Reduce() | Standardize():
                 moved = replace(op, axes=tuple(axis + 1 for axis in op.axes))
             case Pad(before, after) if is_first_only:

@@ -1,6 +1,6 @@
 """Training on the device. The names in `__all__` are public; the sub-modules are internal."""
 
-from dunnock.train.exchange import with_weights
+from dunnock.train.exchange import with_adapters, with_weights
 from dunnock.train.fitting import Epoch, Metrics
 from dunnock.train.heads import with_head
 from dunnock.train.lora import LowRank
@@ -20,6 +20,7 @@ __all__ = [
     "Metrics",
     "StepDecay",
     "Trainer",
+    "with_adapters",
     "with_head",
     "with_weights",
 ]

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 from dunnock.ir.errors import Problem, raise_any
 from dunnock.ir.graph import ancestry
-from dunnock.ir.values import Elementwise, Value, constant, is_call
-from dunnock.ops.composites.quantization import Saturate
+from dunnock.ir.values import Cast, Elementwise, Value, constant, is_call
 from dunnock.ops.control import Branch, Loop
-from dunnock.train.gradients import gradient_in_branch, gradient_of, has_gradient
+from dunnock.ops.primitives.indexing import Take
+from dunnock.ops.primitives.movement import Movement
+from dunnock.ops.primitives.pooling import Pool
+from dunnock.ops.primitives.sorting import ArgSort
+from dunnock.train.gradients import as_real, gradient_in_branch, gradient_of, has_gradient
 
 
 @dataclass(frozen=True)
@@ -28,41 +31,56 @@ def differentiate(
     nodes = ancestry([loss])
     varying = set(variables)
     custom_vjps = custom_vjps or {}
-    varying.update(node for node in nodes if _may_vary(node) and not varying.isdisjoint(node.inputs))
+    varying.update(node for node in nodes if _varies(node, varying, custom_vjps))
     gradients = {loss: constant(1, loss.dtype)} if loss in varying else {}
     problems = list[Problem]()
     remedy = "freeze the weights before this node, by naming only later ones in trainable="
-    # Beside a float path, such as a residual one, it would give only part of the gradient, and silently.
-    rounded = (node for node in nodes if isinstance(node.op, Saturate) and node.inputs[0] in varying)
-    problems.extend(
-        Problem(cause="it is quantised, so it has no gradient", remedy=remedy).at(x.origin) for x in rounded
-    )
     branches = _within_branches(nodes)
     for node in reversed(nodes):
         if node in variables or (gradient := gradients.pop(node, None)) is None:
             continue
         custom_vjp = custom_vjps.get(node)
-        if custom_vjp is None and not has_gradient(node.op):
+        has_rule = has_gradient(node.op) and _is_linear_in_integers(node, varying)
+        if custom_vjp is None and not has_rule:
             problems.append(Problem(cause="it has no gradient", remedy=remedy).at(node.origin))
         for index, source in enumerate(node.inputs if custom_vjp is None else custom_vjp.inputs):
             if source not in varying:
                 continue
             if custom_vjp is not None:
                 share = custom_vjp.rule(gradient, index)
-            elif node in branches and has_gradient(node.op):
+            elif node in branches and has_rule:
                 share = gradient_in_branch(node, gradient, index)
             else:
                 # Past a node with no gradient, any stand-in serves to find the others.
-                share = gradient_of(node.op, node, gradient, index) if has_gradient(node.op) else source
+                share = gradient_of(node.op, node, gradient, index) if has_rule else as_real(source)
             gradients[source] = gradients[source] + share if source in gradients else share
             _credit(gradients[source], node)
     raise_any(problems)
     return gradients
 
 
-def _may_vary(node: Value) -> bool:
-    """A branch or a loop gives a token, through which its float results depend on its arguments."""
-    return node.dtype.kind == "f" or isinstance(node.op, Branch | Loop)
+def _varies(node: Value, varying: set[Value], custom_vjps: Mapping[Value, CustomVjp]) -> bool:
+    """A branch or a loop gives a token, through which its float results depend on its arguments.
+
+    Integers vary only from a rounding that has a rule, and never as indices.
+    """
+    sources = [source for source in node.inputs if source in varying]
+    if node.dtype.kind == "f" or isinstance(node.op, Branch | Loop) or node in custom_vjps:
+        return bool(sources)
+    return node.dtype.kind in "iu" and not isinstance(node.op, ArgSort) and any(map(_is_integer, sources))
+
+
+def _is_integer(value: Value) -> bool:
+    return value.dtype.kind in "iu" and not isinstance(value.op, Branch | Loop)
+
+
+def _is_linear_in_integers(node: Value, varying: set[Value]) -> bool:
+    """Whether the rule for floats holds for those of its inputs that are quantised, if any."""
+    if not any(source in varying and _is_integer(source) for source in node.inputs):
+        return True
+    if isinstance(node.op, Take):
+        return node.inputs[1] not in varying
+    return isinstance(node.op, Movement | Cast | Pool) or is_call(node, "add") or is_call(node, "subtract")
 
 
 def _within_branches(nodes: list[Value]) -> set[Value]:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Container, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from dunnock.formats.atomic import write_atomically
 from dunnock.ir.errors import DunnockError, Problem, error, quoted, raise_any
 from dunnock.ir.types import Array
 from dunnock.train.digests import checksum_without
 
-FORMAT, VERSION = "dunnock-checkpoint", 2
+FORMAT, VERSION = "dunnock-checkpoint", 3
 _START_AFRESH = "give another path for the checkpoint, or delete the file to start afresh"
 FROZEN, STARTING, CONSTANTS = "frozen weights' checksum", "starting weights' checksum", "constants"
+_FAILURES = OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError
 _CAUSES = {
     FROZEN: "its frozen weights were other ones",
     STARTING: "it started from other weights",
@@ -27,11 +28,45 @@ _CAUSES = {
 }
 
 
+class Lazy(Mapping[str, Array]):
+    """Tensors that are made each time they are asked for, so that only one at a time takes memory."""
+
+    def __init__(self, names: Collection[str], read: Callable[[str], Array]) -> None:
+        self._names, self._read = dict.fromkeys(names), read
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._read(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _streamed(tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> Iterator[bytes]:
+    """A safetensors file of floats. The library would hold all of it in memory."""
+    header: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name, array in tensors.items():
+        start, end = end, end + array.nbytes
+        header[name] = {"dtype": f"F{8 * array.itemsize}", "shape": array.shape, "data_offsets": (start, end)}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    yield len(text).to_bytes(8, "little") + text
+    yield from (array.tobytes() for array in tensors.values())
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """`settings` must be the same for a run to resume. `progress` is how far it came."""
 
-    tensors: dict[str, Array]
+    tensors: Mapping[str, Array]
     settings: dict[str, Any]
     progress: dict[str, Any]
     version: int = VERSION
@@ -48,7 +83,7 @@ class Checkpoint:
             )
         texts = {"settings": json.dumps(self.settings), "progress": json.dumps(self.progress)}
         metadata = {"format": FORMAT, "version": str(VERSION), **texts}
-        write_atomically(path, safetensors.numpy.save(self.tensors, metadata))
+        write_atomically(path, _streamed(self.tensors, metadata))
 
     def check_fits(self, path: Path, settings: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> None:
         """Only on the settings that it holds: version 1 has fewer."""
@@ -86,7 +121,7 @@ def migrated(
         for slot in {name.partition(" ")[0] for name in stored.tensors}
         if f"{slot} {source}" in stored.tensors and (slot in ("weight", "best") or copy in variables)
     }
-    stored = replace(stored, tensors=stored.tensors | copies)
+    stored = replace(stored, tensors={**stored.tensors, **copies})
     constants = sorted((stored.weight_names & weights.keys()) - trainable)
     tensors = {
         name: array
@@ -117,7 +152,18 @@ def read_checkpoint(path: Path) -> Checkpoint:
             settings, progress = (dict(json.loads(metadata[part])) for part in ("settings", "progress"))
             if not settings.keys() >= {"loss", "batch_size", "seed", FROZEN}:
                 raise damaged(path, "it lacks some of its settings")
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            return Checkpoint(tensors, settings, progress, version)
-    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as failure:
+            if version == 2:  # Its checksums of the data took class numbers as one-hot arrays.
+                progress = {key: value for key, value in progress.items() if key not in ("data", "validation_data")}
+            return Checkpoint(Lazy(file.keys(), partial(_tensor, path, metadata)), settings, progress, version)
+    except _FAILURES as failure:
+        raise damaged(path, failure) from None
+
+
+def _tensor(path: Path, metadata: Mapping[str, str], name: str) -> Array:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:  # Opened for each, so that its pages are let go.
+            if file.metadata() != metadata:
+                raise error(f"{str(path)!r} changed while it was read", "give each run a checkpoint of its own")
+            return np.asarray(file.get_tensor(name))
+    except _FAILURES as failure:
         raise damaged(path, failure) from None

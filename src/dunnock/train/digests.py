@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 
+from dunnock.backends.pages import drop_if_mapped
 from dunnock.ir.types import Array, fingerprint
-from dunnock.train.objective import LABELS
+from dunnock.train.batches import Part
 
 
 def checksum(arrays: Iterable[Array], start: int = 0) -> int:
     for array in arrays:
         start = zlib.crc32(fingerprint(array), start)
+        drop_if_mapped(array)
     return start
 
 
@@ -27,16 +29,17 @@ class Digest:
     samples: int = 0
     labels: int = 0
 
-    def add(self, numbers: Sequence[int], batch: Mapping[str, Array]) -> None:
-        for row, number in enumerate(numbers):
-            self.samples += checksum(array[row : row + 1] for array in batch.values())
-            self.labels += checksum([batch[LABELS][row]], number)
+    def add(self, parts: Iterable[Part]) -> None:
+        for part in parts:
+            for row, number in enumerate(part.numbers):
+                self.samples += checksum(array[row : row + 1] for array in part.data.values())
+                self.labels += checksum((part.data[name][row : row + 1] for name in part.label_names), number)
 
     @staticmethod
-    def of(batches: Iterable[tuple[Sequence[int], Mapping[str, Array]]]) -> Digest:
+    def of(batches: Iterable[Iterable[Part]]) -> Digest:
         digest = Digest()
-        for numbers, batch in batches:
-            digest.add(numbers, batch)
+        for parts in batches:
+            digest.add(parts)
         return digest
 
     def contradicts(self, read: Callable[[], Digest]) -> bool:

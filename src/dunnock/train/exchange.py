@@ -1,17 +1,21 @@
-"""Puts weights that were trained elsewhere into a model."""
+"""Puts weights and adapters that were trained elsewhere into a model."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 
 import numpy as np
 
 from dunnock.api.model import Model, module_of
+from dunnock.formats.adapters import adapters_path, read_adapters
 from dunnock.ir.errors import Problem, error, raise_any
 from dunnock.ir.types import Array
 from dunnock.ir.values import Constant
 from dunnock.ops.control import all_nodes
 from dunnock.train import variables
+from dunnock.train.lora import with_pairs
+from dunnock.train.untying import untied
 from dunnock.train.uses import is_float
 
 
@@ -31,3 +35,16 @@ def with_weights(model: Model, weights: Mapping[str, Array]) -> Model:
             problems.append(Problem(cause=cause, remedy="give an array of that type and shape"))
     raise_any(problems)
     return Model(variables.with_weights(module, {name: np.array(array, order="C") for name, array in weights.items()}))
+
+
+def with_adapters(model: Model, path: str | os.PathLike[str]) -> Model:
+    """The model with what `Trainer.save_adapters` wrote: the adapters, and any weights that trained beside them."""
+    if not isinstance(model, Model):
+        raise error(
+            "with_adapters takes a Model and a path", "write it as with_adapters(model, 'adapters.safetensors')"
+        )
+    adapters = read_adapters(adapters_path(path))
+    module, _ = untied(module_of(model, "adding adapters"))
+    old = module.weights
+    whole = {name: array.astype(old[name].dtype) if name in old else array for name, array in adapters.weights.items()}
+    return Model(with_pairs(module_of(with_weights(Model(module), whole)), adapters.pairs, adapters.scale))

@@ -14,13 +14,13 @@ from dunnock.runtime.binding import ShapesByName
 from dunnock.train.objective import batched, from_first_state, with_known_lengths
 from dunnock.train.parameters import find_parameters
 from dunnock.train.step import forward_in_training, gradients_of
-from dunnock.train.uses import is_float
+from dunnock.train.uses import is_float, real
 from dunnock.train.variables import Variable, lift_variables
 
 
 def check_trainable(module: Module, shapes: ShapesByName | None) -> None:
     """Raises what a `Trainer` would for the parameters that train by default, with a loss over all float outputs."""
-    outputs = {name: cast(value, FLOAT32) for name, value in module.outputs.items() if is_float(value)}
+    outputs = {name: cast(real(value), FLOAT32) for name, value in module.outputs.items() if is_float(real(value))}
     graph = from_first_state(module, outputs)
     graph, variables = lift_variables(graph, set(find_parameters(graph)) - module.frozen_weights)
     if not variables:

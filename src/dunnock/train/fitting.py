@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,18 +15,21 @@ import numpy as np
 from dunnock.api.progress import ProgressBar
 from dunnock.ir.errors import error
 from dunnock.ir.types import Array
-from dunnock.train.batches import Dataset, length_of, samples_of
-from dunnock.train.checkpoints import Checkpoint, damaged, refuse_other_run
+from dunnock.train.batches import Dataset, Numbered, Part, in_batches, length_of, samples_of
+from dunnock.train.checkpoints import Checkpoint, Lazy, damaged, refuse_other_run
 from dunnock.train.digests import Digest
 from dunnock.train.engine import Engine
+from dunnock.train.feature_cache import FeatureCache
 from dunnock.train.interrupts import deferring_signals, uninterrupted
 from dunnock.train.step import slot_name
 from dunnock.train.variables import Variable
 
+_VALIDATION_PART = 4
+
 
 @dataclass(frozen=True, kw_only=True)
 class Metrics:
-    """Means over the samples. The accuracy is from 0 to 1, and None for "mse"."""
+    """Means over the labels that count. The accuracy is from 0 to 1, and None for "mse" or a loss function."""
 
     loss: float
     accuracy: float | None
@@ -42,10 +45,12 @@ class Epoch:
 
 
 class Learner(Protocol):
-    def _batches(self, samples: Iterator[tuple[int, Any]]) -> Iterator[tuple[list[int], dict[str, Array]]]:
-        """The numbers of each batch's samples, and what a step takes."""
+    @property
+    def _batch_size(self) -> int: ...
 
-    def evaluate(self, dataset: Dataset) -> Metrics: ...
+    def _parts(self, samples: Iterable[Numbered]) -> list[Part]: ...
+
+    def _evaluate(self, dataset: Dataset, cache: FeatureCache) -> Metrics: ...
 
 
 @dataclass
@@ -82,11 +87,20 @@ class Fit:
     checkpoint_seconds: float
     settings: dict[str, Any] | None
     progress: Progress
+    cache_bytes: int
     resumed_after: str | None = None
     _best: dict[str, Array] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        share = 0 if self.validation is None else self.cache_bytes // _VALIDATION_PART
+        self._cache = FeatureCache(self.engine, self.dataset, self.cache_bytes - share)
+        self._validation_cache = FeatureCache(self.engine, self.validation, share)
+
     def run(self, bar: ProgressBar) -> tuple[Epoch, ...]:
         """An interrupted run is left at the end of a step, and so is its checkpoint."""
+        if self.keep_best and not self._best:
+            weights = self.engine.weights.values()
+            self.engine.home.reserve(sum(held.nbytes for held in weights), len(weights))
         if self.resumed_after is None:
             self._keep()  # A path that cannot be written is found before any work is at stake.
         else:
@@ -106,23 +120,33 @@ class Fit:
     def restore_best(self) -> None:
         for name, best in self._best.items():
             self.engine.weights[name][...] = best
+            self.engine.home.release()
 
-    def _samples(self, skipped: int) -> Iterator[tuple[int, Any]]:
+    def _note_best(self) -> None:
+        for name, held in self.engine.weights.items():
+            if name not in self._best:
+                self._best[name] = self.engine.home.zeros(held.shape, held.dtype)
+            self._best[name][...] = held
+            self.engine.home.release()
+
+    def _samples(self, skipped: int, unread: Container[int] = ()) -> Iterator[Numbered]:
         """In the order of the epoch in hand."""
         seed = self.shuffle_seed
         rng = None if seed is None else np.random.default_rng([seed, self.progress.first_step])
-        return samples_of(self.dataset, skipped, rng)
+        return samples_of(self.dataset, skipped, rng, unread)
 
     def _train_epoch(self, bar: ProgressBar) -> None:
         progress = self.progress
         saved_at = time.monotonic()
         bar.start(f"Epoch {len(progress.history) + 1}/{self.epochs}", length_of(self.dataset), progress.samples)
-        for numbers, batch in self.learner._batches(self._samples(progress.samples)):
+        for batch in in_batches(self._samples(progress.samples, self._cache.settled), self.learner._batch_size):
+            numbers, parts = [number for number, _ in batch], self.learner._parts(batch)
+            features = self._cache.features(numbers, parts)
             with uninterrupted():
-                progress.loss_sum += self.engine.step(batch) * len(numbers)
+                progress.loss_sum += self.engine.step(*features) * len(numbers)
                 progress.samples += len(numbers)
                 if self.settings is not None and not progress.history:
-                    progress.data.add(numbers, batch)
+                    progress.data.add(parts)
             bar.advance(len(numbers), f"loss {progress.loss_sum / progress.samples:.4g}")
             if time.monotonic() - saved_at >= self.checkpoint_seconds:
                 self._keep()
@@ -133,7 +157,7 @@ class Fit:
     def _finish_epoch(self, bar: ProgressBar) -> None:
         progress = self.progress
         number = len(progress.history) + 1
-        metrics = None if self.validation is None else self.learner.evaluate(self.validation)
+        metrics = None if self.validation is None else self.learner._evaluate(self.validation, self._validation_cache)
         if metrics is not None and not math.isfinite(metrics.loss):
             raise error(
                 f"the validation loss turned {metrics.loss} in epoch {number}",
@@ -147,7 +171,7 @@ class Fit:
             progress.samples = 0
             progress.loss_sum = 0.0
             if self.keep_best and best_epoch(progress.history).number == number:
-                self._best.update((name, held.copy()) for name, held in self.engine.weights.items())
+                self._note_best()
         bar.finish(describe(progress.history[-1]))
 
     @property
@@ -162,14 +186,17 @@ class Fit:
 
     def _data_digest(self) -> Digest:
         count = None if self.progress.history else self.progress.samples
-        return Digest.of(self.learner._batches(itertools.islice(self._samples(0), count)))
+        return self._digest(itertools.islice(self._samples(0), count))
 
     def _validation_digest(self) -> Digest:
-        return Digest.of(self.learner._batches(samples_of(self.validation)))
+        return self._digest(samples_of(self.validation))
+
+    def _digest(self, samples: Iterator[Numbered]) -> Digest:
+        return Digest.of(map(self.learner._parts, in_batches(samples, self.learner._batch_size)))
 
     def _held(self, best: Mapping[str, Array]) -> Iterator[tuple[str, Variable, Array]]:
         """Each tensor of a checkpoint: its name, its variable, and the array that holds it here."""
-        for variable in self.engine.objective.variables:
+        for variable in self.engine.variables:
             names = (slot_name(variable, slot) for slot in self.engine.lasting_slots)
             yield from ((name, variable, self.engine.state[name]) for name in names if name in self.engine.state)
             if variable.name in best:
@@ -181,7 +208,14 @@ class Fit:
 
     def save(self, path: Path) -> None:
         assert self.settings is not None
-        tensors = {name: variable.stored(held, held.dtype) for name, variable, held in self._held(self._best)}
+        places = {name: (variable, held) for name, variable, held in self._held(self._best)}
+
+        def stored(name: str) -> Array:
+            variable, held = places[name]
+            self.engine.home.release()
+            return variable.stored(held, held.dtype)
+
+        tensors = Lazy(places, stored)
         Checkpoint(tensors, self.settings, asdict(self.progress) | {"steps": self.engine.steps}).write(path)
 
     def resume(self, stored: Checkpoint, may_lack: frozenset[str]) -> None:
@@ -193,7 +227,7 @@ class Fit:
         except (KeyError, TypeError, ValueError) as failure:
             raise damaged(self.checkpoint, repr(failure)) from None
         if self.keep_best and self.progress.history:
-            self._best.update((name, held.copy()) for name, held in self.engine.weights.items())
+            self._note_best()
         places = [
             (name, variable, held)
             for name, variable, held in self._held(self._best)
@@ -203,9 +237,10 @@ class Fit:
         if "data" in stored.progress:
             self._check_data()
         else:
-            self.progress.data = self._data_digest()  # Version 1 recorded none.
+            self.progress.data = self._data_digest()  # Earlier versions have none that is still of use.
         for name, variable, held in places:
             held[...] = variable.held(stored.tensors[name])
+            self.engine.home.release()
         self.engine.steps = steps
         self.resumed_after = str(self.progress)
 

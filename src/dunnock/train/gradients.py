@@ -10,7 +10,7 @@ from typing import TypeAlias
 from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.rules import left_pad, with_extent
-from dunnock.ir.types import INT64
+from dunnock.ir.types import FLOAT32, INT64
 from dunnock.ir.values import Cast, Elementwise, Op, Value, apply, cast, constant, scalar_of, where
 from dunnock.ops.composites.normalization import Softmax, Standardize
 from dunnock.ops.control import WithSizes
@@ -48,6 +48,10 @@ def total(x: Value, axes: tuple[int, ...]) -> Value:
     if axes[:1] == (0,) and len(axes) > 2:
         return reduce("add", reduce("add", x, axes[1:]), [0])
     return reduce("add", x, axes)
+
+
+def as_real(x: Value) -> Value:
+    return x if x.dtype.kind not in "iu" else cast(x, FLOAT32)
 
 
 def unbroadcast(gradient: Value, shape: Shape) -> Value:
@@ -129,7 +133,7 @@ def gradient_in_branch(node: Value, g: Value, index: int) -> Value:
 
 @gradient_of.register
 def _cast(op: Cast, node: Value, g: Value, index: int) -> Value:
-    return cast(g, node.inputs[0].dtype)
+    return cast(g, as_real(node.inputs[0]).dtype)
 
 
 @gradient_of.register
@@ -241,7 +245,7 @@ def _conv(op: Conv, node: Value, g: Value, index: int) -> Value:
 @gradient_of.register
 def _pool(op: Pool, node: Value, g: Value, index: int) -> Value:
     (x,) = node.inputs
-    return Unpool(op.window, x.shape)(g, *([PoolChoice(op.window)(x)] if op.function == "maximum" else []))
+    return Unpool(op.window, x.shape)(g, *([PoolChoice(op.window)(as_real(x))] if op.function == "maximum" else []))
 
 
 @gradient_of.register

@@ -82,6 +82,8 @@ def _number(value: Value) -> float | None:
 
 def _unguarded(node: Value) -> Value | None:
     """The input of a node that leaves a probability as it is, but for rounding."""
+    if isinstance(node.op, Quantize | Dequantize):
+        return node.inputs[0]
     if isinstance(node.op, Cast):
         return node.inputs[0] if is_float(node.inputs[0]) else None
     if not isinstance(node.op, Elementwise) or (pair := _with_scalar(node)) is None:

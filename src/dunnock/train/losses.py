@@ -1,27 +1,26 @@
-"""The losses, and the labels that each takes. Inside a step, a label always has the shape of the prediction."""
+"""The built-in losses. Inside a step, labels have the shape of the prediction, or are class numbers."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from dunnock.ir.errors import error, quoted
-from dunnock.ir.rules import with_extent
-from dunnock.ir.types import Array, kind_of
-from dunnock.ir.values import Pointwise, Value, apply, where
+from dunnock.ir.types import INT32
+from dunnock.ir.values import Pointwise, Value, apply, cast, where
 from dunnock.ops.composites.normalization import Softmax
-from dunnock.ops.primitives.convolution import Conv
-from dunnock.ops.primitives.matmul import MatMul
-from dunnock.ops.primitives.movement import Reshape, Transpose, reshape
-from dunnock.ops.primitives.reduction import mean, reduce
+from dunnock.ops.primitives.backward import OptimizationBarrier
+from dunnock.ops.primitives.movement import Reshape, Transpose, along, reshape
+from dunnock.ops.primitives.reduction import mean, reduce, reduce_all
+from dunnock.ops.primitives.sources import Iota
 from dunnock.train.autodiff import CustomVjp
 from dunnock.train.logits import logits_of
-from dunnock.train.uses import is_float
+from dunnock.train.uses import is_float, is_product
 
 NAMES = ("cross_entropy", "binary_cross_entropy", "mse")
+IGNORED = -100
+"""The class number that counts for nothing, as in PyTorch."""
 
 
 def class_axis(output: Value) -> int:
@@ -30,7 +29,7 @@ def class_axis(output: Value) -> int:
     if len(wide) == 1:
         return wide[0]
     order, node = list(range(output.rank)), output
-    while node.inputs and node.rank == output.rank and not isinstance(node.op, Conv | MatMul | Reshape):
+    while node.inputs and node.rank == output.rank and not (is_product(node) or isinstance(node.op, Reshape)):
         if isinstance(node.op, Softmax):
             return order.index(node.op.axis)
         if isinstance(node.op, Transpose):
@@ -49,7 +48,7 @@ class Loss:
     @staticmethod
     def of(name: str, output: Value) -> Loss:
         if name not in NAMES:
-            raise error(f"there is no loss called {name!r}", f"choose one of {quoted(NAMES)}")
+            raise error(f"there is no loss called {name!r}", f"choose one of {quoted(NAMES)}, or give a function")
         if not is_float(output):
             raise error(f"the output is {output.type}, through which no gradient passes", "give the model a new head")
         if name != "cross_entropy":
@@ -70,6 +69,8 @@ class Loss:
         elif self.name == "binary_cross_entropy":
             each = apply("maximum", scores, 0) - scores * label + apply("log", apply("exp", -apply("abs", scores)) + 1)
             custom_vjps[each] = CustomVjp((scores,), lambda g, _: g * (apply("sigmoid", scores) - label))
+        elif label.dtype.kind == "i":
+            return self._of_class_numbers(scores, label)
         else:
             axes, shifted = [self.axis], scores - reduce("maximum", scores, [self.axis])
             surprise = apply("log", reduce("add", apply("exp", shifted), axes)) - shifted
@@ -78,56 +79,28 @@ class Loss:
             custom_vjps[each] = CustomVjp((scores,), lambda g, _: g * slope)
         return reshape(mean(each, range(each.rank)), ()), custom_vjps
 
-    def dense_labels(self, labels: Any, shape: tuple[int, ...], samples: Sequence[int]) -> Array:
-        """The user's labels, as float32 of the prediction's `shape`. `samples` numbers them, for errors."""
-        try:
-            given = np.asarray(labels)
-        except ValueError:
-            given = np.asarray(None)
-        if kind_of(given.dtype) not in "biuf":
-            raise error("the labels must be numbers, all of one shape", "give class numbers, or an array of targets")
-        if _without_ones(given.shape) == _without_ones(shape) and given.shape[:1] == shape[:1]:
-            return self._checked_targets(given.reshape(shape).astype(np.float32, order="C"), samples)
-        if self.name == "cross_entropy":
-            sparse = tuple(map(int, with_extent(shape, self.axis, 1)))  # type: ignore[arg-type]
-            if _without_ones(given.shape) == _without_ones(sparse):
-                return _one_hot(given.reshape(sparse), self.axis, shape[self.axis], samples)
-        numbered = (
-            f", or {list(with_extent(shape, self.axis))} for class numbers" if self.name == "cross_entropy" else ""
-        )
-        raise error(
-            f"the labels have the shape {list(given.shape)}", f"give them the output's, {list(shape)}{numbered}"
-        )
+    def _of_class_numbers(self, scores: Value, number: Value) -> tuple[Value, dict[Value, CustomVjp]]:
+        """The mean over those that are not `IGNORED`."""
+        axes, counts = [self.axis], number > IGNORED
 
-    def share_right(self, scores: Array, labels: Array) -> float | None:
-        """The accuracy, for a loss that has one."""
-        if self.name == "cross_entropy":
-            return float(np.mean(scores.argmax(self.axis) == labels.argmax(self.axis)))
-        return None if self.name == "mse" else float(np.mean((scores > 0) == (labels > 0.5)))
+        def is_chosen(tag: str) -> Value:
+            """Apart for each reader, so that it is fused into each, and never stored."""
+            return apply("equal", self._classes(scores), OptimizationBarrier(tag)(number))
 
-    def _checked_targets(self, targets: Array, samples: Sequence[int]) -> Array:
-        is_valid = np.isfinite(targets) if self.name == "mse" else (targets >= 0) & (targets <= 1)
-        if not is_valid.all():
-            wanted = "finite" if self.name == "mse" else "from 0 to 1"
-            raise error(
-                _first_wrong(targets, is_valid, samples) + f" is out of range for {self.name}",
-                f"make every label {wanted}",
-            )
-        return targets
+        largest = reduce("maximum", scores, axes)
+        chosen = reduce("add", where(is_chosen("forward"), scores, 0), axes)
+        surprise = apply("log", reduce("add", apply("exp", scores - largest), axes)) - (chosen - largest)
+        each = where(counts, surprise, 0)
+        slope = where(counts, Softmax(self.axis)(scores) - cast(is_chosen("backward"), scores.dtype), 0)
+        count = apply("maximum", reduce_all("add", cast(counts, scores.dtype)), 1)
+        return reduce_all("add", each) / count, {each: CustomVjp((scores,), lambda g, _: g * slope)}
 
+    def _classes(self, scores: Value) -> Value:
+        return along(cast(Iota(scores.shape[self.axis])(), INT32), self.axis, scores.rank)
 
-def _without_ones(shape: tuple[int, ...]) -> list[int]:
-    return [extent for extent in shape if extent != 1]
-
-
-def _first_wrong(labels: Array, is_valid: Array, samples: Sequence[int]) -> str:
-    place = tuple(np.argwhere(~is_valid)[0])
-    return f"the label {labels[place]} of sample {samples[place[0]]}"
-
-
-def _one_hot(numbers: Array, axis: int, classes: int, samples: Sequence[int]) -> Array:
-    hot = numbers == np.arange(classes).reshape(-1, *[1] * (numbers.ndim - 1 - axis))
-    if not (is_valid := hot.any(axis, keepdims=True)).all():
-        cause = f"{_first_wrong(numbers, is_valid, samples)} is out of range for {classes} classes"
-        raise error(cause, f"number the classes from 0 to {classes - 1}, or give the model a new head")
-    return np.asarray(hot, np.float32)
+    def decisions(self, scores: Value) -> Value | None:
+        """What accuracy compares with the labels: the first of the highest classes, or yes or no."""
+        if self.name != "cross_entropy":
+            return None if self.name == "mse" else scores > 0
+        is_highest = apply("equal", scores, reduce("maximum", scores, [self.axis]))
+        return reduce("minimum", where(is_highest, self._classes(scores), np.iinfo(INT32).max), [self.axis])

@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from dunnock.ir import dims
-from dunnock.ir.errors import error, quoted
+from dunnock.ir.errors import DunnockError, error, quoted
 from dunnock.ir.graph import Graph, with_sizes
 from dunnock.ir.module import Module
 from dunnock.ir.runs import RUN_NUMBER
-from dunnock.ir.types import FLOAT32, TensorType
+from dunnock.ir.types import FLOAT32, TensorType, is_half
 from dunnock.ir.values import Value, cast, constant
 from dunnock.ops.primitives.recurrence import Recurrence
-from dunnock.ops.primitives.sources import Input
 from dunnock.passes.vmap import vmap
 from dunnock.runtime.binding import ShapesByName
 from dunnock.runtime.module_inputs import signature_of
-from dunnock.train.autodiff import CustomVjp
+from dunnock.train.labels import BuiltIn
 from dunnock.train.lora import Lora, LowRank, attach_lora
 from dunnock.train.losses import Loss
 from dunnock.train.modes import BATCH, Draw
 from dunnock.train.names import Names, layer_names
+from dunnock.train.own_losses import LabelTypes, LossFunction, OwnLoss
 from dunnock.train.parameters import find_parameters
 from dunnock.train.step import Objective, clip_by_norm
+from dunnock.train.uses import real
 from dunnock.train.variables import lift_variables, matching_weights
-
-LABELS = "(labels)"
 
 
 def chosen_output(module: Module, name: str | None) -> str:
@@ -52,7 +51,7 @@ def with_known_lengths(graph: Graph, module: Module, shapes: ShapesByName | None
     if not any(isinstance(node.op, Recurrence) for node in graph.nodes):
         return graph
     firsts = {dims.symbol_name(value.shape[0]) for value in module.inputs.values() if value.rank}
-    known = module.default_sizes | signature_of(module).check_shapes(_as_one_sample(shapes))
+    known = module.default_sizes | signature_of(module).check_shapes(_as_one_sample(shapes, module))
     return with_sizes(graph, {name: size for name, size in known.items() if name not in firsts})
 
 
@@ -75,28 +74,63 @@ def batched(graph: Graph, module: Module) -> Graph:
     return vmap(graph, names, batch)
 
 
-def _as_one_sample(shapes: ShapesByName | None) -> ShapesByName | None:
-    return {name: (1, *shape[1:]) for name, shape in shapes.items()} if isinstance(shapes, Mapping) else shapes
+def _as_one_sample(shapes: ShapesByName | None, module: Module) -> ShapesByName | None:
+    if not isinstance(shapes, Mapping):
+        return shapes
+    return {name: (1, *shape[1:]) for name, shape in shapes.items() if name in module.inputs}
 
 
 @dataclass(frozen=True)
 class Task:
-    """What a trainer was asked for, in the model's terms. The objective's graph gives "scores" and the labels."""
+    """What a trainer was asked for, in the model's terms. `output` is None for a loss of the user's own."""
 
     objective: Objective
-    loss: Loss
+    loss: BuiltIn | OwnLoss
     adapters: list[Lora]
     names: Names
-    output: str
+    output: str | None
     parameters: list[str]
-    """All that the output depends on and the file does not freeze, whether they train or not."""
+    """All that the loss depends on and the file does not freeze, whether they train or not."""
+
+
+def _batched_types(graph: Graph, module: Module) -> dict[str, TensorType | DunnockError]:
+    """A detector's suppression cannot be batched, but its loss may read only what comes before."""
+    types: dict[str, TensorType | DunnockError] = {}
+    for name, value in graph.outputs.items():
+        try:
+            types[name] = batched(graph.with_outputs({name: value}), module).outputs[name].type
+        except DunnockError as failure:
+            types[name] = failure
+    return types
+
+
+def _in_float32(value: Value) -> Value:
+    return cast(value, FLOAT32) if is_half(value.dtype) else value
+
+
+def _read_outputs(
+    module: Module, loss: str | LossFunction, labels: LabelTypes | None, output: str | None, shapes: ShapesByName | None
+) -> tuple[Graph, OwnLoss | None]:
+    """The graph of the outputs that the loss reads."""
+    if not callable(loss):
+        if labels is not None:
+            raise error(f"labels= declares those of a loss function, but the loss is {loss!r}", "leave it out")
+        graph = from_first_state(module, {"scores": real(module.outputs[chosen_output(module, output)])})
+        return with_known_lengths(graph, module, shapes), None
+    if output is not None:
+        raise error("a loss function is given every output, so output= cannot go with it", "leave it out")
+    graph = from_first_state(module, {name: _in_float32(real(value)) for name, value in module.outputs.items()})
+    graph = with_known_lengths(graph, module, shapes)
+    own = OwnLoss.traced(loss, _batched_types(graph, module), {} if labels is None else labels)
+    return graph.with_outputs({name: graph.outputs[name] for name in own.outputs}), own
 
 
 def task_of(
     module: Module,
     kept: Collection[str],
     *,
-    loss_name: str,
+    loss: str | LossFunction,
+    labels: LabelTypes | None,
     trainable: Sequence[str] | None,
     low_rank: LowRank | None,
     output: str | None,
@@ -104,8 +138,7 @@ def task_of(
     shapes: ShapesByName | None,
 ) -> Task:
     """`kept` are constants that a checkpoint will give other values."""
-    output = chosen_output(module, output)
-    graph = from_first_state(module, {"scores": module.outputs[output]})
+    graph, own = _read_outputs(module, loss, labels, output, shapes)
     names = Names(module.weights, layer_names(graph))
     parameters = find_parameters(graph)
     patterns = [] if low_rank and trainable is None else trainable
@@ -119,23 +152,16 @@ def task_of(
     if not chosen and not adapters:
         raise error(
             "there are no float weights to train",
-            "give the model a new head, train the float model, or name a constant in full in trainable=",
+            "give the model a new head or adapters, train the float model, or name a constant in full in trainable=",
         )
-    graph = with_known_lengths(graph, module, shapes)
-    loss = Loss.of(loss_name, batched(graph, module).outputs["scores"])
-    graph = batched(graph.with_outputs({"scores": loss.scores(graph.outputs["scores"])}), module)
-    scores = cast(graph.outputs["scores"], FLOAT32)
-    label = Input(LABELS, TensorType(FLOAT32, scores.shape))()
-    data = {name: graph.inputs[name] for name in module.inputs} | {LABELS: label}
+    graph, criterion = (batched(graph, module), own) if own else _scored(graph, module, str(loss))
+    objective = criterion.objective(graph, list(module.inputs), variables)
+    if clip_norm is not None:
+        objective = replace(objective, adjust=partial(clip_by_norm, limit=clip_norm))
+    return Task(objective, criterion, adapters, names, None if own else chosen_output(module, output), unfrozen)
 
-    def value_of(outputs: Mapping[str, Value]) -> tuple[Value, Mapping[Value, CustomVjp]]:
-        return loss(outputs["scores"], outputs[LABELS])
 
-    objective = Objective(
-        Graph(data | graph.inputs, {"scores": scores, LABELS: label}),
-        tuple(data),
-        tuple(variables),
-        value_of,
-        (lambda gradients: gradients) if clip_norm is None else partial(clip_by_norm, limit=clip_norm),
-    )
-    return Task(objective, loss, adapters, names, output, unfrozen)
+def _scored(graph: Graph, module: Module, name: str) -> tuple[Graph, BuiltIn]:
+    loss = Loss.of(name, batched(graph, module).outputs["scores"])
+    graph = batched(graph.with_outputs({"scores": cast(loss.scores(graph.outputs["scores"]), FLOAT32)}), module)
+    return graph, BuiltIn(loss, graph.outputs["scores"].shape)

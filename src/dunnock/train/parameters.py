@@ -22,7 +22,7 @@ from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import Concat
 from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.passes.attention import spell_out_attention
-from dunnock.train.uses import Use, Uses, is_float, keeps_values
+from dunnock.train.uses import Use, Uses, is_float, is_product, keeps_values
 
 _PARAMETER_NAME = re.compile(
     r"(^|[./:])((weight|bias)(_[ih]h)?|gamma|beta|(cls|class|dist|reg|register)_tokens?|pos(ition(al)?)?(_emb[a-z]*)?)$"
@@ -70,6 +70,8 @@ class _Roles:
     def _learns_in(self, use: Use, name: str, data: Array) -> bool:
         op = use.node.op
         place = use.node.inputs.index(use.operand)
+        if isinstance(op, BlockMatMul):
+            return False  # The scales of packed weights.
         if isinstance(op, BatchNorm):
             return place in (1, 2)
         if isinstance(op, Recurrence):
@@ -113,8 +115,9 @@ class _Roles:
             return False
         if isinstance(node.op, Take):
             return is_float(node) and node.inputs[0] not in self.uses.data
-        is_product = isinstance(node.op, Conv | MatMul | BlockMatMul | Recurrence | BatchNorm)
-        return is_product and not self.uses.data.issuperset(node.inputs)
+        return (is_product(node) or isinstance(node.op, Recurrence | BatchNorm)) and not self.uses.data.issuperset(
+            node.inputs
+        )
 
     def _stays_linear(self, node: Value) -> bool:
         constants = [source for source in node.inputs if source not in self.uses.data]

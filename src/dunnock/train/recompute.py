@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
+from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import ancestry, copied
-from dunnock.ir.values import Pointwise, Value
+from dunnock.ir.values import Pointwise, Value, is_call
+from dunnock.ops.composites.normalization import Softmax
+from dunnock.ops.composites.quantization import Dequantize
 from dunnock.ops.primitives.backward import OptimizationBarrier
+from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import BroadcastTo, Reshape, Slice, Transpose
 from dunnock.passes.data_sizes import at_bounds
+from dunnock.train.modes import BATCH
+from dunnock.train.uses import descendants
 
 _LEAST_BYTES = 4096
 _MINOR_SHARE = 4
@@ -18,26 +24,43 @@ _MINOR_SHARE = 4
 
 
 def _is_cheap(node: Value) -> bool:
-    return isinstance(node.op, Pointwise | OptimizationBarrier | BroadcastTo | Reshape | Slice | Transpose)
+    return isinstance(node.op, Pointwise | Dequantize | OptimizationBarrier | BroadcastTo | Reshape | Slice | Transpose)
+
+
+def _may_be_large(node: Value, sizes: Sizes) -> bool:
+    """Later samples may be longer than those that `sizes` came from."""
+    return sizes(node.type.nbytes) >= _LEAST_BYTES or bool(dims.names_in(node.type.size) - {BATCH})
 
 
 class Recomputer:
-    """`forward` are the results of the forward pass, `backward` those that follow, and `data` the batch's inputs."""
+    """`forward` are the results of the forward pass, `backward` those that follow, and `data` the batch's inputs.
+
+    What the `frozen` weights are unpacked to is never kept.
+    """
 
     def __init__(
-        self, forward: Sequence[Value], backward: Sequence[Value], data: Collection[Value], sizes: Sizes
+        self,
+        forward: Sequence[Value],
+        backward: Sequence[Value],
+        data: Collection[Value],
+        frozen: Collection[Value],
+        sizes: Sizes,
     ) -> None:
         self._nodes = ancestry(forward)
         self._roots = backward
         self._sizes = sizes = at_bounds(ancestry(forward), sizes)
         self._backward = ancestry(backward, stop=set(self._nodes))
-        varying = set(data)
-        varying.update(node for node in self._nodes if not varying.isdisjoint(node.inputs))
-        self._large = {node for node in self._nodes if node in varying and sizes(node.type.nbytes) >= _LEAST_BYTES}
+        varying = descendants(self._nodes, data)
+        self._large = {node for node in self._nodes if node in varying and _may_be_large(node, sizes)}
+        self._unpacked = descendants(self._nodes, frozen) - varying
         self._sources = self._find_sources()
         read = {source for node in self._backward for source in node.inputs if source in self._large}
         self._redone = self._choose_redone(read)
         self._saved = {self._sources[value] if value in self._redone else value for value in read}
+        self._gated = self._choose_gated()
+        self._redone |= {value for value in read if self._sources[value] in self._gated}
+        self._scores = self._attention_scores()
+        self._saved -= {*self._gated, *self._scores}
 
     def _major_inputs(self, node: Value) -> list[Value]:
         least = self._sizes(node.type.size) / _MINOR_SHARE
@@ -52,13 +75,39 @@ class Recomputer:
         return sources
 
     def _choose_redone(self, read: set[Value]) -> set[Value]:
-        """Where several values that the backward pass reads have one source, only that is kept."""
+        """Where several values that the backward pass reads have one source, or a narrower one, only that is kept."""
         families: dict[Value, list[Value]] = defaultdict(list)
         for value in read:
             families[self._sources[value]].append(value)
         return {
-            value for source, family in families.items() if len(family) > 1 or not source.inputs for value in family
+            value
+            for source, family in families.items()
+            if len(family) > 1 or not source.inputs or source.dtype.itemsize < family[0].dtype.itemsize
+            for value in family
         }
+
+    def _choose_gated(self) -> set[Value]:
+        """The products of values that are kept anyway, as in a gated linear unit."""
+        gated: set[Value] = set()
+        for node in self._nodes:
+            if node in self._saved and is_call(node, "multiply") and self._sources[node] is node:
+                sources = {self._sources[x] for x in self._major_inputs(node)}
+                gated.update([node] if sources <= self._saved and sources.isdisjoint(gated) else [])
+        return gated
+
+    def _attention_scores(self) -> dict[Value, int]:
+        """Where they outgrow the queries, each layer's are a segment, which costs one product more."""
+        scores: dict[Value, int] = {}
+        for number, node in enumerate(self._nodes, 1):
+            if not isinstance(node.op, Softmax) or node.inputs[0] not in self._large:
+                continue
+            product = self._sources[node.inputs[0]]
+            if not isinstance(product.op, MatMul) or not self._large.issuperset(product.inputs):
+                continue
+            if self._sizes(product.type.size) > 2 * self._sizes(product.inputs[0].type.size):
+                own = (each for each in ancestry([node], stop=product.inputs) if self._sources.get(each) is product)
+                scores |= dict.fromkeys([*own, node], -number)
+        return scores
 
     @property
     def saved_bytes(self) -> int:
@@ -102,13 +151,13 @@ class Recomputer:
 
     def rewrite(self, dropped: Mapping[Value, int]) -> list[Value]:
         """The backward results, reading only what is kept."""
-        again = self._computed_again(dropped)
+        again = self._computed_again(self._scores | dict(dropped))
         groups = self._fusion_groups()
         made: dict[tuple[Hashable, Value], Value] = {}
 
         def redo(value: Value, tag: Hashable) -> Value:
             if (tag, value) not in made:
-                if self._sources[value] is value:
+                if self._sources[value] is value and value not in self._gated:
                     made[tag, value] = OptimizationBarrier(tag)(again.get(value, value))
                 else:
                     major = self._major_inputs(value)
@@ -123,7 +172,14 @@ class Recomputer:
             return copy.with_inputs(tuple(inputs))
 
         copies = copied(self._backward, again, read_redone)
-        return [root if root in again else copies.get(root, root) for root in self._roots]
+        return self._unpacking_again([root if root in again else copies.get(root, root) for root in self._roots])
+
+    def _unpacking_again(self, roots: list[Value]) -> list[Value]:
+        barrier = OptimizationBarrier("unpacked")
+        frozen = {node: barrier(node) for node in self._unpacked if not node.inputs}
+        again = copied((node for node in self._nodes if node in self._unpacked), frozen)
+        copies = copied(ancestry(roots, stop=set(self._nodes)), again)
+        return [copies.get(root, root) for root in roots]
 
     def _computed_again(self, dropped: Mapping[Value, int]) -> dict[Value, Value]:
         """A copy of each dropped value. It reads what is kept through a barrier, or a pass would merge the two."""

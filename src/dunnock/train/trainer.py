@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,29 +16,45 @@ import numpy as np
 
 from dunnock.api.model import Model, checked_options, module_of
 from dunnock.api.progress import ProgressBar
+from dunnock.backends.pages import drop_if_mapped
 from dunnock.backends.registry import create_backends
-from dunnock.ir import dims
+from dunnock.formats.adapters import Adapters, adapters_path
+from dunnock.formats.atomic import write_atomically
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
 from dunnock.ir.module import Module
-from dunnock.ir.types import FLOAT32, Array, is_numpy_type
+from dunnock.ir.types import FLOAT32, Array, DType, is_numpy_type
 from dunnock.runtime.binding import ShapesByName, Signature
 from dunnock.runtime.compiled_graph import MemoryUse
-from dunnock.train.batches import Dataset, batches_of, check_dataset, classes_of, length_of, samples_of
+from dunnock.train.batches import (
+    UNREAD,
+    Dataset,
+    Numbered,
+    Part,
+    by_shape,
+    check_dataset,
+    classes_of,
+    in_batches,
+    length_of,
+    samples_of,
+    unstacked,
+)
 from dunnock.train.checkpoints import CONSTANTS, FROZEN, STARTING, Checkpoint, migrated, read_checkpoint
 from dunnock.train.checks import check_count, check_number, check_seed, parse_bytes
 from dunnock.train.digests import checksum, checksum_without
 from dunnock.train.engine import Engine
+from dunnock.train.feature_cache import MOST_BYTES, FeatureCache, joined
 from dunnock.train.fitting import Epoch, Fit, Metrics, Progress
-from dunnock.train.lora import LowRank
+from dunnock.train.lora import LowRank, with_pairs
+from dunnock.train.losses import IGNORED
 from dunnock.train.modes import BATCH
-from dunnock.train.objective import LABELS, Task, task_of
+from dunnock.train.objective import Task, task_of
 from dunnock.train.optimizers import SGD, Optimizer
+from dunnock.train.own_losses import LabelTypes, LossFunction, label_key
+from dunnock.train.state import Swap
+from dunnock.train.step import slot_name
 from dunnock.train.untying import untied
-from dunnock.train.variables import with_weights
-
-_GUESSED_EXTENT = 128
-"""For a dimension with no size yet. It steers only what is recomputed."""
+from dunnock.train.variables import Variable, with_weights
 
 
 class _Run(NamedTuple):
@@ -53,21 +69,25 @@ class Trainer:
 
     `trainable` holds shell-style patterns over the names of weights. Left out, all parameters train; with `adapters`,
     only those do. Masks, input scaling and other constants train only if named in full.
-    `memory_budget` is bytes, or text such as "200MB". `clip_norm` limits the joint norm
-    of all gradients. `output` names the output to train on, where there are several. `shapes` sizes any dynamic
-    dimensions beyond the batch. The other options are those of `Model.compile`.
+    `loss` is a name, or a function of a `GraphBuilder`, the outputs and the `labels`, which gives each sample's loss.
+    `swap` is a folder, in which the weights and the optimiser's state then live. `memory_budget` is bytes, or text
+    such as "200MB". `clip_norm` limits the joint norm of all gradients. `output` names the output to train on, where
+    there are several. `shapes` sizes any dynamic dimensions beyond the batch.
+    The other options are those of `Model.compile`.
     """
 
     def __init__(
         self,
         model: Model,
         *,
-        loss: str = "cross_entropy",
+        loss: str | LossFunction = "cross_entropy",
+        labels: LabelTypes | None = None,
         optimizer: Optimizer | None = None,
         batch_size: int = 16,
         trainable: Sequence[str] | None = None,
         adapters: LowRank | None = None,
         memory_budget: int | str | None = None,
+        swap: str | os.PathLike[str] | None = None,
         clip_norm: float | None = None,
         output: str | None = None,
         backends: Sequence[str] = ("cpu", "reference"),
@@ -88,9 +108,11 @@ class Trainer:
         self._backends = create_backends(backends, options)
         self._optimizer = optimizer
         self._most_bytes = None if memory_budget is None else parse_bytes("memory_budget", memory_budget)
+        self._swap = None if swap is None else Swap(swap)
         self._task_of = functools.partial(
             task_of,
-            loss_name=loss,
+            loss=loss,
+            labels=labels,
             trainable=trainable,
             low_rank=adapters,
             output=output,
@@ -102,7 +124,9 @@ class Trainer:
         self._seed = check_seed(seed)
         types = {name: task.objective.graph.inputs[name].type for name in module.inputs}
         self._signature = Signature(types, module.default_sizes)
-        self._known = module.default_sizes | self._signature.check_shapes(shapes) | {BATCH: self._batch_size}
+        labelled = {name if name not in types else label_key(name): each for name, each in task.loss.types.items()}
+        self._all_types = types | labelled
+        self._known = module.default_sizes | Signature(self._all_types).check_shapes(shapes) | {BATCH: self._batch_size}
         self._unset_weights = module.unset_weights
         first: dict[str, Array] = {}
         rng = np.random.default_rng(self._seed)
@@ -114,14 +138,24 @@ class Trainer:
         self._turn = threading.RLock()
 
     def _set_up(self, module: Module, task: Task, adapters: Mapping[str, Array]) -> None:
-        """Compile the step, and give its variables the values in `module` and `adapters`."""
-        extents = [extent for type in self._signature.inputs.values() for extent in type.shape]
-        guesses = {name: _GUESSED_EXTENT for name in map(dims.symbol_name, extents) if name is not None}
-        sizes = Sizes(guesses | self._known) if self._most_bytes is None else self._sizes()
-        engine = Engine(task.objective, self._optimizer, self._backends, sizes, self._most_bytes, self._seed)
+        """Compile the step if its sizes are known, and give its variables the values in `module` and `adapters`."""
+        engine = Engine(
+            task.objective,
+            self._optimizer,
+            self._backends,
+            self._batch_size,
+            inputs=list(module.inputs),
+            most_bytes=self._most_bytes,
+            seed=self._seed,
+            swap=self._swap,
+        )
+        if self._most_bytes is not None or self._known.keys() >= set(Signature(self._all_types).names):
+            engine.prepare(self._sizes())
         first = {**module.weights, **adapters}
-        for variable, held in zip(task.objective.variables, engine.weights.values()):
+        for variable, held in zip(engine.variables, engine.weights.values()):
             held[...] = variable.held(first[variable.name])
+            drop_if_mapped(first[variable.name])
+            engine.home.release()
         # With stand-ins for the first values, so that dropping the model frees them.
         whole = {name: array for name, array in module.weights.items() if name in engine.weights}
         blanks = {name: np.broadcast_to(np.zeros((), array.dtype), array.shape) for name, array in whole.items()}
@@ -134,7 +168,7 @@ class Trainer:
         """What gradients change, by the names in `model.weights`. Each maps to its layer's name, where that differs."""
         trained = [variable.name for variable in self._task.objective.variables if not variable.is_statistic]
         names = [name for name in trained if name in self._outline.weights]
-        names += [adapter.base.name for adapter in self._task.adapters]
+        names += [adapter.name for adapter in self._task.adapters]
         return {name: self._task.names.shown(name) for name in names}
 
     @property
@@ -144,43 +178,74 @@ class Trainer:
 
     @property
     def model(self) -> Model:
-        """A snapshot, which later steps do not change. Adapters are merged into its weights."""
+        """A snapshot, which later steps do not change. Adapters are merged into its float weights."""
         with self._turn:
-            held, old = self._engine.weights, self._outline.weights
-            weights = self._whole_weights()
-            weights |= {each.base.name: each.merged(old[each.base.name], held) for each in self._task.adapters}
+            module, trained = with_weights(self._outline, self._whole_weights()), self._pairs()
             # Until a step is taken, weights that no file gave are as random as they were.
             unset = frozenset() if self._engine.steps else self._unset_weights
-        return Model(replace(with_weights(self._outline, weights), unset_weights=unset))
+        if trained:
+            module = with_pairs(module, trained, self._task.adapters[0].scale)
+        return Model(replace(module, unset_weights=unset))
+
+    def _pairs(self) -> dict[str, tuple[Array, Array]]:
+        held = self._engine.weights
+        return {adapter.name: adapter.pair(held) for adapter in self._task.adapters}
+
+    def save_adapters(self, path: str | os.PathLike[str]) -> None:
+        """Write the adapters, and any weights that train beside them, as a file for `train.with_adapters`."""
+        write_atomically(adapters_path(path), self._adapters_contents())
+
+    def _adapters_contents(self) -> bytes:
+        if not self._task.adapters:
+            raise error("the trainer has no adapters", "give it adapters=train.LowRank(), or save trainer.model")
+        with self._turn:
+            return Adapters(self._pairs(), self._task.adapters[0].scale, self._whole_weights()).contents()
 
     def _whole_weights(self) -> dict[str, Array]:
         """The variables that are weights of the model, as its file would hold them."""
-        held, old = self._engine.weights, self._outline.weights
-        whole = (variable for variable in self._task.objective.variables if variable.name in old)
-        return {each.name: each.stored(held[each.name], old[each.name].dtype) for each in whole}
+        old, home = self._outline.weights, self._engine.home
+        whole = [variable for variable in self._engine.variables if variable.name in old]
+        home = home.another(sum(old[each.name].nbytes for each in whole), len(whole))
+        return {each.name: home.share(self._stored(each, old[each.name].dtype)) for each in whole}
+
+    def _stored(self, variable: Variable, dtype: DType) -> Array:
+        stored = variable.stored(self._engine.state[slot_name(variable, "weight")], dtype)
+        self._engine.home.release()
+        return stored
 
     def step(self, inputs: Mapping[str, Array], labels: Any) -> float:
-        """One update, on up to `batch_size` samples. Gives their mean loss before it."""
-        data = self._data(inputs, labels)
-        if len(data[LABELS]) > self._batch_size:
-            raise error(f"the batch has {len(data[LABELS])} samples", f"give at most batch_size, {self._batch_size}")
+        """One update, on up to `batch_size` samples. Gives their mean loss before it.
+
+        Samples of different sizes are given as lists of arrays.
+        """
+        samples = unstacked(inputs, labels)
+        parts = [self._part(inputs, labels)] if samples is None else self._parts(samples)
+        if not 0 < (count := sum(len(part.numbers) for part in parts)) <= self._batch_size:
+            raise error(f"the batch has {count} samples", f"give from 1 to at most batch_size, {self._batch_size}")
         with self._turn:
-            return self._engine.step(data)
+            return self._engine.step(*joined(self._engine.features(part.data) for part in parts))
 
     def evaluate(self, dataset: Dataset) -> Metrics:
         """The loss and accuracy as in inference: with stored statistics, and no dropout."""
         check_dataset("the data set", dataset)
+        return self._evaluate(dataset, FeatureCache(self._engine, dataset, 0))
+
+    def _evaluate(self, dataset: Dataset, cache: FeatureCache) -> Metrics:
         rows = []
-        for numbers, data in self._batches(samples_of(dataset)):
+        for batch in in_batches(samples_of(dataset, unread=cache.settled), self._batch_size):
+            parts = self._parts(batch)
             with self._turn:
-                found = self._engine.predict(data)
-            rows.append(
-                (len(numbers), float(found["(loss)"]), self._task.loss.share_right(found["scores"], data[LABELS]))
-            )
+                for data in cache.features([number for number, _ in batch], parts):
+                    found = self._engine.predict(data)
+                    rows.append(
+                        (self._engine.count(data), float(found["(loss)"]), self._task.loss.count_right(found, data))
+                    )
         if not rows:
             raise error("the data set to evaluate has no samples", "give at least one")
-        counts, losses, shares = zip(*rows)
-        accuracy = None if shares[0] is None else float(np.average(shares, weights=counts))
+        counts, losses, rights = zip(*rows)
+        if not any(counts):
+            raise error(f"every label of the data set to evaluate is {IGNORED}, which is ignored", "give some others")
+        accuracy = None if rights[0] is None else sum(rights) / sum(counts)
         return Metrics(loss=float(np.average(losses, weights=counts)), accuracy=accuracy)
 
     def fit(
@@ -259,6 +324,7 @@ class Trainer:
                 checkpoint_seconds=math.inf if path is None else check_number("checkpoint_seconds", checkpoint_seconds),
                 settings=settings,
                 progress=Progress(first_step=self._engine.steps),
+                cache_bytes=self._cache_bytes() if epochs > 1 else 0,
             )
             if stored is not None:
                 fit.resume(stored, self._newly_trained(stored))
@@ -272,7 +338,7 @@ class Trainer:
         """What a checkpoint must agree on, besides the data."""
         held = self._engine.weights
         variables = sorted(self._task.objective.variables, key=lambda variable: variable.name)
-        start = checksum(variable.stored(held[variable.name], FLOAT32) for variable in variables)
+        start = checksum(self._stored(variable, FLOAT32) for variable in variables)
         last = self._last_run
         if (
             stored
@@ -321,19 +387,24 @@ class Trainer:
             return frozenset()
         names = {name for name in self._engine.weights if name in self._outline.weights and was_missed(name)}
         for adapter in self._task.adapters:
-            if was_missed(adapter.base.name) or self._outline.weights[adapter.base.name].dtype != FLOAT32:
+            base = self._outline.weights.get(adapter.name)
+            if base is None or was_missed(adapter.name) or base.dtype != FLOAT32:
                 names |= {adapter.down.name, adapter.up.name}
         return frozenset(names)
 
-    def _batches(self, samples: Iterator[tuple[int, Any]]) -> Iterator[tuple[list[int], dict[str, Array]]]:
-        for numbers, inputs, labels in batches_of(samples, self._batch_size, self._signature.inputs):
-            yield numbers, self._data(inputs, labels, numbers)
+    def _cache_bytes(self) -> int:
+        return MOST_BYTES if self._most_bytes is None else min(self._most_bytes - self.memory.total, MOST_BYTES)
 
     def _sizes(self) -> Sizes:
-        return Signature(self._signature.inputs, self._known).declared_sizes(None)
+        return Signature(self._all_types, self._known).declared_sizes(None)
 
-    def _data(self, inputs: Mapping[str, Array], labels: Any, numbers: Sequence[int] | None = None) -> dict[str, Array]:
+    def _parts(self, samples: Iterable[Numbered]) -> list[Part]:
+        groups = by_shape((each for each in samples if each[1] is not UNREAD), self._signature.inputs)
+        return [self._part(inputs, labels, numbers) for numbers, inputs, labels in groups]
+
+    def _part(self, inputs: Mapping[str, Array], labels: Any, numbers: Sequence[int] | None = None) -> Part:
         arrays = dict(zip(self._signature.inputs, self._signature.arrays(inputs)))
         sizes = self._signature.sizes({name: array.shape for name, array in arrays.items()})
-        shape = sizes.shape(self._engine.objective.graph.inputs[LABELS].shape)
-        return arrays | {LABELS: self._task.loss.dense_labels(labels, shape, numbers or range(shape[0]))}
+        numbers = list(range(sizes.symbols[BATCH]) if numbers is None else numbers)
+        checked = self._task.loss.checked(labels, sizes, numbers or [0])
+        return Part(numbers, arrays | checked, tuple(checked))

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import kind_of
 from dunnock.ir.values import Cast, Constant, Value
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.composites.dropout import Dropout
+from dunnock.ops.composites.integer_gemm import IntegerGemm
+from dunnock.ops.composites.quantization import Dequantize
 from dunnock.ops.composites.shape_assertions import ExpectBroadcast, ExpectShape
 from dunnock.ops.control import all_nodes, bodies_of
+from dunnock.ops.primitives.convolution import Conv
+from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import Movement
 from dunnock.ops.primitives.sources import Input
 
@@ -21,6 +27,22 @@ def readers_of(graph: Graph) -> dict[Value, list[Value]]:
         for source in dict.fromkeys(node.inputs):
             readers[source].append(node)
     return readers
+
+
+def descendants(nodes: Iterable[Value], sources: Iterable[Value]) -> set[Value]:
+    """`sources`, and those of `nodes`, which come inputs first, that depend on them."""
+    found = set(sources)
+    found.update(node for node in nodes if not found.isdisjoint(node.inputs))
+    return found
+
+
+def is_product(node: Value) -> bool:
+    return isinstance(node.op, Conv | MatMul | BlockMatMul | IntegerGemm)
+
+
+def real(value: Value) -> Value:
+    """The numbers that a quantised output stands for."""
+    return value if value.type.quantization is None else Dequantize(value.type.quantization)(value)
 
 
 def named_constants(graph: Graph) -> dict[str, Value]:

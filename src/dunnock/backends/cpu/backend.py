@@ -18,7 +18,7 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value
 from dunnock.ops.composites.attention import Attention
-from dunnock.ops.composites.block_matmul import BlockMatMul
+from dunnock.ops.composites.block_matmul import BlockMatMul, TransposedBlockMatMul
 from dunnock.ops.primitives.nms import NonMaxSuppression
 
 
@@ -42,6 +42,8 @@ class CpuBackend:
             return attention_refusal(node.op, node)
         if isinstance(node.op, BlockMatMul):
             return block_matmul_refusal(node.op, node)
+        if isinstance(node.op, TransposedBlockMatMul):
+            return block_matmul_refusal(node.op.product, node)
         return refusal_of(node)
 
     def compile(self, graph: Graph) -> CpuProgram:

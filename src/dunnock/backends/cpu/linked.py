@@ -121,6 +121,8 @@ class LinkedProgram:
         self, addresses: Array, memory: Mapping[Buffer, Array], scratch: Array, sizes: Sizes, watch: Watch | None
     ) -> Executable:
         runs = self.runs(addresses, memory, scratch, sizes)
+        if watch is not None and (pause := watch.on_step) is not None:
+            return runs.stepwise(lambda *_: pause())
         if watch is not None:
             assert watch.on_times is not None, "only a program that was compiled here knows its tensors"
             return runs.timed(watch.on_times)

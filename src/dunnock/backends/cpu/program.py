@@ -171,7 +171,7 @@ class CpuProgram:
     def _bind(
         self, addresses: Array, memory: Mapping[Buffer, Array], scratch: Array, sizes: Sizes, watch: Watch | None
     ) -> Executable:
-        if watch is None or watch.on_times is not None:
+        if watch is None or watch.on_tensor is None:
             return self._linked.bind(addresses, memory, scratch, sizes, watch)
         arrays = self._placed | {each: memory[buffer] for each, buffer in self._activations.items()}
 

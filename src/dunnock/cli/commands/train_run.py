@@ -33,7 +33,7 @@ def describe_trained(trainer: Trainer) -> Iterator[str]:
 
     weights = trainer._outline.weights
     trained = trainer.trainable
-    adapted = [adapter.base.name for adapter in trainer._task.adapters]
+    adapted = [adapter.name for adapter in trainer._task.adapters]
     if whole := [name for name in trained if name not in adapted]:
         yield f"Trains {sum(weights[name].size for name in whole):,} numbers, in {listed(whole)}."
     if adapted:

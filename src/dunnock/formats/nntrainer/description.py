@@ -11,13 +11,6 @@ from dunnock.formats.nntrainer.layers import layer_type
 from dunnock.formats.nntrainer.properties import REQUIRED, Properties, Schema
 from dunnock.ir.errors import Origin, error, quoted
 
-
-def _no_swapping(text: str) -> bool:
-    if p.flag(text):
-        raise p.Expected("false, or remove the key, since swapping to disk is not supported")
-    return False
-
-
 RUN_KEYS: Schema = {
     "batch_size": (p.count, 1),
     "epochs": (p.count, 1),
@@ -26,9 +19,9 @@ RUN_KEYS: Schema = {
     "continue_train": (p.flag, False),
     "memory_optimization": (p.flag, True),
     "model_tensor_type": (p.one_of("fp32-fp32", because="other precisions are not supported"), None),
-    **dict.fromkeys(("fsu", "memory_swap"), (_no_swapping, False)),
+    **dict.fromkeys(("fsu", "memory_swap"), (p.flag, False)),
     **{f"{name}_path": (p.path, None) for name in ("fsu", "memory_swap")},
-    **{f"{name}_prefetch": (p.whole(0), 0) for name in ("fsu", "memory_swap")},
+    **{f"{name}_lookahead": (p.whole(0), 0) for name in ("fsu", "memory_swap")},
 }
 MODEL_KEYS: Schema = {
     **RUN_KEYS,

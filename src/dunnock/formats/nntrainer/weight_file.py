@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -53,7 +53,9 @@ def _read_array(file: BinaryIO, weight: Weight, path: Path) -> Array:
     return used
 
 
-def read_weights(path: Path, weights: Sequence[Weight], *, with_moments: bool) -> tuple[dict[str, Array], Progress]:
+def read_weights(
+    path: Path, weights: Sequence[Weight], *, with_moments: bool, keep: Callable[[Array], Array] = np.asarray
+) -> tuple[dict[str, Array], Progress]:
     """Moments are left out where the file has them for other layers than those that now train."""
     needed = sum(weight.nbytes for weight in weights)
     trained = [weight for weight in weights if weight.is_trained]
@@ -74,11 +76,11 @@ def read_weights(path: Path, weights: Sequence[Weight], *, with_moments: bool) -
                     "give a whole file that was saved from a model with these layers",
                 )
             file.seek(0)
-            arrays = {weight.name: _read_array(file, weight, path) for weight in weights}
+            arrays = {weight.name: keep(_read_array(file, weight, path)) for weight in weights}
             progress = Progress()
             if with_moments and is_adam and moment_bytes == 2 * sum(weight.nbytes for weight in trained):
                 file.read(len(_MARKER))
-                progress.moments = {w.name: (_read_array(file, w, path), _read_array(file, w, path)) for w in trained}
+                progress.moments = {w.name: tuple(keep(_read_array(file, w, path)) for _ in range(2)) for w in trained}
             if rest:
                 file.seek(size - _COUNTERS.size)
                 progress.epochs, progress.steps = _COUNTERS.unpack(file.read(_COUNTERS.size))
@@ -86,10 +88,19 @@ def read_weights(path: Path, weights: Sequence[Weight], *, with_moments: bool) -
 
 
 def write_weights(
-    path: Path, weights: Sequence[Weight], arrays: Mapping[str, Array], progress: Progress, *, is_adam: bool
+    path: Path,
+    weights: Sequence[Weight],
+    arrays: Mapping[str, Array],
+    progress: Progress,
+    *,
+    is_adam: bool,
+    done: Callable[[Array], None] = lambda _: None,
 ) -> None:
+    """`done` is told of each array once it is written."""
+
     def floats(weight: Weight, used: Array) -> Iterator[bytes]:
-        return (chunk.astype(STORED_FLOAT, copy=False).tobytes() for chunk in _chunks(weight.as_stored(used)))
+        yield from (chunk.astype(STORED_FLOAT, copy=False).tobytes() for chunk in _chunks(weight.as_stored(used)))
+        done(used)
 
     def pieces() -> Iterator[bytes]:
         for weight in weights:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,10 +62,10 @@ def _fill(weight: Weight, array: Array, generator: np.random.Generator) -> None:
         array *= 2 * math.sqrt(variance if family == "lecun" else 3 * variance)
 
 
-def initial_values(weights: Iterable[Weight]) -> dict[str, Array]:
-    """Each in its `used_shape`."""
+def initial_values(weights: Iterable[Weight], keep: Callable[[Array], Array] = np.asarray) -> dict[str, Array]:
+    """Each in its `used_shape`, and where `keep` puts it."""
     generator, arrays = np.random.default_rng(0), {}
     for weight in weights:
-        arrays[weight.name] = weight.zeros()
-        _fill(weight, arrays[weight.name], generator)
+        _fill(weight, array := weight.zeros(), generator)
+        arrays[weight.name] = keep(array)
     return arrays

@@ -52,3 +52,19 @@ class BlockMatMul(Composite):
         scale, shift = (unsqueeze(cast(x, scales.dtype), [2]) for x in (scales, shifts))
         real = levels * scale + shift if self.adds_shifts else (levels - shift) * scale
         return reshape(real, (columns, blocks * self.block))
+
+
+@dataclass(frozen=True)
+class TransposedBlockMatMul(Composite):
+    """The gradient of the input of `product`, from that of its result and the same packed weights."""
+
+    product: BlockMatMul
+
+    def infer(
+        self, check: Checker, g: TensorType, packed: TensorType, scales: TensorType, shifts: TensorType
+    ) -> TensorType:
+        columns, blocks = scales.shape
+        return MatMul().infer(check, g, TensorType(scales.dtype, (columns, blocks * self.product.block)))
+
+    def decompose(self, g: Value, packed: Value, scales: Value, shifts: Value) -> Value:
+        return MatMul()(g, self.product.expanded(packed, scales, shifts))

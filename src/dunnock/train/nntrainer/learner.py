@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from dunnock.api.model import checked_options
+from dunnock.backends.pages import drop_if_mapped
 from dunnock.backends.protocol import Backend
 from dunnock.backends.registry import create_backends
 from dunnock.formats.nntrainer.description import Description
@@ -24,6 +25,7 @@ from dunnock.train.modes import BATCH
 from dunnock.train.nntrainer.data import Source
 from dunnock.train.nntrainer.rules import optimizer_of
 from dunnock.train.nntrainer.run import Run, Score
+from dunnock.train.state import Memory, Swap
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,33 @@ class Learner:
             raise error("the model has no optimizer", "add an [Optimizer] section; dunnock.load runs a model without")
         self._optimizer = description.optimizer
         optimizer_of(self._optimizer, description.schedule)
-        self.arrays, self.progress = initial_values(self.network.weights), Progress()
+        self.arrays, self.progress = initial_values(self.network.weights, self._keeper()), Progress()
         self.last: Epoch | None = None
+
+    def _swap(self) -> Swap | None:
+        """With `fsu` or `memory_swap`, the file that all weights and moments then live in."""
+        settings = self.description.settings
+        if (key := next((key for key in ("fsu", "memory_swap") if settings[key]), None)) is None:
+            return None
+        return Swap(settings[f"{key}_path"] or ".")
+
+    def _keeper(self, copies: int = 1) -> Callable[[Array], Array]:
+        home = self._swap() or Memory()
+        home.reserve(copies * sum(weight.nbytes for weight in self.network.weights), copies * len(self.network.weights))
+        return home.share
 
     def load(self, path: Path) -> None:
         """A file that is refused changes nothing."""
         is_adam = self._optimizer.type == "adam"
-        self.arrays, self.progress = read_weights(path, list(self.network.weights), with_moments=is_adam)
+        self.arrays, self.progress = read_weights(
+            path, list(self.network.weights), with_moments=is_adam, keep=self._keeper(3)
+        )
 
     def save(self, path: Path) -> None:
         is_adam = self._optimizer.type == "adam"
-        write_weights(path, list(self.network.weights), self.arrays, self.progress, is_adam=is_adam)
+        write_weights(
+            path, list(self.network.weights), self.arrays, self.progress, is_adam=is_adam, done=drop_if_mapped
+        )
 
     def prepare(self, sources: Mapping[str, Source]) -> None:
         """Takes up changes to the description, and refuses what is wrong with it before any data is read."""
@@ -96,7 +114,7 @@ class Learner:
         resumes_best = progress.epochs > 0 and "valid" in sources and best_path is not None
         if resumes_best and best_path.exists():
             # The file holds no score, so a run that resumes measures it again.
-            run = start(*read_weights(best_path, list(self.network.weights), with_moments=False))
+            run = start(*read_weights(best_path, list(self.network.weights), with_moments=False, keep=self._keeper()))
             best = run.evaluate(next(sources["valid"].passes(run.batch, None)))
             del run
         run = start(self.arrays, progress)
@@ -126,7 +144,7 @@ class Learner:
         return run.evaluate(next(passes["test"])) if "test" in passes else None
 
     def _start(
-        self, backends: Sequence[Backend], most_bytes: int | None, arrays: Mapping[str, Array], progress: Progress
+        self, backends: Sequence[Backend], most_bytes: int | None, arrays: dict[str, Array], progress: Progress
     ) -> Run:
         def value_of(weight: Weight) -> Value:
             return as_input(weight) if weight.is_trained or weight.is_statistic else constant(arrays[weight.name])
@@ -139,13 +157,20 @@ class Learner:
             backends,
             decays_apart=self._optimizer.type == "adamw",
             most_bytes=most_bytes,
+            swap=self._swap(),
         )
 
     def _keep(self, key: str) -> None:
         if (path := self.description.settings[key]) is None:
             return
         # A step can ruin the weights though the loss before it was finite.
-        if not all(math.isfinite(array.min()) and math.isfinite(array.max()) for array in self.arrays.values()):
+        if not all(map(_is_finite, self.arrays.values())):
             cause = f"the weights turned NaN or infinite, so {str(path)!r} is left as it was"
             raise error(cause, "lower the learning rate, clip the gradients, or look for NaN in the data")
         self.save(path)
+
+
+def _is_finite(array: Array) -> bool:
+    is_finite = math.isfinite(array.min()) and math.isfinite(array.max())
+    drop_if_mapped(array)
+    return is_finite

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from dunnock.backends.pages import drop_if_mapped
 from dunnock.backends.protocol import Backend
 from dunnock.formats.nntrainer.network import Network
 from dunnock.formats.nntrainer.weight_file import Progress
@@ -18,6 +19,7 @@ from dunnock.train.modes import BATCH
 from dunnock.train.nntrainer.data import Batch
 from dunnock.train.nntrainer.objective import PREDICTION, label_name, objective_of
 from dunnock.train.optimizers import Optimizer
+from dunnock.train.state import Swap
 from dunnock.train.step import slot_name
 
 _LEAST_PART_BYTES = 8 << 20
@@ -51,24 +53,49 @@ class Run:
     def __init__(
         self,
         network: Network,
-        arrays: Mapping[str, Array],
+        arrays: dict[str, Array],
         progress: Progress,
         optimizer: Optimizer,
         backends: Sequence[Backend],
         *,
         decays_apart: bool,
         most_bytes: int | None,
+        swap: Swap | None,
     ) -> None:
         self._network, self._arrays, self._progress = network, arrays, progress
         objective, sizes = objective_of(network, decays_apart=decays_apart), network.sizes
-        self._engine = Engine(objective, optimizer, backends, sizes, most_bytes, micro_batch=_micro_batch_size(network))
+        micro_batch = _micro_batch_size(network)
+        self._engine = Engine(
+            objective,
+            optimizer,
+            backends,
+            sizes.symbols[BATCH],
+            most_bytes=most_bytes,
+            micro_batch=micro_batch,
+            swap=swap,
+        )
+        self._engine.prepare(sizes)
         types = {name: objective.graph.inputs[name].type for name in objective.data}
         check_fits("a step", self._engine.memory(sizes).total + sum(sizes(type.nbytes) for type in types.values()))
         self._engine.steps, state = progress.steps, self._engine.state
+
+        def adopt(name: str, array: Array) -> Array:
+            """The one copy, which the learner and the engine then share."""
+            if swap is None:
+                state[name] = array
+            else:
+                state[name][...] = array
+                drop_if_mapped(array)
+                swap.release()
+            return state[name]
+
         for variable in objective.variables:
-            state[slot_name(variable, "weight")] = arrays[variable.name]
+            arrays[variable.name] = adopt(slot_name(variable, "weight"), arrays[variable.name])
             if names := [name for slot in optimizer._slots if (name := slot_name(variable, slot)) in state]:
-                state.update(zip(names, progress.moments.setdefault(variable.name, tuple(state[n] for n in names))))
+                known = progress.moments.get(variable.name)
+                progress.moments[variable.name] = tuple(
+                    map(adopt, names, known) if known else map(state.__getitem__, names)
+                )
         self._data = {name: np.zeros(sizes.shape(type.shape), FLOAT32) for name, type in types.items()}
         rows = [array.reshape(len(array), -1) for array in self._data.values()]
         self.batch = Batch(rows[: len(network.inputs)], rows[len(network.inputs) :])

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from dunnock.backends.cpu.gemm.accumulators import WORD_BYTES
 from dunnock.backends.cpu.gemm.blocks import RECORD_EXTRA, RUN, Blockwise, QuantizedBlockwise
+from dunnock.backends.cpu.gemm.expanding import Expanding, TransposedExpanding
 from dunnock.backends.cpu.gemm.int8 import SIGN_SHIFT
 from dunnock.backends.cpu.gemm.kernel import Im2col
 from dunnock.backends.cpu.gemm.micro_kernel import Panel, Tile, Unpacked
@@ -17,13 +19,13 @@ from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
 from dunnock.ir import dims
 from dunnock.ir.types import FLOAT16, FLOAT32, UINT8, Array, TensorType
-from dunnock.ir.values import Value, data_of
-from dunnock.ops.composites.block_matmul import BlockMatMul
+from dunnock.ir.values import Value
+from dunnock.ops.composites.block_matmul import BlockMatMul, TransposedBlockMatMul
 
 
 def block_matmul_refusal(op: BlockMatMul, node: Value) -> str | None:
-    if node.dtype != FLOAT32 or not node.inputs[1].type.size or any(data_of(x) is None for x in node.inputs[1:]):
-        return "its block-wise product is for float32, by constant weights"
+    if node.dtype != FLOAT32 or not node.inputs[1].type.size or not dims.is_static(node.inputs[1].shape):
+        return "its block-wise product is for float32, by weights of a fixed size"
     return None if op.block == RUN // 2 or not op.block % RUN else f"it has no kernel for blocks of {op.block}"
 
 
@@ -48,7 +50,34 @@ def _quantized(steps: Steps, a: View, blocks: int, block: int, sum_factor: int) 
     return records
 
 
+def lower_expanding(
+    steps: Steps, op: BlockMatMul | TransposedBlockMatMul, inputs: list[View], epilogue: Epilogue
+) -> None:
+    a, packed, scales, shifts = inputs
+    product, kind = (op, Expanding) if isinstance(op, BlockMatMul) else (op.product, TransposedExpanding)
+    is_aligned = isinstance(packed.offset, int) and not packed.offset % WORD_BYTES
+    packed, operands = packed if packed.is_dense and is_aligned else steps.duplicate(packed), Operands()
+    parts = (operands.access(view, 1) for view in (packed, scales, shifts.broadcast(scales.shape)))
+    micro = kind(product.block, product.bits, product.adds_shifts, *parts)
+    add_gemm(
+        steps,
+        operands,
+        Im2col(operands.slot(a), Axes(), a.axes(0, -1), Axes(), a.shape[-1], a.strides[-1], a.dtype),
+        packed,
+        Unpacked(Axes(), Axes(), 0),
+        epilogue,
+        groups=1,
+        groups_are_columns=False,
+        rows=dims.product(a.shape[:-1]),
+        columns=epilogue.result.shape[-1],
+        micro=micro,
+    )
+
+
 def lower_block_matmul(steps: Steps, op: BlockMatMul, inputs: list[View], epilogue: Epilogue) -> None:
+    if any(steps.data_of(view) is None for view in inputs[1:]):
+        lower_expanding(steps, op, inputs, epilogue)
+        return
     packed, scales, shifts = (np.asarray(steps.data_of(view)) for view in inputs[1:])
     (columns, blocks), depth = scales.shape, scales.shape[1] * op.block
     takes_unsigned = op.may_quantize and steps.unit.dot in (Dot.VNNI, Dot.PAIRS, Dot.PORTABLE)

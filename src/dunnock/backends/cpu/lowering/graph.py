@@ -10,7 +10,7 @@ from dunnock.backends.cpu.kernels.overflow import OverflowGuard
 from dunnock.backends.cpu.lowering.attention import lower_attention, read_halves_directly
 from dunnock.backends.cpu.lowering.backward import lower_pool_choice, lower_unpool, lower_weight_gradient
 from dunnock.backends.cpu.lowering.bfloats import BfloatGemm, narrow_gemms
-from dunnock.backends.cpu.lowering.blocks import lower_block_matmul
+from dunnock.backends.cpu.lowering.blocks import lower_block_matmul, lower_expanding
 from dunnock.backends.cpu.lowering.gemm import lower_int4_matmul, lower_matmul
 from dunnock.backends.cpu.lowering.halves import narrow_to_float16
 from dunnock.backends.cpu.lowering.indexing import lower_scatter, lower_sort, lower_take, wanted_prefixes
@@ -33,7 +33,7 @@ from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT16
 from dunnock.ir.values import Op, Value
 from dunnock.ops.composites.attention import Attention
-from dunnock.ops.composites.block_matmul import BlockMatMul
+from dunnock.ops.composites.block_matmul import BlockMatMul, TransposedBlockMatMul
 from dunnock.ops.composites.cumulative import Accumulate
 from dunnock.ops.composites.fused import COPY, Chain, OfTakes, ReduceOf
 from dunnock.ops.composites.int4 import Int4MatMul
@@ -89,7 +89,7 @@ def _guarded(step: Step) -> Step:
 def _takes_epilogue(updates_inputs: bool, node: Value) -> bool:
     if isinstance(node.op, Attention):
         return not updates_inputs  # It writes some rows twice, which would update them twice.
-    return takes_epilogue(node) or isinstance(node.op, BfloatGemm | BlockMatMul)
+    return takes_epilogue(node) or isinstance(node.op, BfloatGemm | BlockMatMul | TransposedBlockMatMul)
 
 
 def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, wanted: Dim | None) -> None:
@@ -126,6 +126,8 @@ def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, wanted:
             lower_matmul(steps, op, inputs[0], inputs[1], epilogue)
         case BlockMatMul():
             lower_block_matmul(steps, op, inputs, epilogue)
+        case TransposedBlockMatMul():
+            lower_expanding(steps, op, inputs, epilogue)
         case Int4MatMul():
             lower_int4_matmul(steps, op, inputs, epilogue)
         case Pool(function, window):
