@@ -154,7 +154,7 @@ class ModelFiles:
 
 
 class UncopiedFiles:
-    """Files that are read whole before their model is used, and so need no copy. They are known by their checksums."""
+    """Files that are read whole before their model is used, and so need no copy. They are known by their SHA-256."""
 
     is_kept = True
 
@@ -162,7 +162,22 @@ class UncopiedFiles:
         self.cache = cache
         self._paths = paths
         self._as_read = self._marks()
-        self.key = f"{release_mark()} {[mark for mark, _ in self._as_read]}"
+        self.key = f"{release_mark()} {self._digest()}"
+
+    def _digest(self) -> str:
+        """Remembered for files that have the same checksums, and have not been written or replaced since."""
+        key = f"digest of {[os.path.realpath(path) for path in self._paths]} {self._as_read}"
+        if (known := self.cache.read(key)) is not None:
+            return bytes(known).hex()
+        import hashlib
+
+        digests = b""
+        for path in self._paths:
+            with open(path, "rb") as file:
+                digests += hashlib.file_digest(file, "sha256").digest()
+        self.check_unchanged()
+        self.cache.store(key, digest := hashlib.sha256(digests).digest())
+        return digest.hex()
 
     def _marks(self) -> list[tuple[str, object]]:
         with contextlib.ExitStack() as files:

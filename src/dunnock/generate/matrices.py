@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from dunnock.generate.description import Blocks, Matrix
+from dunnock.generate.description import Blocks, Description, Matrix
 from dunnock.ir.types import FLOAT16, FLOAT32, INT8, UINT8, Array
 
 BLOCK = 32
@@ -135,3 +136,24 @@ def stacked(matrices: Sequence[Matrix]) -> Matrix | None:
         return None
     packed, scales, shifts = (np.concatenate(parts) for parts in zip(*(each[3:] for each in blocks)))
     return first._replace(packed=packed, scales=scales, shifts=shifts if first.adds_shifts else first.shifts)
+
+
+def in_halves(description: Description) -> Description:
+    """With the rows of queries and keys in Hugging Face's order, so that adapters fit a model in either format."""
+    if not description.is_interleaved:
+        return description
+
+    def reordered(read: Callable[[], Matrix]) -> Matrix:
+        def rows(x: Array) -> Array:
+            pairs = (-1, description.head_size // 2, 2, *x.shape[1:])
+            return x if x.shape == (1, 1) else x.reshape(pairs).swapaxes(1, 2).reshape(x.shape)
+
+        if isinstance(matrix := read(), Blocks):
+            return matrix._replace(packed=rows(matrix.packed), scales=rows(matrix.scales), shifts=rows(matrix.shifts))
+        return rows(matrix)
+
+    tensors = {
+        name: partial(reordered, read) if ".attn_q." in name or ".attn_k." in name else read
+        for name, read in description.tensors.items()
+    }
+    return description._replace(is_interleaved=False, tensors=tensors)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import time
 from collections.abc import Mapping, Sequence
@@ -57,15 +58,24 @@ class Text:
 
     def encode(self, prompt: Prompt) -> list[int]:
         is_plain = isinstance(prompt, str)
-        text = prompt if isinstance(prompt, str) else self._rendered(prompt)
+        text = prompt if isinstance(prompt, str) else self.rendered(prompt)
+        # A template writes its own special tokens.
+        return [*(self._settings.starts if is_plain else ()), *self._tokens(text, adds_special=is_plain)]
+
+    def answer(self, text: str) -> list[int]:
+        """The tokens that would generate this text and then stop."""
+        tokens = self._tokens(text, adds_special=False)
+        ends = [place for place, token in enumerate(tokens) if token in self.stops]
+        return tokens[: ends[-1] + 1] if ends else [*tokens, *sorted(self.stops)[-1:]]
+
+    def _tokens(self, text: str, *, adds_special: bool) -> list[int]:
         try:
             text.encode()
         except UnicodeEncodeError:
             raise error("the prompt holds bytes that are not UTF-8 text", "convert it to UTF-8") from None
-        tokens = self._tokenizer.encode(text, add_special_tokens=is_plain).ids  # A template writes its own.
-        return [*(self._settings.starts if is_plain else ()), *tokens]
+        return list(self._tokenizer.encode(text, add_special_tokens=adds_special).ids)
 
-    def _rendered(self, messages: Sequence[Mapping[str, Any]]) -> str:
+    def rendered(self, messages: Sequence[Mapping[str, Any]], *, is_prompt: bool = True) -> str:
         is_chat = isinstance(messages, list | tuple) and messages and all(map(_is_message, messages))
         if not is_chat:
             remedy = "give a str, or a list such as [{'role': 'user', 'content': 'Hello'}]"
@@ -74,7 +84,7 @@ class Text:
             raise error(
                 "the model has no chat template", "give the prompt as a str, or choose an instruction-tuned model"
             )
-        return render_chat(self._settings.template, list(messages), self._settings.named_tokens)
+        return render_chat(self._settings.template, list(messages), self._settings.named_tokens, is_prompt)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens)))
@@ -88,7 +98,8 @@ def _refuse(message: str) -> NoReturn:
     raise ValueError(message)
 
 
-def render_chat(template: str, messages: list[Mapping[str, Any]], named_tokens: Mapping[str, str]) -> str:
+@functools.lru_cache(maxsize=4)
+def _compiled(template: str) -> Any:
     """A template comes from a stranger's file, so it runs in Jinja's sandbox. Its setting is that of transformers."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -96,11 +107,14 @@ def render_chat(template: str, messages: list[Mapping[str, Any]], named_tokens: 
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     sandbox.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
-    helpers = {"raise_exception": _refuse, "strftime_now": time.strftime}
+    return sandbox.from_string(template, {"raise_exception": _refuse, "strftime_now": time.strftime})
+
+
+def render_chat(
+    template: str, messages: list[Mapping[str, Any]], named_tokens: Mapping[str, str], is_prompt: bool = True
+) -> str:
     try:
-        return sandbox.from_string(template, helpers).render(
-            messages=messages, add_generation_prompt=True, **named_tokens
-        )
+        return str(_compiled(template).render(messages=messages, add_generation_prompt=is_prompt, **named_tokens))
     except Exception as failure:  # A template can raise anything.
         cause = f"the model's chat template failed: {failure}"
         raise error(cause, "give messages in the roles and order that it expects, or the prompt as a str") from None

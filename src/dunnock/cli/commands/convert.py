@@ -44,6 +44,7 @@ def convert(
     labels_file: Annotated[
         Path | None, typer.Option("--labels", metavar="FILE", help="Record these names of the classes in the model.")
     ] = None,
+    adapters: Annotated[Path | None, typer.Option(metavar="FILE", help="Put these adapters into the model.")] = None,
     scaling: ScalingOption = None,
     mean: MeanOption = None,
     std: StdOption = None,
@@ -63,8 +64,12 @@ def convert(
         )
         other = "onnx" if own_format(module_of(model)) == "tflite" else "tflite"
         destination = destination or Path(f"{Path(source).stem}.{other}")
-        check_destinations({"-o": destination}, chain([labels_file], files_read(source, weights, values)))
+        check_destinations({"-o": destination}, chain([labels_file, adapters], files_read(source, weights, values)))
         model = model.specialize(shapes=given)
+        if adapters is not None:
+            from dunnock.train import with_adapters
+
+            model = with_adapters(model, adapters)
         model = PictureFitter(model, {}, parse_scaling(mean, std, scaling)).with_given_scaling(model)
         (model if labels is None else _with_labels(model, labels)).save(destination)
     file_bytes = target_of(destination).stat().st_size

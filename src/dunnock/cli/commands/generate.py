@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -24,6 +25,7 @@ def generate(
     weights: Annotated[
         str | None, typer.Option("--weights", metavar="TYPE", help="Quantise wider weights: int8 or int4.")
     ] = None,
+    adapters: Annotated[Path | None, typer.Option(metavar="FILE", help="Adapters that `dunnock train` wrote.")] = None,
     context: Annotated[int | None, typer.Option(metavar="N", help="The most tokens to hold. 2048 by default.")] = None,
     max_tokens: Annotated[int | None, typer.Option(metavar="N", min=1, help="The most tokens of an answer.")] = None,
     temperature: Annotated[float, typer.Option(metavar="T", help="0 always takes the likeliest token.")] = 0,
@@ -40,7 +42,7 @@ def generate(
         Sampler(temperature, top_k, top_p, seed)  # Wrong ones are refused before any download.
         if as_json and prompt is None:
             raise error("--json needs a prompt", "give one, or leave out --json to chat")
-        model = load(source, weights=weights, context=context, threads=threads)
+        model = load(source, weights=weights, context=context, threads=threads, adapters=adapters)
         is_raw = is_raw or not model.has_chat_template
         if is_raw and system is not None:
             raise error("--system needs a chat template", "leave it out, or choose an instruction-tuned model")

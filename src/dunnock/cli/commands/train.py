@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from enum import StrEnum
 from itertools import chain
@@ -25,6 +25,7 @@ from dunnock.cli.opening import files_read, open_model
 from dunnock.cli.options import (
     DEFAULT_BACKENDS,
     BackendOption,
+    EndsOption,
     JsonOption,
     MeanOption,
     ModelArgument,
@@ -35,18 +36,22 @@ from dunnock.cli.options import (
     StdOption,
     ThreadsOption,
     ValueOption,
-    WeightsOption,
 )
 from dunnock.cli.plots import check_plot
 from dunnock.cli.printing import errors_reported, format_amount, print_line
 from dunnock.ir.errors import error
 
 if TYPE_CHECKING:
+    from dunnock.cli.commands.train_chats import Chats
     from dunnock.train.optimizers import Optimizer
 
 
+_CHAT_SUFFIXES = (".jsonl", ".ndjson")
+_USUAL_RANK = 8
+
+
 class Head(StrEnum):
-    AUTO, REPLACE, AFTER, NONE = "auto", "replace", "after", "none"
+    AUTO, REPLACE, AFTER, PER_PIXEL, NONE = "auto", "replace", "after", "per-pixel", "none"
 
 
 class Rule(StrEnum):
@@ -76,10 +81,27 @@ def _optimizer(
     return replace(plain, learning_rate=schedules.get(decay, first), weight_decay=shrinking)
 
 
-def _head_size(data: LabelledData, loss: str) -> int:
+def _typed_options(context: typer.Context, fit: Container[str], refusal: str, remedy: str) -> set[str]:
+    """The names of those that the user typed, which must be among those that `fit`."""
+    typed = {
+        str(option.name): option.opts[0]
+        for option in context.command.params
+        if getattr(context.get_parameter_source(str(option.name)), "name", "DEFAULT") != "DEFAULT"
+    }
+    if unfit := [flag for name, flag in typed.items() if name not in fit]:
+        raise error(f"{refusal}, so {', '.join(unfit)} cannot go with it", remedy)
+    return set(typed)
+
+
+def _head_size(data: LabelledData, loss: str, *, per_pixel: bool) -> int:
+    from dunnock.train.losses import IGNORED
+
     labels = data.labels.reshape(len(data.labels), -1)
-    if loss != "cross_entropy" or labels.shape[1] > 1:
+    if per_pixel and loss != "cross_entropy":
+        return 1
+    if loss != "cross_entropy" or (labels.shape[1] > 1 and not per_pixel):
         return int(labels.shape[1])
+    labels = np.where(labels == IGNORED, 0, labels.astype(np.float32))
     if not np.array_equal(labels, np.abs(np.rint(labels))) or not np.isfinite(labels).all():
         raise error(
             "the labels are not whole numbers from 0, so they are no classes", "to predict them, add --loss mse"
@@ -93,10 +115,17 @@ def train(
     data_path: Annotated[Path | None, typer.Argument(metavar="[DATA]")] = None,
     destination: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="By default MODEL_tuned.onnx, or an INI's save_path."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="An .onnx or .tflite file, or .safetensors for adapters alone. By default MODEL_tuned, in its format.",
+        ),
     ] = None,
     epochs: Annotated[int, typer.Option(min=1, metavar="N", help="How often to go through the data.")] = 5,
-    batch_size: Annotated[int, typer.Option(min=1, metavar="N", help="Samples for each step.")] = 16,
+    batch_size: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Samples for each step. For chats, 1 by default.")
+    ] = 16,
     loss: Annotated[
         str, typer.Option(metavar="NAME", help="cross_entropy, binary_cross_entropy or mse.")
     ] = "cross_entropy",
@@ -126,6 +155,13 @@ def train(
         str | None, typer.Option(metavar="NAME", help="Which of several outputs to train on.")
     ] = None,
     memory_budget: Annotated[str | None, typer.Option(metavar="SIZE", help="The most for a step, as in 200MB.")] = None,
+    swap: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep weights and the optimiser's state in a file here.")
+    ] = None,
+    ends: EndsOption = None,
+    length: Annotated[
+        int | None, typer.Option("--context", metavar="N", help="The most tokens of a chat. 2048 by default.")
+    ] = None,
     validation: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Judge each epoch on this, and keep the best.")
     ] = None,
@@ -150,21 +186,28 @@ def train(
     values: ValueOption = None,
     states: StateOption = None,
     signature: SignatureOption = None,
-    weights: WeightsOption = None,
+    weights: Annotated[
+        str | None,
+        typer.Option(
+            "--weights", metavar="FILE", help="An INI's .bin file, or random. For a language model, int8 or int4."
+        ),
+    ] = None,
     backends: BackendOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Fine-tune a model on your own data and save it as ONNX, or train an NNTrainer INI as it says."""
+    """Fine-tune a model on your own data, a language model on chats, or an NNTrainer INI as it says."""
     from dunnock import train
-    from dunnock.api.contents import check_saveable
+    from dunnock.api.contents import own_format
     from dunnock.cli.commands.train_run import LABELS_SUFFIX, TrainingRun, describe_trained
+    from dunnock.cli.commands.train_saving import Saver, own_ends
+    from dunnock.formats.adapters import SUFFIX
 
     with errors_reported(as_json):
         if is_ini(Path(source)):
-            from dunnock.cli.commands.train_ini import check_options, train_ini
+            from dunnock.cli.commands.train_ini import OPTIONS, train_ini
 
-            given_options = check_options(context)
+            given_options = _typed_options(context, OPTIONS, "an INI file says how it trains", "edit the file instead")
             train_ini(
                 source,
                 epochs=epochs if "epochs" in given_options else None,
@@ -173,6 +216,7 @@ def train(
                 destination=destination,
                 weights=weights,
                 memory_budget=memory_budget,
+                swap=swap,
                 plot=plot,
                 backends=backends or DEFAULT_BACKENDS,
                 threads=threads,
@@ -181,50 +225,82 @@ def train(
             return
         if data_path is None:
             raise error("there is no data to train on", "name it after the model: dunnock train MODEL DATA")
-        destination = destination or Path(f"{Path(source).stem}_tuned.onnx")
-        check_model_suffix(destination)
-        written = {"-o": destination, "--checkpoint": checkpoint, "--plot": plot}
-        check_destinations(written, chain([data_path, validation], files_read(source, weights, values)))
         if plot is not None:
             check_plot(plot)
-        if (validation and hold_out) or (adapt and not adapters):
+        is_chat = data_path.suffix.lower() in _CHAT_SUFFIXES
+        if (validation and hold_out) or (adapt and not (adapters or is_chat)):
             raise error("--hold-out cannot go with --validation, nor --adapt without --adapters", "leave it out")
-        model, given = open_model(
-            source, signature=signature, weights=weights, shapes=shapes, values=values, states=states
-        )
-        given = input_shapes(model, given) if given else given
-        inputs = [replace(info, shape=given.get(info.name, info.shape)) for info in model.inputs]
-        fitter = PictureFitter(
-            model, {name: (1, *shape[1:]) for name, shape in given.items()}, parse_scaling(mean, std, scaling)
-        )
-        data = read_data(data_path, inputs, fitter, label_column)
-        classes = data.class_names()
-        if classes and loss != "cross_entropy":
-            raise error(f"the data names classes, but the loss {loss!r} predicts numbers", "leave out --loss")
-        labels = None if classes is None else labels_text(classes)
-        if labels is not None:
-            written["-o (its labels)"] = destination.with_suffix(LABELS_SUFFIX)
-            check_destinations(written, [data_path, validation])
-        held_out = None
-        if validation is not None:
-            held_out = read_data(validation, inputs, fitter, label_column, like=data).numbered(classes)
-        data = data.numbered(classes)
-        if hold_out:
-            data, held_out = data.split(hold_out, seed)
-        if not len(data):
-            raise error("no samples are left to train on", "give more data, or hold out less")
-        sample, _ = data[0]
-        fitter.check_scaling_was_used()
-        if head in (Head.REPLACE, Head.AFTER) or (head == Head.AUTO and classes):
-            size, is_last = _head_size(data, loss), head != Head.AFTER
-            model = train.with_head(
-                model, classes=size, replace=is_last, output=trained_output, mask=mask, dropout=dropout, seed=seed
+        written = {"--checkpoint": checkpoint, "--plot": plot}
+        data: LabelledData | Chats
+        held_out: LabelledData | Chats | None = None
+        if is_chat:
+            from dunnock.cli.commands.train_chats import OPTIONS, open_chats
+
+            typed = _typed_options(context, OPTIONS, "a language model trains adapters on chats", "leave it out")
+            destination = destination or Path(f"{Path(source).name.removesuffix('.gguf')}_adapters{SUFFIX}")
+            model, data, held_out, given = open_chats(
+                source, weights, data_path, validation, hold_out, seed, length, {"-o": destination} | written
             )
-            trainable, trained_output = ["head.*", *(trainable or [])], None
-        elif dropout or mask:
-            raise error("--dropout and --mask are for a new head, but there is none", "add --head replace")
-        model = fitter.recorded(model)
-        check_saveable(module_of(model), changed=True)
+            batch_size = batch_size if "batch_size" in typed else 1
+            adapters, adapt, saver = adapters or _USUAL_RANK, adapt or ["blk.*"], Saver(destination=destination)
+            labels, notes, counts = None, [], f"{len(data)} chats of up to {given['tokens'][1]} tokens"
+        else:
+            if length is not None:
+                raise error("--context is for chats, in a .jsonl file", "leave it out")
+            if destination is not None and destination.suffix == SUFFIX and (not adapters or ends):
+                raise error(f"a {SUFFIX} file holds adapters alone", "add --adapters, and leave out --ends")
+            check_model_suffix(None if destination and destination.suffix == SUFFIX else destination)
+            model, given = open_model(
+                source, signature=signature, weights=weights, shapes=shapes, values=values, states=states
+            )
+            destination = destination or Path(f"{Path(source).stem}_tuned.{own_format(module_of(model))}")
+            written = {"-o": destination} | written
+            check_destinations(written, chain([data_path, validation], files_read(source, weights, values)))
+            given = input_shapes(model, given) if given else given
+            inputs = [replace(info, shape=given.get(info.name, info.shape)) for info in model.inputs]
+            fitter = PictureFitter(
+                model, {name: (1, *shape[1:]) for name, shape in given.items()}, parse_scaling(mean, std, scaling)
+            )
+            data = read_data(data_path, inputs, fitter, label_column)
+            classes = data.class_names()
+            if classes and loss != "cross_entropy":
+                raise error(f"the data names classes, but the loss {loss!r} predicts numbers", "leave out --loss")
+            labels = None if classes is None else labels_text(classes)
+            if labels is not None:
+                written["-o (its labels)"] = destination.with_suffix(LABELS_SUFFIX)
+                check_destinations(written, [data_path, validation])
+            if validation is not None:
+                held_out = read_data(validation, inputs, fitter, label_column, like=data).numbered(classes)
+            data = data.numbered(classes)
+            if hold_out:
+                data, held_out = data.split(hold_out, seed)
+            if not len(data):
+                raise error("no samples are left to train on", "give more data, or hold out less")
+            sample, _ = data[0]
+            fitter.check_scaling_was_used()
+            saver = Saver(
+                destination=destination, classes=classes, ends=ends.value if ends else own_ends(model), data=data
+            )
+            if head in (Head.REPLACE, Head.AFTER, Head.PER_PIXEL) or (head == Head.AUTO and classes):
+                per_pixel = head == Head.PER_PIXEL
+                model = train.with_head(
+                    model,
+                    classes=_head_size(data, loss, per_pixel=per_pixel),
+                    replace=head != Head.AFTER,
+                    output=trained_output,
+                    mask=mask,
+                    dropout=dropout,
+                    seed=seed,
+                    per_pixel=per_pixel,
+                )
+                trainable, trained_output = ["head.*", *(trainable or [])], None
+            elif dropout or mask:
+                raise error("--dropout and --mask are for a new head, but there is none", "add --head replace")
+            model = fitter.recorded(model)
+            saver.check(model)
+            given = {i.name: (1, *sample[i.name].shape[bool(fitter.fitted) :]) for i in inputs}
+            notes = list(map(str, fitter.fitted.values()))
+            counts = f"{len(data)} samples" + (f" of {len(classes)} classes" if classes else "")
         steps = epochs * math.ceil(len(data) / batch_size)
         trainer = train.Trainer(
             model,
@@ -234,17 +310,17 @@ def train(
             trainable=trainable or None,
             adapters=None if adapters is None else train.LowRank(rank=adapters, weights=adapt or ["*"]),
             memory_budget=memory_budget,
+            swap=swap,
             clip_norm=clip_norm,
             output=trained_output,
             backends=backends or DEFAULT_BACKENDS,
             threads=threads,
-            shapes={i.name: (batch_size, *sample[i.name].shape[bool(fitter.fitted) :]) for i in inputs},
+            shapes={name: (batch_size, *shape[1:]) for name, shape in given.items()},
             seed=seed,
         )
         if not as_json:
-            counts = f"{len(data)} samples" + (f" of {len(classes)} classes" if classes else "")
             summary = f"Training on {counts}, in {format_amount(trainer.memory.total, 'B')}."
-            for line in (*map(str, fitter.fitted.values()), *describe_trained(trainer), summary):
+            for line in (*notes, *describe_trained(trainer), summary):
                 print_line(line)
         del model
         with trainer._fitting(
@@ -258,12 +334,4 @@ def train(
             patience=patience,
             may_be_saved=True,
         ) as fit:
-            TrainingRun(
-                trainer=trainer,
-                fit=fit,
-                destination=destination,
-                classes=classes,
-                labels=labels,
-                plot=plot,
-                as_json=as_json,
-            )()
+            TrainingRun(trainer=trainer, fit=fit, saver=saver, labels=labels, plot=plot, as_json=as_json)()

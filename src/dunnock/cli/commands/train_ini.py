@@ -25,22 +25,10 @@ from dunnock.train.checks import parse_bytes
 from dunnock.train.nntrainer.data import RawFile
 from dunnock.train.nntrainer.learner import Epoch, Learner
 
-_OPTIONS = {
+OPTIONS = {
     *("source", "data_path", "destination", "epochs", "batch_size", "validation"),
-    *("weights", "memory_budget", "plot", "backends", "threads", "as_json"),
+    *("weights", "memory_budget", "swap", "plot", "backends", "threads", "as_json"),
 }
-
-
-def check_options(context: typer.Context) -> set[str]:
-    """Gives the names of those that the user typed."""
-    typed = {
-        str(option.name): option.opts[0]
-        for option in context.command.params
-        if getattr(context.get_parameter_source(str(option.name)), "name", "DEFAULT") != "DEFAULT"
-    }
-    if unfit := [flag for name, flag in typed.items() if name not in _OPTIONS]:
-        raise error(f"an INI file says how it trains, so {', '.join(unfit)} cannot go with it", "edit the file instead")
-    return set(typed)
 
 
 def _destination(path: Path, description: Description, given: Path | None) -> Path:
@@ -83,6 +71,7 @@ def train_ini(
     destination: Path | None,
     weights: str | None,
     memory_budget: str | None,
+    swap: Path | None,
     plot: Path | None,
     backends: Sequence[str],
     threads: int | None,
@@ -92,7 +81,8 @@ def train_ini(
     path = Path(str(locate(source)))
     description = read_description(path)
     destination = _destination(path, description, destination)
-    settings = {"epochs": epochs, "batch_size": batch_size, "save_path": destination}
+    settings: dict[str, object] = {"epochs": epochs, "batch_size": batch_size, "save_path": destination}
+    settings |= {} if swap is None else {"fsu": "true", "fsu_path": swap}
     description.settings.update((key, str(value)) for key, value in settings.items() if value is not None)
     description.data |= {part: Properties(DATA_KEYS, [("path", str(file))]) for part, file in data.items() if file}
     written = {"save_path": destination, "save_best_path": description.settings["save_best_path"], "--plot": plot}

@@ -10,9 +10,8 @@ from typing import Any
 
 import typer
 
-from dunnock.api.contents import contents_of
-from dunnock.api.model import module_of
 from dunnock.api.progress import ProgressBar
+from dunnock.cli.commands.train_saving import Saver
 from dunnock.cli.plots import plot_epochs
 from dunnock.cli.printing import print_json, print_line
 from dunnock.cli.stopping import Stopped, stoppable, unfinished_paths
@@ -49,8 +48,7 @@ class TrainingRun:
 
     trainer: Trainer
     fit: Fit
-    destination: Path
-    classes: list[str] | None
+    saver: Saver
     labels: bytes | None
     plot: Path | None
     as_json: bool
@@ -73,16 +71,28 @@ class TrainingRun:
                 raise DunnockError(Problem(cause=f"{kept.cause} ({failure!r})", remedy=kept.remedy)) from failure
             self._finish()
 
-    def _save(self, path: Path) -> dict[str, str | None]:
+    @property
+    def destination(self) -> Path:
+        return self.saver.destination
+
+    def _save(self, path: Path, *, is_finished: bool = False) -> dict[str, str | None]:
         """The model and its labels are of use only together."""
-        files = contents_of(module_of(self.trainer.model), path)
+        files = self.saver.files(self.trainer, path, is_finished=is_finished)
         if self.labels is not None:
             files[path.with_suffix(LABELS_SUFFIX)] = self.labels
         write_together(files)
         return {"saved": str(path), "labels": None if self.labels is None else str(path.with_suffix(LABELS_SUFFIX))}
 
     def _finish(self) -> None:
-        files = self._save(self.destination)
+        try:
+            files = self._save(self.destination, is_finished=True)
+        except DunnockError as failure:
+            if self.saver.ends is None:
+                raise
+            model, _ = unfinished_paths(self.destination, [self.destination.suffix, LABELS_SUFFIX])
+            self._save(model)
+            saved = Problem(cause="it was not made full-integer", remedy=f"the model as trained is in {str(model)!r}")
+            raise DunnockError(*failure.problems, saved) from None
         history = self.fit.progress.history
         if self.plot is not None:
             plot_epochs(history, self.plot)
@@ -100,7 +110,8 @@ class TrainingRun:
             report = {"saved": None, "checkpoint": str(fit.checkpoint)}
             self._report(report | {"stopped": True}, f"{text} The same command goes on from {fit.checkpoint}.")
             return
-        model, _, checkpoint = unfinished_paths(self.destination, [".onnx", LABELS_SUFFIX, ".safetensors"])
+        ending = ".checkpoint" if self.saver.saves_adapters else ".safetensors"
+        model, _, checkpoint = unfinished_paths(self.destination, [self.destination.suffix, LABELS_SUFFIX, ending])
         fit.save(checkpoint)
         fit.restore_best()
         report = self._save(model) | {"checkpoint": str(checkpoint)}
@@ -109,7 +120,7 @@ class TrainingRun:
 
     def _keep_best(self) -> Problem:
         """A run that diverges late still had a good epoch."""
-        model, _ = unfinished_paths(self.destination, [".onnx", LABELS_SUFFIX])
+        model, _ = unfinished_paths(self.destination, [self.destination.suffix, LABELS_SUFFIX])
         self.fit.restore_best()
         self._save(model)
         number = best_epoch(self.fit.progress.history).number
@@ -122,7 +133,7 @@ class TrainingRun:
             return
         report = {
             "epochs": [asdict(epoch) for epoch in self.fit.progress.history],
-            "classes": self.classes,
+            "classes": self.saver.classes,
             "trained": dict(self.trainer.trainable),
             "resumed_after": self.fit.resumed_after,
             "memory_bytes": self.trainer.memory.total,

@@ -15,7 +15,7 @@ from dunnock.cli.data.arrays import read_arrays
 from dunnock.cli.data.csv_columns import in_order_of
 from dunnock.cli.data.csv_files import Table, read_table
 from dunnock.cli.data.image_preprocessing import PictureFitter
-from dunnock.cli.data.pictures import check_picture, holds_picture
+from dunnock.cli.data.pictures import check_picture, holds_picture, open_picture
 from dunnock.cli.printing import format_shape
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.types import Array
@@ -36,6 +36,9 @@ class LabelledData:
     """The CSV file that they came from."""
     classes: list[str] | None = None
     """The names that the labels stand for, once they are numbered. A checkpoint records them."""
+
+    _is_fixed = True
+    """Tells a trainer that a sample is the same in every epoch."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -137,6 +140,15 @@ def _from_folders(root: Path, info: TensorInfo, fitter: PictureFitter) -> Labell
             f"the folders {quoted(sorted(classes))} of {str(root)!r} look like a split, and not like classes",
             "give one as the data and another to --validation, or if they are classes, rename one",
         )
+    if fitter.follows_pictures(info.name):
+        sizes = {open_picture(str(file)).size: file for file in sorted(found)}
+        if len(sizes) > 1:
+            cause = f"the model leaves the size of {info.name!r} open, and the pictures differ in size"
+            example = ",".join(str(extent if isinstance(extent, int) else 224) for extent in (1, *info.shape[1:]))
+            raise error(
+                f"{cause}: {quoted(map(str, list(sizes.values())[:2]))}",
+                f"choose one, as in --shape {info.name}={example}",
+            )
     for file in found:
         check_picture(str(file))
     labels = np.array([parts[0] for parts in files])

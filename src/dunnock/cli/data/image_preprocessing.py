@@ -95,6 +95,12 @@ class PictureFitter:
         self.fitted[name] = Fitted(info, file, layout, extents, choice.scaling, choice.origin, clipped)
         return values.reshape([extents[axis] for axis in layout])
 
+    def follows_pictures(self, name: str) -> bool:
+        """Whether nothing but each picture tells the input's height or width."""
+        shape = self._shapes.get(name, self._inputs[name].shape) or ()
+        extents = dict(zip(_layout_of(self._inputs[name], shape), shape))
+        return any(isinstance(extent := extents[axis], str) and self._defaults.get(extent, 1) == 1 for axis in "HW")
+
     def recorded(self, model: Model) -> Model:
         """`model`, with a record of the scalings that were applied, so that it needs no option when it is run."""
         applied = {name: replace(fitted.scaling, source=None) for name, fitted in self.fitted.items()}
