@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,7 +21,7 @@ class _Adapted(torch.nn.Module):
         return self.base(x) + self.up(self.down(x))
 
 
-def adapter_stepper(folder: Path, rank: int, rate: float) -> Callable[[np.ndarray, np.ndarray], float]:
+def adapter_stepper(folder: str, rank: int, rate: float) -> Callable[[np.ndarray, np.ndarray], float]:
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
     for parent in list(model.model.layers.modules()):
         for name, child in parent.named_children():

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 import dunnock
-from benchmarks.inputs import imagenet_images
-from benchmarks.language_models import folder_of
-from benchmarks.models import model_path
-from benchmarks.probes.memory import resident_bytes
-from benchmarks.probes.training import peak_bytes
 from dunnock import generate, train
 
 STEPS, RANK, RATE, TOKENS = 4, 8, 1e-3, 256
+
+
+def status_bytes(field: str) -> int:
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def token_batch() -> tuple[np.ndarray, np.ndarray]:
@@ -24,16 +25,16 @@ def token_batch() -> tuple[np.ndarray, np.ndarray]:
     return tokens[:, :-1].copy(), tokens[:, 1:].copy()
 
 
-def adapter_stepper(runtime: str, threads: int) -> Callable[[np.ndarray, np.ndarray], float]:
+def adapter_stepper(runtime: str, folder: str, threads: int) -> Callable[[np.ndarray, np.ndarray], float]:
     if runtime == "pytorch":
         import torch
 
         from benchmarks import torch_adapters
 
         torch.set_num_threads(threads)
-        return torch_adapters.adapter_stepper(folder_of("135M"), RANK, RATE)
+        return torch_adapters.adapter_stepper(folder, RANK, RATE)
     trainer = train.Trainer(
-        generate.load_trainable(folder_of("135M"), weights="int4"),
+        generate.load_trainable(folder, weights="int4"),
         adapters=train.LowRank(rank=RANK, weights=["blk.*"]),
         optimizer=train.Adam(learning_rate=RATE),
         batch_size=1,
@@ -43,25 +44,30 @@ def adapter_stepper(runtime: str, threads: int) -> Callable[[np.ndarray, np.ndar
     return lambda tokens, labels: trainer.step({"tokens": tokens}, labels)
 
 
-def adapters(runtime: str, threads: int) -> dict:
-    step = adapter_stepper(runtime, threads)
-    return {"losses": [step(*token_batch()) for _ in range(STEPS)], "peak": peak_bytes()}
+def adapters(runtime: str, folder: str, threads: int) -> dict:
+    step = adapter_stepper(runtime, folder, threads)
+    return {"losses": [step(*token_batch()) for _ in range(STEPS)], "peak": status_bytes("VmHWM")}
 
 
-def swapping_trainer(folder: str, threads: int) -> train.Trainer:
-    model = dunnock.load(model_path("resnet50"))
-    return train.Trainer(model, optimizer=train.Adam(), batch_size=2, swap=folder or None, threads=threads)
+def picture_batch(count: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    rng = np.random.default_rng(0)
+    return {"image": rng.standard_normal((count, 3, 224, 224), np.float32)}, rng.integers(0, 1000, count)
 
 
-def swap(folder: str, threads: int) -> dict:
-    """The rise is from before the model is opened to the peak, so it counts the compiler too."""
-    images, labels = imagenet_images(2, 0), np.array([3, 500])
-    before = resident_bytes()
-    trainer = swapping_trainer(folder, threads)
-    losses = [trainer.step({"image": images}, labels) for _ in range(STEPS)]
-    return {"losses": losses, "rise": peak_bytes() - before, "planned": trainer.memory.total}
+def swapping_trainer(folder: str, model: str, threads: int) -> train.Trainer:
+    optimizer = train.Adam(learning_rate=RATE)
+    return train.Trainer(dunnock.load(model), optimizer=optimizer, batch_size=2, swap=folder or None, threads=threads)
+
+
+def swap(folder: str, model: str, threads: int) -> dict:
+    """The rise is from before the model is opened to the peak, so it counts the parser and the compiler too."""
+    batch = picture_batch(2)
+    before = status_bytes("VmRSS")
+    trainer = swapping_trainer(folder, model, threads)
+    losses = [trainer.step(*batch) for _ in range(STEPS)]
+    return {"losses": losses, "rise": status_bytes("VmHWM") - before, "planned": trainer.memory.total}
 
 
 if __name__ == "__main__":
-    job, argument, threads = sys.argv[1:]
-    print(json.dumps({"adapters": adapters, "swap": swap}[job](argument, int(threads))))
+    job, setting, source, threads = sys.argv[1:]
+    print(json.dumps({"adapters": adapters, "swap": swap}[job](setting, source, int(threads))))

@@ -79,3 +79,16 @@ def drop_if_mapped(array: Array) -> None:
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     if isinstance(owner, _Mapping) and array.flags.c_contiguous:
         drop_pages(array)
+
+
+def drop_library(name: str) -> None:
+    """Takes the code of a library whose work is done out of resident memory. It is read again if it is called."""
+    with contextlib.suppress(OSError), open("/proc/self/smaps", "rb") as lines:
+        place = None
+        for line in lines:
+            fields = line.split()
+            if not fields[0].endswith(b":"):
+                is_code = name.encode() in os.path.basename(fields[-1]) and fields[1] in (b"r-xp", b"r--p")
+                place = [int(end, 16) for end in fields[0].split(b"-")] if is_code else None
+            elif place and fields[:2] == [b"Anonymous:", b"0"]:  # Pages that the loader patched have no other copy.
+                _LIBC.madvise(place[0], place[1] - place[0], mmap.MADV_DONTNEED)

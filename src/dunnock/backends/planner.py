@@ -10,11 +10,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from dunnock.backends.protocol import Buffer, aligned
 from dunnock.ir.dims import Dim
 
 _MOST_RETRIES = 24
 _MOST_SEARCHED_BLOCKS = 1500
+_MOST_PLACED_BLOCKS, _MOST_SWEPT_WASTE = 10_000, 8 << 20
 _CLOSE_ENOUGH = 1.02
 
 
@@ -102,6 +105,18 @@ def _sweep(blocks: Sequence[_Block]) -> dict[_Block, int]:
     return offsets
 
 
+def _place_many(blocks: Sequence[_Block]) -> dict[_Block, int]:
+    """As `_place`, in NumPy, which is the quicker from about a thousand blocks."""
+    sizes, firsts, lasts = np.array([(block.size, block.first, block.last) for block in blocks], np.int64).T
+    offsets = np.zeros_like(sizes)
+    for number, block in enumerate(blocks):
+        rivals = np.flatnonzero((firsts[:number] <= block.last) & (block.first <= lasts[:number]))
+        rivals = rivals[offsets[rivals].argsort()]
+        free = np.maximum.accumulate([0, *(offsets[rivals] + sizes[rivals]).tolist()])
+        offsets[number] = free[np.append(free[:-1] + block.size <= offsets[rivals], True).argmax()]
+    return dict(zip(blocks, offsets.tolist()))
+
+
 def _extent(offsets: dict[_Block, int]) -> int:
     return max((offset + block.size for block, offset in offsets.items()), default=0)
 
@@ -135,4 +150,6 @@ def plan_layout(buffers: Sequence[Buffer], sizes: Callable[[Dim], int]) -> Layou
     live = _live_bytes(distinct)
     is_small = len(distinct) <= _MOST_SEARCHED_BLOCKS
     offsets = _search(distinct, max(live, default=0) * _CLOSE_ENOUGH) if is_small else _sweep(distinct)
+    if not is_small and len(distinct) <= _MOST_PLACED_BLOCKS and _extent(offsets) > max(live) + _MOST_SWEPT_WASTE:
+        offsets = min(offsets, _place_many(sorted(distinct, key=_ORDERS[1])), key=_extent)
     return Layout({buffer: offsets[block] for buffer, block in blocks.items()}, _extent(offsets), live)

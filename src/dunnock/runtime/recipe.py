@@ -161,6 +161,11 @@ class Recipe(Remembered):
             if self._parent is not None:
                 self._parent.release()
 
+    def put_away(self) -> None:
+        """Release the weights, after copying the files into the cache if that is still to do."""
+        if self.source is not None and self.source.keep():
+            self.release()
+
     @property
     def outline(self) -> Outline:
         return self.recalled("outline", lambda: _outline(self.module()))

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dunnock.backends import pages
 from dunnock.backends.protocol import Backend
 from dunnock.backends.watching import Watch
 from dunnock.ir.dims import Sizes
@@ -31,6 +32,12 @@ SEED_STRIDE = 0x9E3779B1
 _PART_STRIDE = 0x7F4A7C15
 _MOST_BUDGETED_FEATURE_BYTES = 1 << 16
 """Of one sample. A batch's features are held whole, which micro-batches cannot help."""
+
+
+def drop_compiler() -> None:
+    """LLVM's code and what compiling freed would otherwise stay resident beside every step."""
+    pages.drop_library("libllvmlite")
+    pages.give_back()
 
 
 class _Programs:
@@ -126,6 +133,8 @@ class Engine:
         self.home.reserve(sum(sizes(type.nbytes) for type in sums.values()), len(sums))
         self.state |= {name: self.home.zeros(sizes.shape(type.shape), type.dtype) for name, type in sums.items()}
         choice.compiled.finish()
+        del chooser
+        drop_compiler()
         programs.choice, programs.training = choice, CompiledProgram(choice.compiled, self._arena)
         return choice
 

@@ -9,9 +9,11 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import ancestry, copied
 from dunnock.ir.values import Pointwise, Value, is_call
+from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.composites.quantization import Dequantize
 from dunnock.ops.primitives.backward import OptimizationBarrier
+from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import BroadcastTo, Reshape, Slice, Transpose
 from dunnock.passes.data_sizes import at_bounds
@@ -19,6 +21,7 @@ from dunnock.train.modes import BATCH
 from dunnock.train.uses import descendants
 
 _LEAST_BYTES = 4096
+_LEAST_DEEP_LAYERS, _STEM_PART = 16, 5
 _MINOR_SHARE = 4
 """An operand this many times smaller than a result, such as a mean, is simply kept."""
 
@@ -59,8 +62,9 @@ class Recomputer:
         self._saved = {self._sources[value] if value in self._redone else value for value in read}
         self._gated = self._choose_gated()
         self._redone |= {value for value in read if self._sources[value] in self._gated}
-        self._scores = self._attention_scores()
-        self._saved -= {*self._gated, *self._scores}
+        self._saved -= self._gated
+        self._always = self._attention_scores() | self._packed_gates() | self._stems()
+        self._saved -= self._always.keys()
 
     def _major_inputs(self, node: Value) -> list[Value]:
         least = self._sizes(node.type.size) / _MINOR_SHARE
@@ -109,6 +113,28 @@ class Recomputer:
                 scores |= dict.fromkeys([*own, node], -number)
         return scores
 
+    def _packed_gates(self) -> dict[Value, int]:
+        """A gated unit's two factors are half of all that is kept, and packed weights tell that memory is short."""
+        gates: dict[Value, int] = {}
+        for number, node in enumerate(self._nodes, 1):
+            if node in self._gated and is_call(node, "multiply"):
+                factors = {self._sources[x] for x in self._major_inputs(node)}
+                own = [each for each in ancestry(factors, stop=self._saved - factors) if each in self._large]
+                if sum(isinstance(each.op, BlockMatMul) for each in own) == len(factors):
+                    gates |= dict.fromkeys((each for each in own if each.inputs), -number)
+        return gates
+
+    def _stems(self) -> dict[Value, int]:
+        """A deep network's first convolution reads a picture that is there anyway, and gives its largest tensor."""
+        convs = [node for node in self._nodes if isinstance(node.op, Conv) and node in self._large]
+        if len(convs) < _LEAST_DEEP_LAYERS or any(isinstance(each.op, Conv) for each in ancestry(convs[0].inputs)):
+            return {}
+        kept = [value for value in self._saved if self._sources[value] is convs[0]]
+        if sum(self._sizes(value.type.nbytes) for value in kept) * _STEM_PART < self.saved_bytes:
+            return {}
+        own = (each for each in ancestry(kept, stop=convs[0].inputs) if self._sources.get(each) is convs[0])
+        return dict.fromkeys(own, -len(self._nodes) - 1)
+
     @property
     def saved_bytes(self) -> int:
         return sum(self._sizes(value.type.nbytes) for value in self._saved if value.inputs)
@@ -151,7 +177,7 @@ class Recomputer:
 
     def rewrite(self, dropped: Mapping[Value, int]) -> list[Value]:
         """The backward results, reading only what is kept."""
-        again = self._computed_again(self._scores | dict(dropped))
+        again = self._computed_again(self._always | dict(dropped))
         groups = self._fusion_groups()
         made: dict[tuple[Hashable, Value], Value] = {}
 

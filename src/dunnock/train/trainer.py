@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dunnock.api.model import Model, checked_options, module_of
+from dunnock.api.model import Model, checked_options, module_of, recipe_of
 from dunnock.api.progress import ProgressBar
-from dunnock.backends.pages import drop_if_mapped
+from dunnock.backends.pages import drop_if_mapped, give_back
 from dunnock.backends.registry import create_backends
 from dunnock.formats.adapters import Adapters, adapters_path
 from dunnock.formats.atomic import write_atomically
@@ -42,7 +42,7 @@ from dunnock.train.batches import (
 from dunnock.train.checkpoints import CONSTANTS, FROZEN, STARTING, Checkpoint, migrated, read_checkpoint
 from dunnock.train.checks import check_count, check_number, check_seed, parse_bytes
 from dunnock.train.digests import checksum, checksum_without
-from dunnock.train.engine import Engine
+from dunnock.train.engine import Engine, drop_compiler
 from dunnock.train.feature_cache import MOST_BYTES, FeatureCache, joined
 from dunnock.train.fitting import Epoch, Fit, Metrics, Progress
 from dunnock.train.lora import LowRank, with_pairs
@@ -106,6 +106,7 @@ class Trainer:
         module, self._sources_of_copies = untied(module_of(model, "training"))
         options = replace(checked_options(threads, precision), computes_in_float16=False)
         self._backends = create_backends(backends, options)
+        drop_compiler()
         self._optimizer = optimizer
         self._most_bytes = None if memory_budget is None else parse_bytes("memory_budget", memory_budget)
         self._swap = None if swap is None else Swap(swap)
@@ -133,12 +134,15 @@ class Trainer:
         for adapter in task.adapters:
             first |= adapter.first_values(rng)
         self._set_up(module, task, first)
+        del module
+        recipe_of(model).put_away()  # So that the weights which train are held only here.
+        self._compile_if_sized()
         self._kept: list[str] = []
         self._last_run: _Run | None = None
         self._turn = threading.RLock()
 
     def _set_up(self, module: Module, task: Task, adapters: Mapping[str, Array]) -> None:
-        """Compile the step if its sizes are known, and give its variables the values in `module` and `adapters`."""
+        """Give the step's variables the values in `module` and `adapters`."""
         engine = Engine(
             task.objective,
             self._optimizer,
@@ -149,8 +153,6 @@ class Trainer:
             seed=self._seed,
             swap=self._swap,
         )
-        if self._most_bytes is not None or self._known.keys() >= set(Signature(self._all_types).names):
-            engine.prepare(self._sizes())
         first = {**module.weights, **adapters}
         for variable, held in zip(engine.variables, engine.weights.values()):
             held[...] = variable.held(first[variable.name])
@@ -162,6 +164,11 @@ class Trainer:
         self._outline = with_weights(module, blanks)
         self._engine = engine
         self._task = task
+
+    def _compile_if_sized(self) -> None:
+        give_back()
+        if self._most_bytes is not None or self._known.keys() >= set(Signature(self._all_types).names):
+            self._engine.prepare(self._sizes())
 
     @property
     def trainable(self) -> Mapping[str, str]:
@@ -373,6 +380,7 @@ class Trainer:
             adapters = {name: held for name, held in self._engine.weights.items() if name not in weights}
             module = with_weights(self._outline, self._whole_weights())
             self._set_up(module, self._task_of(module, kept), adapters)
+            self._compile_if_sized()
             self._engine.steps = steps
             self._kept = kept
         return stored

@@ -22,6 +22,15 @@ def transposed_conv(x: Value, weights: Value, window: Window, lengths: Sequence[
     That multiplies none of the zeros which the textbook form puts between the input's elements. `weights` is
     [channels, filters / groups, *window], and the window's padding is what to cut from the start of the full result.
     """
+    for place, (axis, length) in enumerate(zip(window, lengths), 1):
+        if axis.size == 1 and axis.stride > 1 and axis.before == 0:  # All phases but one would be zeros.
+            plain, shorter = (
+                (*window[: place - 1], WindowAxis(1), *window[place:]),
+                with_extent(tuple(lengths), place - 1, x.shape[place]),
+            )
+            return resized(
+                spaced_out(transposed_conv(x, weights, plain, shorter, groups), place, axis.stride), place, length
+            )
     # A dilation beyond the stride would put more zeros between the weights than the stride puts between the inputs.
     for place, axis in enumerate(window, 1):
         x = spaced_out(x, place, axis.stride) if axis.dilation > axis.stride else x
