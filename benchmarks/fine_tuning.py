@@ -68,7 +68,7 @@ def head(work: str, threads: int, seconds: float) -> None:
     for file in train.glob("*/*.png"):
         file.unlink()
     command = ["dunnock", "train", model_path("mobilenetv2_int8"), train, "-o", tuned, "--epochs", 50, "--json"]
-    command += ["--scaling", "inception", "--threads", threads]
+    command += ["--threads", threads]
     times = []
     for _ in range(4):
         start = time.perf_counter()

@@ -151,5 +151,5 @@ def plan_layout(buffers: Sequence[Buffer], sizes: Callable[[Dim], int]) -> Layou
     is_small = len(distinct) <= _MOST_SEARCHED_BLOCKS
     offsets = _search(distinct, max(live, default=0) * _CLOSE_ENOUGH) if is_small else _sweep(distinct)
     if not is_small and len(distinct) <= _MOST_PLACED_BLOCKS and _extent(offsets) > max(live) + _MOST_SWEPT_WASTE:
-        offsets = min(offsets, _place_many(sorted(distinct, key=_ORDERS[1])), key=_extent)
+        offsets = min(offsets, _place_many(sorted(distinct, key=_ORDERS[0])), key=_extent)
     return Layout({buffer: offsets[block] for buffer, block in blocks.items()}, _extent(offsets), live)

@@ -21,6 +21,7 @@ from dunnock.ops.primitives.pooling import AveragePool, Pool
 from dunnock.ops.primitives.reduction import Reduce
 from dunnock.passes.idioms import Activation, Resize
 from dunnock.quantization.layers import Layer, Readers, clamped_by
+from dunnock.quantization.preparing import quantized_part
 
 _MOST_SHARED_RATIO = 8
 _LARGEST_CONSTANT = 1e4
@@ -93,9 +94,9 @@ def _reachable_links(
 ) -> list[_Link]:
     """The steps whose operands can all be had in 8 bits, in the graph's order."""
     readers, links, made = Readers(graph), [], {layer.result for layer in layers}
-    within_layers = {layer.product for layer in layers}
+    spared = {layer.product for layer in layers} | quantized_part(graph)
     for node in graph.nodes:
-        if node.dtype != FLOAT32 or node in within_layers:
+        if node.dtype != FLOAT32 or node in spared:
             continue
         link = (_full_link_from(node, readers) if reach == Reach.FULL else None) or _link_from(node, readers)
         if link is None or link.last in made or _would_crush(link, reaches):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +34,7 @@ _MOST_BUDGETED_FEATURE_BYTES = 1 << 16
 """Of one sample. A batch's features are held whole, which micro-batches cannot help."""
 
 
-def drop_compiler() -> None:
+def _drop_compiler() -> None:
     """LLVM's code and what compiling freed would otherwise stay resident beside every step."""
     pages.drop_library("libllvmlite")
     pages.give_back()
@@ -66,7 +66,7 @@ class Engine:
         self,
         objective: Objective,
         optimizer: Optimizer,
-        backends: Sequence[Backend],
+        backends: Callable[[], Sequence[Backend]],
         batch_size: int,
         *,
         inputs: Collection[str] = (),
@@ -90,7 +90,7 @@ class Engine:
         front, objective = (inputs and swap is None and split_front(objective, inputs, limit)) or (None, objective)
         graph, frozen = lift_frozen(objective.graph, [each.input for each in self.variables], everywhere=bool(swap))
         self._programs = [_Programs(replace(objective, graph=graph), optimizer, frozen)]
-        self.front = None if front is None else Front(front, objective, backends, self._arena)
+        self.front = None if front is None else Front(front, objective, backends(), self._arena)
         self._allocate(frozen)
 
     def _allocate(self, frozen: dict[str, Array]) -> None:
@@ -123,7 +123,7 @@ class Engine:
         if programs.choice is not None and programs.choice.accumulates >= accumulates:
             return programs.choice
         sizes = self._sizes or Sizes({**sizes.symbols, BATCH: self._batch_size})
-        chooser = Chooser(programs.graphs, self._backends, sizes, accumulates=accumulates)
+        chooser = Chooser(programs.graphs, self._backends(), sizes, accumulates=accumulates)
         if self._most_bytes is None:
             choice = chooser.unbounded(self._micro_batch, is_lean=self._is_swapping)
         else:
@@ -134,7 +134,7 @@ class Engine:
         self.state |= {name: self.home.zeros(sizes.shape(type.shape), type.dtype) for name, type in sums.items()}
         choice.compiled.finish()
         del chooser
-        drop_compiler()
+        _drop_compiler()
         programs.choice, programs.training = choice, CompiledProgram(choice.compiled, self._arena)
         return choice
 
@@ -212,7 +212,7 @@ class Engine:
             objective, graph = programs.objective, programs.objective.graph
             if programs.prediction is None:
                 outputs = {**objective.report(graph.outputs), "(loss)": objective.loss(graph.outputs)[0]}
-                compiled = CompiledGraph(Graph(graph.inputs, outputs), self._backends)
+                compiled = CompiledGraph(Graph(graph.inputs, outputs), self._backends())
                 programs.prediction = list(outputs), CompiledProgram(compiled, self._arena)
             names, program = programs.prediction
             arrays = piece | self._frozen | self.state

@@ -21,7 +21,7 @@ from dunnock.ops.primitives.reduction import Reduce
 from dunnock.train.autodiff import CustomVjp
 from dunnock.train.gradients import gradient_of, unbroadcast
 
-_MOST_OUTPUTS = 1024
+_MOST_OUTPUTS = 2048
 """Of one transposed product, whose panels are as deep. A vocabulary's would not fit the cache."""
 
 

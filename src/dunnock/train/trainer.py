@@ -42,7 +42,7 @@ from dunnock.train.batches import (
 from dunnock.train.checkpoints import CONSTANTS, FROZEN, STARTING, Checkpoint, migrated, read_checkpoint
 from dunnock.train.checks import check_count, check_number, check_seed, parse_bytes
 from dunnock.train.digests import checksum, checksum_without
-from dunnock.train.engine import Engine, drop_compiler
+from dunnock.train.engine import Engine
 from dunnock.train.feature_cache import MOST_BYTES, FeatureCache, joined
 from dunnock.train.fitting import Epoch, Fit, Metrics, Progress
 from dunnock.train.lora import LowRank, with_pairs
@@ -105,8 +105,8 @@ class Trainer:
             )
         module, self._sources_of_copies = untied(module_of(model, "training"))
         options = replace(checked_options(threads, precision), computes_in_float16=False)
-        self._backends = create_backends(backends, options)
-        drop_compiler()
+        # Made late, so that LLVM and the model's own weights are not in memory together.
+        self._backends = functools.cache(functools.partial(create_backends, backends, options))
         self._optimizer = optimizer
         self._most_bytes = None if memory_budget is None else parse_bytes("memory_budget", memory_budget)
         self._swap = None if swap is None else Swap(swap)
@@ -167,6 +167,7 @@ class Trainer:
 
     def _compile_if_sized(self) -> None:
         give_back()
+        self._backends()
         if self._most_bytes is not None or self._known.keys() >= set(Signature(self._all_types).names):
             self._engine.prepare(self._sizes())
 

@@ -68,7 +68,7 @@ class Run:
         self._engine = Engine(
             objective,
             optimizer,
-            backends,
+            lambda: backends,
             sizes.symbols[BATCH],
             most_bytes=most_bytes,
             micro_batch=micro_batch,

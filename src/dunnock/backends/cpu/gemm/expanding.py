@@ -28,6 +28,7 @@ class _Expanding(MicroKernel):
 
     title = "expanding gemm"
     right = UINT8
+    packs_slowly = True
 
     block: int
     bits: int

@@ -82,6 +82,7 @@ class MicroKernel:
     step_bytes: ClassVar[int] = WORD_BYTES
     """Of one column's weights for one step."""
     sums_in_registers: ClassVar[bool] = True
+    packs_slowly: ClassVar[bool] = False
 
     def steps(self, depth: Dim) -> Dim:
         """The rows of a panel that `depth` elements are multiplied by."""

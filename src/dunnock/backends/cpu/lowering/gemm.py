@@ -135,6 +135,8 @@ def add_gemm(
     sizes = depth * micro.step_bytes, row_depth * micro.step_bytes
     threads = 1 if by_lines else steps.threads
     blocking = tuning.choose_blocking(unit, threads, tile, row_count, column_count, *sizes, is_packed)
+    if micro.packs_slowly:
+        blocking = tuning.long_blocking(unit, tile, sizes[1])
     is_thin = left.dtype == FLOAT32 and not left.taps.extents and groups == 1 and row_count <= _MOST_BYTE_WEIGHT_ROWS
     if panels is not None:
         right = panels(tile)

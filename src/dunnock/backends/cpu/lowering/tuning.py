@@ -116,6 +116,11 @@ def choose_blocking(
     return Blocking(math.ceil(all_tiles / blocks), streams and is_packed)
 
 
+def long_blocking(unit: VectorUnit, tile: Tile, row_bytes: int) -> Blocking:
+    """Where packing a panel again would cost more than reading the rows from the shared cache."""
+    return Blocking(max(4 * unit.cache_bytes // (row_bytes * tile.rows), 1), False)
+
+
 @dataclass(frozen=True)
 class WinogradPlan:
     side: int
