@@ -66,8 +66,6 @@ def test_other_batches_run():
         ("unit = 6", "unit = 6\ninput_layers = out", "read their own results"),
         ("unit = 6", "unit = 2000000000\nlora_rank = 2000000000", "this machine has"),
         ("softmax", "relu", "sigmoid or a softmax"),
-        ("epochs = 3", "fsu = true", "fsu.*\n.*swapping to disk"),
-        ("epochs = 3", "memory_swap = TRUE", "memory_swap.*\n.*swapping to disk"),
         ("[in]", "[LearningRateScheduler]\ntype = wavy\n[in]", "no type 'wavy'"),
         ("[out]", "[loop]\nbackbone = model.ini\n[out]", "already part of the model"),
     ],

@@ -157,16 +157,15 @@ def test_what_is_saved_only_unchanged_is_told_ahead(make, cause):
 
 
 @pytest.mark.parametrize("is_changed", [False, True])
-def test_too_many_weights_are_told_ahead_without_copying_them(is_changed, monkeypatch):
+def test_checking_ahead_copies_no_weights(is_changed, monkeypatch):
     model = load(float16())
     monkeypatch.delattr(numpy_helper, "from_array")
     check_saveable(module_of(model), changed=is_changed)
-    monkeypatch.setattr("dunnock.formats.onnx.passthrough.LARGEST_FILE", 16)
-    with pytest.raises(dunnock.DunnockError, match="under 2 GiB"):
-        check_saveable(module_of(model), changed=is_changed)
+    with pytest.raises(AttributeError, match="from_array"):
+        to_bytes(model)
 
 
-@pytest.mark.parametrize("name", ["m.tflite", "M.TFLite", "m.ini", "m.bin", "m.pt", "m.ort", "m.json", "m.onnx.gz"])
+@pytest.mark.parametrize("name", ["m.tflite.gz", "M.INI", "m.ini", "m.bin", "m.pt", "m.ort", "m.json", "m.onnx.gz"])
 def test_a_name_of_another_format_is_refused(name, tmp_path):
     with pytest.raises(dunnock.DunnockError, match=r"(?s)saved as ONNX.*'[mM]\.onnx'"):
         load(float16()).save(tmp_path / name)

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import dunnock
+from dunnock import train
 from dunnock.ir.errors import Origin
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import BOOL, FLOAT32, INT8, INT32, Quantization, TensorType
@@ -25,6 +26,7 @@ from dunnock.plugin.cases.edges import relu, same, window
 from tests.onnx_import.models import from_text, load
 from tests.onnx_import.test_quantized import EXACT, ROUNDED, stored
 from tests.saving.files import checked_bytes, model_of, open_runner, open_session, operators, to_bytes
+from tests.training.models import assert_same_weights, convolutional, in_onnx_runtime, pictures
 
 
 def source(name, *shape, dtype=FLOAT32, quantization=None):
@@ -169,10 +171,17 @@ def test_a_weight_named_as_an_output_gives_way():
     np.testing.assert_array_equal(run({"x": np.float32([1, 1])})["y"], offsets.op.data + 1)
 
 
-def test_weights_beyond_one_file_are_refused(model, monkeypatch):
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_weights_beyond_one_file_go_into_external_data(is_changed, tmp_path, monkeypatch):
     monkeypatch.setattr("dunnock.formats.onnx.passthrough.LARGEST_FILE", 16)
-    with pytest.raises(dunnock.DunnockError, match="under 2 GiB"):
-        to_bytes(model)
+    monkeypatch.setattr("dunnock.formats.onnx.passthrough._PIECE", 1000)
+    model, x = convolutional(width=16), pictures(1)[0]
+    expected = model.compile().run({"x": x})["y"]
+    if is_changed:
+        model = train.with_weights(model, {"fc.bias": model.weights["fc.bias"] + 1})
+    np.testing.assert_allclose(in_onnx_runtime(model, tmp_path, {"x": x}), expected + is_changed, atol=1e-5)
+    assert (tmp_path / "saved.onnx").stat().st_size < 4096 < (tmp_path / "saved.onnx.data").stat().st_size
+    assert_same_weights(dunnock.load(tmp_path / "saved.onnx"), model)
 
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])

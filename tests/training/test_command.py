@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 import dunnock
@@ -20,7 +22,9 @@ from dunnock.train.engine import Engine
 from dunnock.train.interrupts import STOPPING_SIGNALS, handling
 from dunnock.train.nntrainer.run import Run
 from tests.nntrainer.files import SMALL_INI, write_small
+from tests.quantizer.models import model_bytes, node, normal
 from tests.test_cli import invoke, report_of
+from tests.tflite_saving.files import float_tensors
 from tests.training.models import assert_same_weights, convolutional_bytes, dense_bytes, points, with_constants
 
 X, LABELS = points(60)
@@ -242,9 +246,9 @@ def test_a_run_that_fails_late_leaves_its_best_epoch(spoil, monkeypatch):
 
 
 def test_a_model_that_cannot_be_saved_is_refused_before_any_step(monkeypatch):
-    monkeypatch.setattr("dunnock.formats.onnx.passthrough.LARGEST_FILE", 100)
+    monkeypatch.setattr("dunnock.formats.tflite.writer.drafting.LARGEST_FILE", 100)
     monkeypatch.setattr(Engine, "step", lambda *_: pytest.fail("it trained"))
-    assert "2 GiB" in invoke("train dense.onnx points.npz", status=1).stderr
+    assert "2 GiB" in invoke("train dense.onnx points.npz -o tuned.tflite", status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -261,3 +265,48 @@ def test_the_tuned_model_knows_its_scaling():
     invoke("train conv.onnx data --epochs 1 --mean 10 --std 70")
     (picture,) = report_of("run conv_tuned.onnx data/dots/0.png")["pictures"]
     assert (picture["mean"], picture["std"]) == ([10], [70])
+
+
+def test_a_full_integer_tflite_file_comes_back_as_one():
+    write_pattern_folders(Path("data"), 8, 16)
+    invoke("quantize conv.onnx data --scaling 0..1 --ends uint8 --max-error 1 -o small.tflite")
+    report = report_of("train small.tflite data --epochs 60 --learning-rate 0.02 --validation data")
+    assert report["saved"] == "small_tuned.tflite"
+    assert not float_tensors(Path("small_tuned.tflite").read_bytes())
+    interpreter = Interpreter("small_tuned.tflite")
+    interpreter.allocate_tensors()
+    hits = []
+    for file in Path("data").glob("*/*.png"):
+        pixels = np.asarray(Image.open(file)).transpose(2, 0, 1)[None]
+        hits.append(
+            report["classes"][interpreter.get_signature_runner()(x=pixels)["logits"].argmax()] == file.parent.name
+        )
+    assert np.mean(hits) == report["epochs"][report["kept_epoch"] - 1]["validation"]["accuracy"] > 0.9
+    assert (
+        "stripes"
+        in zipfile.ZipFile("small_tuned.tflite").read(zipfile.ZipFile("small_tuned.tflite").namelist()[0]).decode()
+    )
+
+
+def test_adapters_are_saved_apart_and_put_back():
+    for name in ("apart.safetensors", "merged.onnx"):
+        invoke(f"train dense.onnx points.npz --adapters 2 --swap swap -o {name}")
+    invoke("convert dense.onnx --adapters apart.safetensors -o joined.onnx")
+    assert_same_weights(dunnock.load("joined.onnx"), dunnock.load("merged.onnx"))
+    assert "add --adapters" in invoke("train dense.onnx points.npz -o apart.safetensors", status=1).stderr
+
+
+def test_an_open_picture_size_is_asked_for_and_a_head_can_be_per_pixel():
+    nodes = [node("Conv", "x w", "c"), node("GlobalAveragePool", "c", "p"), node("Conv", "p v", "y")]
+    weights = {"w": normal(0, 8, 3, 1, 1), "v": normal(1, 2, 8, 1, 1)}
+    Path("open.onnx").write_bytes(model_bytes(nodes, {"x": ("n", 3, "h", "w")}, "y", weights))
+    write_pattern_folders(Path("data"), 2, 16)
+    Image.new("RGB", (20, 12)).save("data/dots/wide.png")
+    assert "--shape x=1,3,224,224" in invoke("train open.onnx data --scaling 0..1", status=1).stderr
+    invoke("train open.onnx data --scaling 0..1 --shape x=1,3,8,8")
+    x = normal(2, 8, 3, 6, 6)
+    np.savez("masks.npz", x=x, y=np.where(x[:, 2] > 1, -100, x[:, 0] > x[:, 1]))
+    report = report_of(
+        "train open.onnx masks.npz --head per-pixel --epochs 40 --learning-rate 0.1 --validation masks.npz"
+    )
+    assert report["epochs"][-1]["validation"]["accuracy"] > 0.95

@@ -204,25 +204,25 @@ def test_the_front_of_a_quantised_model_stays_in_8_bits():
     batches = [{"x": one[None]} for one in x]
     small = dunnock.quantize(convolutional(width=32), batches, max_error=1, measure_speed=False)
     trainer = train.Trainer(train.with_head(small, classes=3), trainable=["head.*"], backends=["cpu"])
-    products = [each for each in trainer._engine._choice.graph.nodes if type(each.op).__name__ == "Conv"]
-    assert products and all(each.dtype == np.int32 for each in products)
+    kernels = [step.kernel for _, step in trainer._engine.front._compiled.steps if "gemm" in step.kernel]
+    assert kernels and all(kernel.startswith("8-bit") for kernel in kernels)
     trainer.fit(samples(x, labels), epochs=20)
     assert trainer.evaluate(samples(x, labels)).accuracy == 1
-
-
-def _rounded_beside_a_residual():
-    nodes = [
-        node("MatMul", "x w", "a"),
-        node("QuantizeLinear", "a scale", "q"),
-        node("DequantizeLinear", "q scale", "b"),
-    ]
-    return [*nodes, node("Add", "a b", "y")]
 
 
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        (_rounded_beside_a_residual(), "'q': it is quantised"),
+        (
+            [
+                node("MatMul", "x w", "a"),
+                node("QuantizeLinear", "a scale", "q"),
+                node("Mul", "q q", "r"),
+                node("DequantizeLinear", "r scale", "b"),
+                node("Add", "a b", "y"),
+            ],
+            "'r': it has no gradient",
+        ),
         (
             [node("MatMul", "x w", "a"), node("Less", "a x", "b"), node("Cast", "b", "y", to=1)],
             "no gradient reaches the weight 'w'",

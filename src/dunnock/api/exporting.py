@@ -6,11 +6,15 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from dunnock.api.model import Model, check_has_weights, checked_options, module_of
+from dunnock.backends.protocol import Options
 from dunnock.formats.atomic import target_of, write_together
 from dunnock.ir.errors import error
+from dunnock.runtime.binding import ShapesByName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +29,15 @@ class Export:
     object_bytes: int
 
 
+@runtime_checkable
+class _Trainer(Protocol):
+    def _c_files(
+        self, name: str, target: str, options: Options, shapes: ShapesByName | None, capacity: ShapesByName | None
+    ) -> tuple[dict[str, bytes], int, int]: ...
+
+
 def export_c(
-    model: Model,
+    model: Model | _Trainer,
     folder: str | os.PathLike[str],
     *,
     target: str = "host",
@@ -40,20 +51,23 @@ def export_c(
 
     `target` is "host", "x86-64-avx2", "aarch64" or "aarch64-dotprod". `name` begins each file and each C name.
     `shapes` fixes dynamic dimensions. `capacity` gives the largest shapes, and each run then chooses sizes within them.
+    Given a `Trainer`, the C program can take steps too, from where that stands.
     """
     from dunnock.export.files import exported_files  # LLVM costs 40 MB, so only its users import it.
 
-    if not isinstance(model, Model) or not isinstance(folder, str | os.PathLike):
-        raise error("exporting takes a Model and a folder", "write it as export_c(dunnock.load(path), 'out')")
+    if not isinstance(model, Model | _Trainer) or not isinstance(folder, str | os.PathLike):
+        raise error(
+            "exporting takes a Model or a Trainer, and a folder", "write it as export_c(dunnock.load(path), 'out')"
+        )
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
         raise error(f"{name!r} cannot begin a name in C", "use ASCII letters, digits and _, and begin with a letter")
-    check_has_weights(model)
+    if isinstance(model, Model):
+        check_has_weights(model)
     place = Path(os.path.expanduser(folder))
     paths = exported_paths(place, name)
     _check_folder(place, paths)
-    files, plan = exported_files(
-        module_of(model, "exporting"), name, target, checked_options(threads, precision), shapes, capacity
-    )
+    make = partial(exported_files, module_of(model, "exporting")) if isinstance(model, Model) else model._c_files
+    files, arena_bytes, weight_bytes = make(name, target, checked_options(threads, precision), shapes, capacity)
     try:
         place.mkdir(parents=True, exist_ok=True)
     except (OSError, ValueError) as failure:
@@ -64,8 +78,8 @@ def export_c(
         object_file=object_file,
         header=header,
         example=example,
-        arena_bytes=plan.arena_bytes,
-        weight_bytes=sum(len(image.weights) for image in plan.images.values()),
+        arena_bytes=arena_bytes,
+        weight_bytes=weight_bytes,
         object_bytes=len(files[object_file.name]),
     )
 

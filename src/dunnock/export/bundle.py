@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from dunnock.backends.cpu.codegen.builder import PARAMETERS
 from dunnock.backends.cpu.codegen.plain import Function
@@ -14,10 +14,9 @@ from dunnock.backends.cpu.native.words import Shared, Slot
 from dunnock.backends.cpu.step_table import FILL_PARAMETERS
 from dunnock.backends.cpu.target import Target
 from dunnock.backends.protocol import ALIGNMENT
-from dunnock.export.plan import Standalone
+from dunnock.export.plan import Standalone, State
 from dunnock.export.run_function import RunFunction
 
-FUNCTIONS = ("start", "reset", "run", "stop")
 _THREAD_DECLARATIONS = """
 declare i64 @execute(ptr, ptr)
 declare ptr @execute.worker(ptr)
@@ -57,15 +56,27 @@ class Bundle:
         return f"@{self._kernels.setdefault(description, entry)[0]}"
 
     def add(self, name: str, plan: Standalone) -> None:
-        self._has_threads |= plan.threads > 1
-        self._public += [f"{name}_{function}" for function in FUNCTIONS]
-        run = RunFunction(name, plan, self).source()
-        self._functions += [self._start(name, plan), self._reset(name, plan), run, _stop(name, plan)]
+        self.add_lifetime(name, plan, plan.states)
+        self.define(f"{name}_run", RunFunction(f"{name}_run", plan, self).source())
 
-    def _reset(self, name: str, plan: Standalone) -> str:
+    def define(self, name: str, source: str, *, is_public: bool = True) -> None:
+        self._public += [name] * is_public
+        self._functions.append(source)
+
+    def add_lifetime(self, name: str, plan: Standalone, states: Sequence[State]) -> None:
+        self._has_threads |= plan.threads > 1
+        self.define(f"{name}_start", self._start(name, plan))
+        self.define(f"{name}_reset", self._reset(name, states))
+        self.define(f"{name}_stop", _stop(name, plan))
+
+    def _reset(self, name: str, states: Sequence[State]) -> str:
         f = Function(f"void @{name}_reset(ptr %arena)")
-        for state in plan.states:
-            f.copy(f.at("%arena", state.old), self.constant(state.first), len(state.first))
+        for state in states:
+            place, size = f.at("%arena", state.old), len(state.first)
+            if state.first.count(0) == size:
+                f.do(f"call void @llvm.memset.p0.i64(ptr {place}, i8 0, i64 {size}, i1 false)")
+            else:
+                f.copy(place, self.constant(state.first), size)
         return f.ending("ret void")
 
     def _start(self, name: str, plan: Standalone) -> str:

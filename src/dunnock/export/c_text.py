@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,16 +63,16 @@ def _in_comment(text: str) -> str:
     return re.sub(r"\*/|/\*|\?\?|[^ -\[\]-~]", " ", text)
 
 
-def _size_defines(prefix: str, plan: Standalone) -> str:
+def size_defines(prefix: str, capacities: Mapping[str, int]) -> str:
     lines = ["/* The dimensions that each run is given, in this order. COUNT and BYTES below are at the capacity. */"]
-    lines.append(f"#define {prefix}_SIZES {len(plan.ranges.open)}")
-    for number, name in enumerate(plan.ranges.open):
+    lines.append(f"#define {prefix}_SIZES {len(capacities)}")
+    for number, name in enumerate(capacities):
         lines.append(f"#define {prefix}_SIZE_{number}_NAME {string_literal(name)}")
-        lines.append(f"#define {prefix}_SIZE_{number}_CAPACITY {plan.ranges.varying[name]}")
+        lines.append(f"#define {prefix}_SIZE_{number}_CAPACITY {capacities[name]}")
     return "\n".join(lines)
 
 
-def _defines(prefix: str, port: Port) -> str:
+def port_defines(prefix: str, port: Port) -> str:
     name, quantization = f"#define {prefix}_{port.word.upper()}", port.type.quantization
     lines = [f"/* {_in_comment(str(port.type))} */", f"{name}_NAME {string_literal(port.name)}"]
     lines += [f"{name}_COUNT {port.count}", f"{name}_BYTES {port.count * port.type.dtype.itemsize}"]
@@ -93,15 +93,23 @@ def header(name: str, target: str, plan: Standalone, inputs: Sequence[Port], out
     prefix = name.upper()
     parameters = [f"const {port.element} *{port.word}" for port in inputs]
     parameters += [f"{port.element} *{port.word}" for port in outputs]
-    sections = [_defines(prefix, port) for port in (*inputs, *outputs)]
+    sections = [port_defines(prefix, port) for port in (*inputs, *outputs)]
     notes = ""
     if plan.ranges.open:
         parameters.insert(0, "const int64_t *sizes")
-        sections.insert(0, _size_defines(prefix, plan))
+        sections.insert(0, size_defines(prefix, {name: plan.ranges.varying[name] for name in plan.ranges.open}))
     if plan.reports_counts:
         parameters.append("int64_t *counts")
         notes = "\n   Each output needs room for its COUNT. `counts` is given how many elements of each were filled."
     defines = "\n\n".join(sections)
+    declarations = f"""/* Tensors are row-major and must not overlap. A boolean is 0 or 1.{notes}
+   Gives 0 or an error: the outputs then mean nothing, and the variable tensors are as they were. */
+int {name}_run({", ".join(["void *arena", *parameters])});"""
+    return whole_header(name, target, plan, defines, declarations)
+
+
+def whole_header(name: str, target: str, plan: Standalone, defines: str, declarations: str) -> str:
+    prefix = name.upper()
     libraries = "-lm -lpthread" if plan.threads > 1 else "-lm"
     return f"""/* Made by Dunnock for the target {target}. Link with {name}.o and {libraries}. */
 #ifndef DUNNOCK_{prefix}_H
@@ -129,9 +137,7 @@ extern "C" {{
 /* Call it once before the first run. It sets the variable tensors, and starts any further threads. */
 void {name}_start(void *arena);
 
-/* Tensors are row-major and must not overlap. A boolean is 0 or 1.{notes}
-   Gives 0 or an error: the outputs then mean nothing, and the variable tensors are as they were. */
-int {name}_run({", ".join(["void *arena", *parameters])});
+{declarations}
 
 /* Gives the variable tensors their first values again. */
 void {name}_reset(void *arena);

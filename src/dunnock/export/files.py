@@ -10,7 +10,7 @@ from dunnock.backends.cpu.jit.targets import named_target
 from dunnock.backends.protocol import Options
 from dunnock.export import c_text
 from dunnock.export.bundle import Bundle
-from dunnock.export.plan import Standalone, stand_alone
+from dunnock.export.plan import stand_alone
 from dunnock.formats.scaling import Scaling, recorded_scaling
 from dunnock.ir.dims import Sizes, map_dims
 from dunnock.ir.errors import DunnockError, Problem, raise_any
@@ -24,16 +24,18 @@ from dunnock.runtime.module_inputs import graph_with_states_last, input_requirem
 _WITHOUT_NUMPY = "an exported model has only generated kernels: end it before this node (with_outputs, or --tensor)"
 
 
-def _largest_sizes(
-    module: Module, shapes: ShapesByName | None, capacity: ShapesByName | None
+def largest_sizes(
+    signature: Signature, known: Mapping[str, int], shapes: ShapesByName | None, capacity: ShapesByName | None
 ) -> tuple[Sizes, list[str]]:
     """Also the dimensions that may be smaller: those that `capacity` gives and `shapes` does not."""
-    signature = signature_of(module)
     fixed = signature.check_shapes(shapes)
     limits = signature.check_shapes(capacity)
     open = [name for name in signature.names if name in limits and name not in fixed]
-    sizes = Signature(signature.inputs, module.default_sizes | limits).declared_sizes(shapes)
-    return input_requirements(module.graph).check(sizes), open
+    return Signature(signature.inputs, {**known, **limits}).declared_sizes(shapes), open
+
+
+def without_numpy(failure: DunnockError) -> list[Problem]:
+    return [replace(p, remedy=_WITHOUT_NUMPY) if "'reference'" in p.remedy else p for p in failure.problems]
 
 
 def draft(
@@ -46,7 +48,8 @@ def draft(
     """Generates no code. Raises one error with every reason that stands against the export."""
     target, problems = named_target(target_name), list[Problem]()
     with gathering(problems):
-        sizes, open = _largest_sizes(module, shapes, capacity)
+        sizes, open = largest_sizes(signature_of(module), module.default_sizes, shapes, capacity)
+        input_requirements(module.graph).check(sizes)
     problems += [
         Problem(cause=f"the input {key!r} is text", remedy="export a model that takes numbers")
         for key, value in module.inputs.items()
@@ -57,7 +60,7 @@ def draft(
         compiled = CompiledGraph(graph_with_states_last(module), [CpuBackend(options, target)], is_draft=True)
         compiled.check_bounded("an export")
     except DunnockError as failure:
-        problems += [replace(p, remedy=_WITHOUT_NUMPY) if "'reference'" in p.remedy else p for p in failure.problems]
+        problems += without_numpy(failure)
     raise_any(problems)
     return compiled, sizes, open
 
@@ -69,8 +72,8 @@ def exported_files(
     options: Options,
     shapes: ShapesByName | None,
     capacity: ShapesByName | None,
-) -> tuple[dict[str, bytes], Standalone]:
-    """The object file, the header and an example program, by their names; and the plan that they carry out."""
+) -> tuple[dict[str, bytes], int, int]:
+    """The object file, the header and an example program, by their names; and the bytes of arena and weights."""
     plan = stand_alone(
         *draft(module, target_name, options, shapes, capacity), list(module.states.values()), options.threads
     )
@@ -90,7 +93,7 @@ def exported_files(
         f"{name}.h": c_text.header(name, target_name, plan, inputs, outputs).encode(),
         f"{name}_main.c": c_text.example(name, plan, inputs, outputs).encode(),
     }
-    return files, plan
+    return files, plan.arena_bytes, sum(len(image.weights) for image in plan.images.values())
 
 
 def _scaling_of(module: Module, port: c_text.Port) -> Scaling | None:

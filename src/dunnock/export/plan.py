@@ -66,18 +66,22 @@ class Standalone:
     table: int
     pool: int
     arena_bytes: int
+    held: Sequence[int | bytes] = ()
+    """The last inputs, where there are no `states`: constants, or offsets in the arena, which are updated there."""
 
     @property
     def input_places(self) -> range:
-        return range(self.compiled.input_count - len(self.states))
+        return range(self.compiled.input_count - len(self.states) - len(self.held))
 
     @property
     def output_places(self) -> range:
-        return range(self.compiled.input_count, self.compiled.end_count - len(self.states))
+        return range(self.compiled.input_count, self.compiled.end_count - len(self.states) - len(self.compiled.updates))
 
     @property
     def reports_counts(self) -> bool:
-        """Whether a run may fill only part of an output."""
+        """Whether a run may fill only part of an output. A trainer's are told by the sizes that it is given."""
+        if self.held:
+            return False
         sizes = (self.compiled.types[place].size for place in self.output_places)
         return bool(self.ranges.open) or not dims.is_static(map(self.ranges.bind, sizes))
 

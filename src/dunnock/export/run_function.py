@@ -20,7 +20,7 @@ from dunnock.ir.errors import error, quoted
 from dunnock.ir.types import INT64
 from dunnock.runtime.instructions import Assign, Check, FindSize, Instruction, Jump, Stage
 
-BAD_INDEX, BAD_SIZE = 1, 2
+BAD_INDEX, BAD_SIZE, BAD_LOSS = 1, 2, 4
 """What a run gives when it fails."""
 _MOST_TABULATED = 1 << 17
 
@@ -44,7 +44,7 @@ class RunFunction:
             parameters.insert(1, "%sizes")
         if export.reports_counts:
             parameters.append("%counts")
-        self._f = f = Function(f"i32 @{name}_run({', '.join(f'ptr {each}' for each in parameters)})")
+        self._f = f = Function(f"i32 @{name}({', '.join(f'ptr {each}' for each in parameters)})")
         self._pointers = ends | {
             place: f.at("%arena", export.plan.layout.offsets[buffer])
             for place, buffer in compiled.arena_buffers.items()
@@ -52,6 +52,9 @@ class RunFunction:
         for number, state in enumerate(export.states):
             self._pointers[export.input_places.stop + number] = f.at("%arena", state.old)
             self._pointers[export.output_places.stop + number] = f.at("%arena", state.new)
+        for place, home in enumerate(export.held, export.input_places.stop):
+            self._pointers[place] = f.at("%arena", home) if isinstance(home, int) else symbols.constant(home)
+        self._pointers |= {output: self._pointers[place] for output, place in compiled.updates.items()}
         self._sizes = {size: f.words(1) for size in export.ranges.varying}
         self._frame = f.words(len(Frame) + 1)
         self._tables: dict[Atom, np.ndarray] = {}

@@ -8,7 +8,7 @@ import numpy as np
 
 from dunnock.ir.errors import error, quoted
 from dunnock.ir.types import INT32
-from dunnock.ir.values import Pointwise, Value, apply, cast, where
+from dunnock.ir.values import Pointwise, Value, apply, cast, extents, where
 from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.primitives.backward import OptimizationBarrier
 from dunnock.ops.primitives.movement import Reshape, Transpose, along, reshape
@@ -81,7 +81,7 @@ class Loss:
 
     def _of_class_numbers(self, scores: Value, number: Value) -> tuple[Value, dict[Value, CustomVjp]]:
         """The mean over those that are not `IGNORED`."""
-        axes, counts = [self.axis], number > IGNORED
+        axes, counts = [self.axis], apply("not", apply("equal", number, IGNORED))
 
         def is_chosen(tag: str) -> Value:
             """Apart for each reader, so that it is fused into each, and never stored."""
@@ -90,7 +90,8 @@ class Loss:
         largest = reduce("maximum", scores, axes)
         chosen = reduce("add", where(is_chosen("forward"), scores, 0), axes)
         surprise = apply("log", reduce("add", apply("exp", scores - largest), axes)) - (chosen - largest)
-        each = where(counts, surprise, 0)
+        is_known = apply("and", number > -1, number < cast(extents((scores.shape[self.axis],), ()), number.dtype))
+        each = where(counts, where(is_known, surprise, np.nan), 0)  # Nothing else checks an exported trainer's labels.
         slope = where(counts, Softmax(self.axis)(scores) - cast(is_chosen("backward"), scores.dtype), 0)
         count = apply("maximum", reduce_all("add", cast(counts, scores.dtype)), 1)
         return reduce_all("add", each) / count, {each: CustomVjp((scores,), lambda g, _: g * slope)}

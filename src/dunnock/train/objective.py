@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -57,8 +57,11 @@ def with_known_lengths(graph: Graph, module: Module, shapes: ShapesByName | None
 
 def batched(graph: Graph, module: Module) -> Graph:
     """The graph with `BATCH` as the first axis of its data and of its output."""
-    names = list(module.inputs)
-    has_states = bool(module.states.keys() - {RUN_NUMBER})
+    return _batched(graph, list(module.inputs), module.states.keys())
+
+
+def _batched(graph: Graph, names: list[str], states: Collection[str]) -> Graph:
+    has_states = bool({*states} - {RUN_NUMBER})
     firsts, batch = [graph.inputs[name].shape[:1] for name in names], dims.symbol(BATCH)
     symbols = [symbol for first in firsts if first and (symbol := dims.symbol_name(first[0])) is not None]
     if len(symbols) == len(names) and not has_states:
@@ -91,6 +94,8 @@ class Task:
     output: str | None
     parameters: list[str]
     """All that the loss depends on and the file does not freeze, whether they train or not."""
+    model: Callable[[], Graph]
+    """Makes the graph of the outputs that it trains on, over the objective's variables."""
 
 
 def _batched_types(graph: Graph, module: Module) -> dict[str, TensorType | DunnockError]:
@@ -154,11 +159,13 @@ def task_of(
             "there are no float weights to train",
             "give the model a new head or adapters, train the float model, or name a constant in full in trainable=",
         )
+    ends = graph.outputs if own else {chosen_output(module, output): graph.outputs["scores"]}
+    model = partial(_batched, graph.with_outputs(ends), list(module.inputs), list(module.states))
     graph, criterion = (batched(graph, module), own) if own else _scored(graph, module, str(loss))
     objective = criterion.objective(graph, list(module.inputs), variables)
     if clip_norm is not None:
         objective = replace(objective, adjust=partial(clip_by_norm, limit=clip_norm))
-    return Task(objective, criterion, adapters, names, None if own else chosen_output(module, output), unfrozen)
+    return Task(objective, criterion, adapters, names, None if own else chosen_output(module, output), unfrozen, model)
 
 
 def _scored(graph: Graph, module: Module, name: str) -> tuple[Graph, BuiltIn]:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from dunnock.ir.errors import error
+from dunnock.ir.values import Value, apply, constant
 from dunnock.train.checks import check_count, check_number
 
 Schedule: TypeAlias = Callable[[int], float]
@@ -32,6 +35,9 @@ class StepDecay(_Decay):
     def __call__(self, step: int) -> float:
         return self.initial * self.factor ** (step // self.steps)
 
+    def _formula(self, step: Value) -> Value:
+        return apply("power", self.factor, apply("floor", step / self.steps)) * self.initial
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExponentialDecay(_Decay):
@@ -41,6 +47,9 @@ class ExponentialDecay(_Decay):
 
     def __call__(self, step: int) -> float:
         return self.initial * math.pow(self.factor, step / self.steps)
+
+    def _formula(self, step: Value) -> Value:
+        return apply("power", self.factor, step / self.steps) * self.initial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +61,9 @@ class LinearDecay(_Decay):
     def __call__(self, step: int) -> float:
         return self.initial + (self.final - self.initial) * min(step / self.steps, 1)
 
+    def _formula(self, step: Value) -> Value:
+        return apply("minimum", step / self.steps, 1) * (self.final - self.initial) + self.initial
+
 
 @dataclass(frozen=True, kw_only=True)
 class CosineDecay(_Decay):
@@ -61,3 +73,18 @@ class CosineDecay(_Decay):
 
     def __call__(self, step: int) -> float:
         return self.final + (self.initial - self.final) * (1 + math.cos(math.pi * min(step / self.steps, 1))) / 2
+
+    def _formula(self, step: Value) -> Value:
+        angle = apply("minimum", step / self.steps, 1) * math.pi
+        return (apply("cos", angle) + 1) * ((self.initial - self.final) / 2) + self.final
+
+
+def formula_of(rate: float | Schedule, step: Value) -> Value:
+    """The same rate within a graph, from a float64."""
+    if not callable(rate):
+        return constant(rate, step.dtype)
+    kind = type(rate)
+    if "_formula" not in vars(kind):  # A subclass may have changed the rate.
+        remedy = "give a number or a built-in schedule; the C program can change the rate with set_learning_rate"
+        raise error("the learning rate is a Python function, which a C program cannot call", remedy)
+    return typing.cast(Value, rate._formula(step))  # type: ignore[attr-defined]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import threading
@@ -17,12 +18,14 @@ import numpy as np
 from dunnock.api.model import Model, checked_options, module_of, recipe_of
 from dunnock.api.progress import ProgressBar
 from dunnock.backends.pages import drop_if_mapped, give_back
+from dunnock.backends.protocol import Options
 from dunnock.backends.registry import create_backends
 from dunnock.formats.adapters import Adapters, adapters_path
 from dunnock.formats.atomic import write_atomically
 from dunnock.ir.dims import Sizes
 from dunnock.ir.errors import error
 from dunnock.ir.module import Module
+from dunnock.ir.problems import opening
 from dunnock.ir.types import FLOAT32, Array, DType, is_numpy_type
 from dunnock.runtime.binding import ShapesByName, Signature
 from dunnock.runtime.compiled_graph import MemoryUse
@@ -43,6 +46,7 @@ from dunnock.train.checkpoints import CONSTANTS, FROZEN, STARTING, Checkpoint, m
 from dunnock.train.checks import check_count, check_number, check_seed, parse_bytes
 from dunnock.train.digests import checksum, checksum_without
 from dunnock.train.engine import Engine
+from dunnock.train.exporting import Snapshot
 from dunnock.train.feature_cache import MOST_BYTES, FeatureCache, joined
 from dunnock.train.fitting import Epoch, Fit, Metrics, Progress
 from dunnock.train.lora import LowRank, with_pairs
@@ -208,6 +212,51 @@ class Trainer:
             raise error("the trainer has no adapters", "give it adapters=train.LowRank(), or save trainer.model")
         with self._turn:
             return Adapters(self._pairs(), self._task.adapters[0].scale, self._whole_weights()).contents()
+
+    def _in_file_order(self) -> list[Variable]:
+        places = {name: place for place, name in enumerate(self._outline.weights)}
+        return sorted(self._engine.variables, key=lambda variable: places.get(variable.name, len(places)))
+
+    def _c_files(
+        self, name: str, target: str, options: Options, shapes: ShapesByName | None, capacity: ShapesByName | None
+    ) -> tuple[dict[str, bytes], int, int]:
+        """For `export_c`."""
+        with self._turn:
+            snapshot = Snapshot(
+                objective=self._task.objective,
+                model=self._task.model(),
+                variables=self._in_file_order(),
+                optimizer=self._optimizer,
+                state=self._engine.state,
+                steps=self._engine.steps,
+                seed=self._seed,
+                signature=Signature(self._all_types),
+                known=self._known,
+                most_bytes=self._most_bytes,
+            )
+            return snapshot._c_files(name, target, options, shapes, capacity)
+
+    def read_weights(self, path: str | os.PathLike[str]) -> None:
+        """Take the weights from a file of the floats that this trainer's C export gives with `get_weights`."""
+        variables = self._in_file_order()
+        ends = list(itertools.accumulate(math.prod(variable.stored_shape) for variable in variables))
+        if not isinstance(path, str | os.PathLike):
+            raise error(f"the weights' file is a {type(path).__name__}", "give a path")
+        with opening(file := Path(path).expanduser()):
+            flat = np.fromfile(file, FLOAT32) if file.stat().st_size == ends[-1] * FLOAT32.itemsize else None
+        if flat is None or not np.isfinite(flat).all():
+            raise error(
+                f"{str(file)!r} does not hold {ends[-1]:,} finite floats, which is what this trainer trains",
+                "give a whole file from the export of a trainer with the same model and options",
+            )
+        with self._turn:
+            for variable, part in zip(variables, np.split(flat, ends[:-1])):
+                self._engine.state[slot_name(variable, "weight")][...] = variable.held(
+                    part.reshape(variable.stored_shape)
+                )
+            self._engine.home.release()
+            self._unset_weights -= {variable.name for variable in variables}
+            self._last_run = None
 
     def _whole_weights(self) -> dict[str, Array]:
         """The variables that are weights of the model, as its file would hold them."""

@@ -19,13 +19,19 @@ from dunnock.formats.nntrainer.network import as_input, build_network
 from dunnock.formats.nntrainer.weight_file import Progress, read_weights, write_weights
 from dunnock.formats.nntrainer.weights import Weight, initial_values
 from dunnock.ir.errors import error, quoted
+from dunnock.ir.graph import Graph
 from dunnock.ir.types import Array
 from dunnock.ir.values import Value, constant
+from dunnock.ops.primitives.movement import Reshape, Transpose
+from dunnock.runtime.binding import Signature
+from dunnock.train.exporting import Snapshot
 from dunnock.train.modes import BATCH
 from dunnock.train.nntrainer.data import Source
+from dunnock.train.nntrainer.objective import objective_of
 from dunnock.train.nntrainer.rules import optimizer_of
 from dunnock.train.nntrainer.run import Run, Score
 from dunnock.train.state import Memory, Swap
+from dunnock.train.step import slot_name
 
 
 @dataclass(frozen=True)
@@ -146,11 +152,8 @@ class Learner:
     def _start(
         self, backends: Sequence[Backend], most_bytes: int | None, arrays: dict[str, Array], progress: Progress
     ) -> Run:
-        def value_of(weight: Weight) -> Value:
-            return as_input(weight) if weight.is_trained or weight.is_statistic else constant(arrays[weight.name])
-
         return Run(
-            build_network(self.description, BATCH, value_of),
+            build_network(self.description, BATCH, partial(_value_of, arrays)),
             arrays,
             progress,
             optimizer_of(self._optimizer, self.description.schedule),
@@ -158,6 +161,36 @@ class Learner:
             decays_apart=self._optimizer.type == "adamw",
             most_bytes=most_bytes,
             swap=self._swap(),
+        )
+
+    def snapshot(self) -> Snapshot:
+        """For `export_c`, with the INI's own loss, optimiser and batch size."""
+        network = build_network(self.description, BATCH, partial(_value_of, self.arrays))
+        if not network.heads or any(head.node.layer.type == "centroid_knn" for head in network.heads.values()):
+            raise error("the model has no loss that gradients train", "give it 'loss = mse' or 'loss = cross'")
+        objective = objective_of(network, decays_apart=self._optimizer.type == "adamw")
+        optimizer = optimizer_of(self._optimizer, self.description.schedule)
+        weights, state, variables = {weight.name: weight for weight in network.weights}, dict[str, Array](), []
+        for variable in objective.variables:
+            weight = weights[variable.name]
+            moments = self.progress.moments.get(weight.name) or [weight.zeros() for _ in optimizer._slots]
+            state |= {slot_name(variable, slot): x for slot, x in zip(optimizer._slots, moments)}
+            state[slot_name(variable, "weight")] = self.arrays[weight.name]
+            turned = tuple(weight.shape[axis] for axis in weight.order)
+            moves = (Transpose(weight.order), weight.shape), (Reshape(weight.used_shape), turned)
+            variables.append(replace(variable, moves=moves))
+        held = {slot_name(variable, "weight"): variable.input for variable in variables}
+        return Snapshot(
+            objective=objective,
+            model=Graph(network.inputs | held, network.outputs),
+            variables=variables,
+            optimizer=optimizer,
+            state=state,
+            steps=self.progress.steps if self.description.settings["continue_train"] else 0,
+            seed=0,
+            signature=Signature({name: value.type for name, value in network.inputs.items()}),
+            known=network.sizes.symbols,
+            most_bytes=None,
         )
 
     def _keep(self, key: str) -> None:
@@ -174,3 +207,7 @@ def _is_finite(array: Array) -> bool:
     is_finite = math.isfinite(array.min()) and math.isfinite(array.max())
     drop_if_mapped(array)
     return is_finite
+
+
+def _value_of(arrays: Mapping[str, Array], weight: Weight) -> Value:
+    return as_input(weight) if weight.is_trained or weight.is_statistic else constant(arrays[weight.name])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from dunnock.formats.nntrainer.description import DECAY_KEYS, SCHEDULES, Part, new_part
 from dunnock.ir.errors import error
-from dunnock.ir.values import Value, apply, cast
+from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.train.optimizers import SGD, AdamW, Optimizer
 from dunnock.train.schedules import CosineDecay, ExponentialDecay, LinearDecay, Schedule
 
@@ -24,13 +24,37 @@ class _KerasAdam(AdamW):
         return [weight - mean * stride / (apply("sqrt", square) + self.epsilon), mean, square]
 
 
+@dataclass(frozen=True)
+class _Stepped:
+    rates: tuple[float, ...]
+    boundaries: tuple[int, ...]
+
+    def __call__(self, step: int) -> float:
+        return self.rates[bisect.bisect_left(self.boundaries, step)]
+
+    def _formula(self, step: Value) -> Value:
+        rate = constant(self.rates[0], step.dtype)
+        for boundary, later in zip(self.boundaries, self.rates[1:]):
+            rate = where(step > boundary, later, rate)
+        return rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Restarting(CosineDecay):
+    def __call__(self, step: int) -> float:
+        return super().__call__(step % self.steps)
+
+    def _formula(self, step: Value) -> Value:
+        return super()._formula(apply("fmod", step, self.steps))
+
+
 def _stepped(rates: tuple[float, ...], boundaries: tuple[int, ...]) -> Schedule:
     if len(rates) != len(boundaries) + 1 or list(boundaries) != sorted(set(boundaries)):
         raise error(
             f"the step schedule has the rates {list(rates)} and the iterations {list(boundaries)}",
             "give rising iterations, and one more learning_rate than there are of those",
         )
-    return lambda step: rates[bisect.bisect_left(boundaries, step)]
+    return _Stepped(rates, boundaries)
 
 
 def _schedule(part: Part) -> float | Schedule:
@@ -43,8 +67,7 @@ def _schedule(part: Part) -> float | Schedule:
     if part.type == "step":
         return _stepped(keys["learning_rate"], keys["iteration"])
     linear = LinearDecay(initial=keys["max_learning_rate"], final=keys["min_learning_rate"], steps=keys["decay_steps"])
-    cosine = CosineDecay(**vars(linear))
-    return linear if part.type == "linear" else lambda step: cosine(step % cosine.steps)
+    return linear if part.type == "linear" else _Restarting(**vars(linear))
 
 
 def optimizer_of(part: Part, schedule: Part | None) -> Optimizer:
