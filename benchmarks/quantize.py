@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
 import dunnock
 from benchmarks.agreement import output_error
 from benchmarks.digits import DIGITS, percent_correct, read_digits
+from benchmarks.dinov2 import dinov2_path
 from benchmarks.models import imagenet_photo, model_path
 from benchmarks.options import positive
 from benchmarks.recordings import PHOTOS, RECORDINGS
@@ -54,10 +57,22 @@ def measure_resnet(folder: Path, thread_counts: list[int], seconds: float) -> No
         print_row(f"resnet18: ms, {threads} thread(s)", milliseconds(slow), milliseconds(fast), f"{slow / fast:.2f}x")
 
 
+def measure_dinov2() -> None:
+    """The search's time, with no kernel cached."""
+    model, reports = dunnock.load(dinov2_path()), []
+    with tempfile.TemporaryDirectory() as os.environ["DUNNOCK_CACHE_DIR"]:
+        start = time.perf_counter()
+        dunnock.quantize(model, [{"image": imagenet_photo(seed)} for seed in range(8)], report=reports.append)
+        seconds = time.perf_counter() - start
+    count = f"{sum(layer.reason is None for layer in reports[0].layers)} of {len(reports[0].layers)} layers"
+    print_row("dinov2-small: 8 pictures", "", f"{count}, in {seconds:.0f} s", f"features {reports[0].error:.1%} off")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=positive, nargs="+", default=[1, 2])
     parser.add_argument("--seconds", type=float, default=10, help="time to spend on each timing (default: 10)")
+    parser.add_argument("--dinov2", action="store_true", help="time the search too; needs torch and transformers")
     options = parser.parse_args()
     if absent := [folder for folder in (DIGITS, RECORDINGS) if not folder.is_dir()]:
         sys.exit(f"This needs the samples in {absent[0]}, which is absent.")
@@ -70,6 +85,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         measure_mnist(Path(folder))
         measure_resnet(Path(folder), options.threads, options.seconds)
+    if options.dinov2:
+        measure_dinov2()
 
 
 if __name__ == "__main__":

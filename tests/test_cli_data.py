@@ -25,8 +25,16 @@ def info(name, width, dtype=np.float32):
     return dunnock.TensorInfo(name=name, dtype=np.dtype(dtype), shape=(1, width))
 
 
+class Unfitted:
+    def __call__(self, name, picture):
+        return picture
+
+    def follows_pictures(self, name):
+        return False
+
+
 def read(file, width=2, dtype=np.float32, label=None, like=None):
-    return read_data(Path(file), [info("x", width, dtype)], lambda _, picture: picture, label, like)
+    return read_data(Path(file), [info("x", width, dtype)], Unfitted(), label, like)
 
 
 def read_csv(text, **options):
@@ -76,7 +84,7 @@ def test_labels_go_to_the_output_that_they_fit_line_for_line():
     Path("labels.txt").write_text("none\ncat\ndog\n")
     outputs = {"size": np.float32([[0.9, 0.1]]), "kind": np.float32([[0.1, 0.2, 0.7]])}
     infos = [info("size", 2), info("kind", 3)]
-    (best,), _ = top_classes(infos, outputs, read_labels(Path("labels.txt")), 1, None)
+    (best,), _ = top_classes(infos, outputs, read_labels(Path("labels.txt")), 1, None, {})
     assert best["label"] == "dog"
 
 

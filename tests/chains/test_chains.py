@@ -45,12 +45,9 @@ int main(void) {
 
 def is_refused(kind, done, job):
     """Every refusal that is allowed. A job that is not listed here must work."""
-    is_quantised = kind in ("qdq", "quantised_tflite") or "quantise" in done
     if kind.startswith("branching") and job == "train":
         return True  # Neither a gradient nor the batch passes through its branch.
-    if job == "quantise":
-        return is_quantised
-    if job == "train":
+    if job in ("quantise", "train"):
         last = [each for each in done if each in ("head", "quantise")][-1:]
         has_float_layer = last == ["head"] or (not last and kind != "quantised_tflite")
         return not has_float_layer

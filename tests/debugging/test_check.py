@@ -91,12 +91,13 @@ def test_what_is_no_model_does_not_raise(source):
 
 
 def with_doubles():
-    """Only the reference multiplies float64 matrices, and no gradient passes rounding to 8 bits."""
+    """Only the reference multiplies float64 matrices, and no gradient passes a product of bytes."""
     model = network()
     model.graph.initializer.append(numpy_helper.from_array(np.float32(0.1), "scale"))
     model.graph.node.extend(
         [
-            helper.make_node("QuantizeLinear", ["r4", "scale"], ["bytes"], "round"),
+            helper.make_node("QuantizeLinear", ["r4", "scale"], ["levels"]),
+            helper.make_node("Mul", ["levels", "levels"], ["bytes"], "round"),
             helper.make_node("Cast", ["bytes"], ["wide"], to=TensorProto.DOUBLE),
             helper.make_node("MatMul", ["wide", "wide"], ["square"], "square"),
         ]

@@ -157,12 +157,12 @@ def test_what_is_saved_only_unchanged_is_told_ahead(make, cause):
 
 
 @pytest.mark.parametrize("is_changed", [False, True])
-def test_checking_ahead_copies_no_weights(is_changed, monkeypatch):
+def test_checking_ahead_copies_no_weights(is_changed, monkeypatch, tmp_path):
     model = load(float16())
     monkeypatch.delattr(numpy_helper, "from_array")
     check_saveable(module_of(model), changed=is_changed)
     with pytest.raises(AttributeError, match="from_array"):
-        to_bytes(model)
+        model.save(tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize("name", ["m.tflite.gz", "M.INI", "m.ini", "m.bin", "m.pt", "m.ort", "m.json", "m.onnx.gz"])

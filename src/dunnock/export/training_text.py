@@ -74,8 +74,8 @@ def example(name: str, plan: Standalone, ends: Ends) -> str:
     rows = "\n".join(f"    {{{port.word}, {macro}_BYTES / {prefix}_BATCH}}," for port, macro in zip(ports, macros))
     arguments = ", ".join(["arena", "count", *["sizes"] * bool(others), *(port.word for port in ports), "&loss"])
     arrays_text = "\n".join(arrays)
-    return f"""/* Trains on a file of samples, in its order, and prints each step's loss. Give it DATA [EPOCHS [WEIGHTS]].
-   A sample is the raw elements of each input and then of each label.
+    return f"""/* Trains on a file of samples, in its order, and prints each step's loss.
+   Give it DATA [EPOCHS [WEIGHTS]]. A sample is the raw elements of each input and then of each label.
    WEIGHTS is read first if it exists, and is written at the end. */
 #include <stdio.h>
 #include <stdlib.h>
