@@ -28,7 +28,7 @@ def _runner(path: Path) -> Runner:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--seconds", type=float, default=10)
     seconds = parser.parse_args().seconds
     print_setting("One thread. The ratio is the saved file's time over the original's.", "ai-edge-litert")
     print_header("Model", "Original ms", "Saved ms", "Ratio")

@@ -11,6 +11,7 @@ import pytest
 
 import dunnock
 import dunnock.plugin
+from benchmarks.loss_jobs import unet
 from dunnock import generate, train
 from dunnock.backends import registry
 from dunnock.backends.reference import ReferenceBackend
@@ -52,6 +53,8 @@ def setting_of(page):
         write(graph, signatures={"encode": (0, {"input": graph.inputs[0]}, {"y": graph.outputs[0]})})
     )
     write_folder(Path("smollm2"))
+    Path("chats.jsonl").write_text('{"prompt": "Who keeps the bees?", "completion": "Odile"}')
+    unet().save("unet.onnx")
     shutil.copy(write_small(Path(), SMALL_INI), "mnist.ini")
     np.tile(np.fromfile("train.dat", "<f4"), 2).tofile("train.dat")
     floats(5 * 6 + 6 * 3 + 3).tofile("mnist.bin")
@@ -64,6 +67,8 @@ def setting_of(page):
         "samples": samples,
         "chunks": [floats(1, 576)],
         "held_out": samples,
+        "pictures": floats(4, 3, 32, 32),
+        "masks": floats(4, 32, 32) > 0,
         "batches": [np.ones((1, length), np.int64) for length in (3, 5)],
         "x": floats(3),
         "filters": floats(4, 3, 3, 1),

@@ -12,6 +12,7 @@ from benchmarks.models import model_path
 from benchmarks.probes.memory import load_libraries, resident_bytes
 from benchmarks.training_jobs import BATCH, RESNET_RATE, resnet_batch
 from dunnock import train
+from dunnock.backends import pages
 
 STEPS = 4
 
@@ -32,6 +33,7 @@ def main(runtime: str, budget: str, threads: str) -> None:
         print(json.dumps({"losses": [step(images, labels) for _ in range(STEPS)], "peak": peak_bytes()}))
         return
     load_libraries("cpu", int(threads))
+    pages.drop_library("libllvmlite")  # As a trainer does.
     before = resident_bytes()
     trainer = train.Trainer(
         dunnock.load(model_path("resnet18")),
