@@ -121,10 +121,13 @@ def test_ctrl_c_within_a_step_loses_no_step_and_repeats_none(tmp_path, monkeypat
     ("version", "options", "run"),
     [
         ("1", {}, {}),
-        (
-            "2",
-            {"trainable": ["last.*"], "adapters": train.LowRank(rank=2)},
-            {"validation": POINTS[:9], "keep_best": True},
+        *(
+            (
+                version,
+                {"trainable": ["last.*"], "adapters": train.LowRank(rank=2)},
+                {"validation": POINTS[:9], "keep_best": True},
+            )
+            for version in "23"
         ),
     ],
 )
@@ -172,3 +175,11 @@ def test_version_1_is_still_refused_on_the_checks_that_it_holds(tmp_path):
     path, _ = stored_copy("1", tmp_path)
     with pytest.raises(DunnockError, match="trained other weights"):
         trainer_of(trainable=["last.*"]).fit(POINTS, checkpoint=path)
+
+
+def test_stored_adapters_open():
+    tensors = safetensors.numpy.load_file(path := STORED / "adapters_version_1.safetensors")
+    tuned, change = train.with_adapters(dense(), path), tensors["first.weight.lora_B"] @ tensors["first.weight.lora_A"]
+    assert abs(change).max() > 0.01
+    np.testing.assert_allclose(tuned.weights["first.weight"], dense().weights["first.weight"] + change, atol=1e-6)
+    np.testing.assert_array_equal(tuned.weights["last.bias"], tensors["last.bias"])
