@@ -57,11 +57,11 @@ def specialize(module: Module, shapes: ShapesByName | None, values: Mapping[str,
     return without_unread_weights(_within_graph(module, sizes, arrays), module)
 
 
-def without_states(module: Module) -> Module:
-    """For an ONNX module that is still its file's. Its caller then feeds each state back."""
-    from dunnock.formats.onnx import importer
+def edited_file(module: Module, edit: str, *arguments: object) -> Module:
+    """For an ONNX module that is still its file's, and the name of a function of `formats.onnx.editing`."""
+    from dunnock.formats.onnx import editing, importer
 
-    return importer.without_states(module)
+    return importer.edited(module, getattr(editing, edit), *arguments)
 
 
 def resized(module: Module, shapes: Mapping[str, Shape]) -> Module:
@@ -177,9 +177,7 @@ def with_states(module: Module, pairs: Mapping[str, str]) -> Module:
     if not pairs:
         return module
     if module.original is not None and module.declared_outputs.keys().isdisjoint(pairs):
-        from dunnock.formats.onnx import importer
-
-        return without_unread_weights(importer.with_states(module, pairs, firsts), module)
+        return without_unread_weights(edited_file(module, "add_states", pairs, firsts), module)
     graph = module.graph
     outputs = {name: value for name, value in graph.outputs.items() if name not in pairs.values()}
     for name, output in pairs.items():

@@ -57,11 +57,11 @@ def _values_by_name(module: Module) -> dict[str, Value]:
 
 def _cut_file(module: Module, names: Sequence[str]) -> Module:
     """An open graph is imported again as far as these tensors, and what is left of it may be whole."""
-    from dunnock.formats.onnx import importer
+    from dunnock.formats.onnx import editing, importer
 
     if module.declared_outputs.keys().isdisjoint(names):
         module = module.relabelled(metadata=module.without_output_descriptions().metadata)
-    return without_unread_weights(importer.with_outputs(module, names), module)
+    return without_unread_weights(importer.edited(module, editing.set_outputs, names), module)
 
 
 def without_unread_weights(module: Module, before: Module) -> Module:

@@ -33,6 +33,7 @@ _EPILOGS = {
     "quantize": f"{_MODEL_HELP} {_SAMPLES_HELP}",
     "train": f"{_MODEL_HELP} {_DATA_HELP}",
     "generate": "MODEL is a .gguf file, a folder of safetensors or of onnxruntime-genai, or hf://owner/repo.",
+    "exec": "It and its children import Dunnock as onnxruntime, ai_edge_litert and tflite_runtime.",
     "devices": None,
 }
 
@@ -46,7 +47,9 @@ class _Commands(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         for name in [cmd_name] if cmd_name in _EPILOGS else _EPILOGS:  # A wrong name is compared with them all.
             alone = typer.Typer(add_completion=False)
-            alone.command(name, epilog=_EPILOGS[name])(getattr(import_module(f"dunnock.cli.commands.{name}"), name))
+            settings = {"allow_interspersed_args": name != "exec"}  # Its command's options are not ours.
+            command = getattr(import_module(f"dunnock.cli.commands.{name}"), name)
+            alone.command(name, epilog=_EPILOGS[name], context_settings=settings)(command)
             self.commands[name] = typer.main.get_command(alone)
         return self.commands.get(cmd_name)
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from dunnock.ir.dims import Shape
 from dunnock.ir.types import DType, Quantization
+
+Keys: TypeAlias = tuple[int, ...] | tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +24,8 @@ class TensorInfo:
     quantization: Quantization | None = None
     is_sequence: bool = False
     is_optional: bool = False
+    keys: Keys | None = None
+    """For an output of ONNX's ZipMap, which a run gives as a list with a dict by these keys for each row."""
 
 
 def shown(shape: Shape) -> tuple[int | str, ...]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from dunnock.ir.dims import Shape
 from dunnock.ir.errors import DunnockError, Problem, error, quoted
 from dunnock.ir.graph import Graph
+from dunnock.ir.info import Keys
 from dunnock.ir.metadata import without_output_entries
 from dunnock.ir.types import Array, DType, Quantization
 from dunnock.ir.values import Value
@@ -100,6 +101,8 @@ class Module:
     """No argument, so that `dataclasses.replace` drops it: a changed model must never be saved as the file it was."""
     importer: Importer | None = field(default=None, init=False)
     """Dropped likewise. A module without one is specialised within its graph."""
+    output_keys: dict[str, Keys] = field(default_factory=dict, init=False)
+    """For the outputs that the file wants as dicts. Dropped likewise, so a changed model gives their matrices."""
     _tensors: dict[str, Value] | None = field(default=None, init=False)
 
     def as_read(

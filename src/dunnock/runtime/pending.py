@@ -18,7 +18,7 @@ class RunTimeout(DunnockError, TimeoutError):
         self.problems = problems
 
 
-class _PendingRun(Future[dict[str, Any]]):
+class PendingRun(Future[dict[str, Any]]):
     """It stays pending while it runs, since only a pending future can be cancelled."""
 
     def __init__(self, stop: Stop) -> None:
@@ -79,7 +79,7 @@ class RunQueue:
     def submit(
         self, run: Callable[[], dict[str, Any]], turn: threading.Lock, stop: Stop, timeout: float | None
     ) -> Future[dict[str, Any]]:
-        pending = _PendingRun(stop)
+        pending = PendingRun(stop)
         if timeout is not None:
             if not isinstance(timeout, numbers.Real) or not 0 <= timeout <= threading.TIMEOUT_MAX:
                 raise error(f"timeout is {timeout!r}", "give a number of seconds, or leave it out")

@@ -57,7 +57,8 @@ def _describe(ends: Mapping[str, Declared], module: Module) -> tuple[TensorInfo,
     def info(name: str, end: Declared) -> TensorInfo:
         dtype: Any = np.dtype(object) if end.dtype == TEXT else end.dtype
         shape: Any = end.shape and shown(tuple(substitute(extent, sizes) for extent in end.shape))
-        kinds = {"is_sequence": end.is_sequence, "is_optional": end.is_optional}
+        kinds: dict[str, Any] = {"is_sequence": end.is_sequence, "is_optional": end.is_optional}
+        kinds["keys"] = module.output_keys.get(name)
         return TensorInfo(name=name, dtype=dtype, shape=shape, quantization=end.quantization, **kinds)
 
     return tuple(info(name, end) for name, end in ends.items())

@@ -65,6 +65,7 @@ class Session:
         if options.precision == "float16" and store.may_overflow:
             wide = ProgramStore(recipe, backends, replace(options, computes_in_float16=False), store.hints)
             self._in_float32 = lambda: _engine(wide, shapes)
+        self._keys = {info.name: info.keys for info in recipe.outline.outputs if info.keys is not None}
         self._threads, self._stop = options.threads, options.stop
         # Such a model still compiles, since its memory and placement do not depend on the weights.
         self._weightless = None if recipe.outline.has_weights else recipe.module()
@@ -109,9 +110,10 @@ class Session:
             self._weightless.check_has_weights()
         with self._turn:
             try:
-                return self._run_in_range(inputs, out)
+                outputs = self._run_in_range(inputs, out)
             except MemoryError as failure:
                 raise out_of_memory(failure) from None
+        return self._with_maps(outputs) if self._keys else outputs
 
     def run_async(
         self, inputs: Mapping[str, Any], *, out: Mapping[str, Array] | None = None, timeout: float | None = None
@@ -132,7 +134,10 @@ class Session:
 
     def _run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Any]:
         with within_memory():
-            return self._run_in_range(inputs, out)
+            return self._with_maps(self._run_in_range(inputs, out))
+
+    def _with_maps(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        return outputs | {n: [dict(zip(keys, row)) for row in outputs[n].tolist()] for n, keys in self._keys.items()}
 
     def _run_in_range(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None) -> dict[str, Any]:
         try:
@@ -148,6 +153,14 @@ class Session:
         """Give the model's variable tensors, which keep their values from run to run, their first values again."""
         with self._turn:
             self._engine.reset()
+
+
+def stoppable_run(session: Session, inputs: Mapping[str, Any]) -> tuple[Future[dict[str, Any]], Callable[[], None]]:
+    """An outcome that any thread may cancel, and the function that works it out in the caller's own thread."""
+    from dunnock.runtime.pending import PendingRun
+
+    pending = PendingRun(session._stop)
+    return pending, lambda: pending.work(lambda: session._run(inputs, None), session._turn)
 
 
 def _check_hints(hints: Hints, module: Module, backends: Sequence[str]) -> None:

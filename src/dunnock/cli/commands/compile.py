@@ -27,7 +27,7 @@ from dunnock.cli.options import (
 )
 from dunnock.cli.printing import errors_reported, format_amount, print_json, print_line, print_table
 from dunnock.compat.litert.opened import OpenedFile
-from dunnock.compat.onnxruntime import as_onnx_runtime_runs
+from dunnock.compat.ort.description import as_onnx_runtime_runs
 from dunnock.formats.detection import is_tflite
 from dunnock.ir.errors import error
 

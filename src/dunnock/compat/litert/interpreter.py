@@ -13,6 +13,7 @@ from dunnock.backends.cache import user_cache
 from dunnock.compat.litert.errors import ArgumentError, bad_argument, raised_as
 from dunnock.compat.litert.opened import OpenedFile
 from dunnock.compat.litert.subgraph import Runnable
+from dunnock.compat.refusals import refusal
 from dunnock.formats.tflite.file import Entry
 from dunnock.ir.errors import quoted
 from dunnock.ir.types import Array
@@ -32,6 +33,11 @@ def load_delegate(library: str, options: object = None) -> NoReturn:
     raise bad_argument(f"the delegate {library!r} cannot be loaded: Dunnock takes no delegates", "run without it")
 
 
+class Delegate:
+    def __init__(self, library: str, options: object = None) -> None:
+        load_delegate(library, options)
+
+
 class Interpreter:
     """Runs a TFLite model through tensor indices. Not for several threads at once."""
 
@@ -45,6 +51,9 @@ class Interpreter:
         experimental_preserve_all_tensors: bool = False,
         experimental_disable_delegate_clustering: bool = False,
         experimental_default_delegate_latest_features: bool = False,
+        experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
     ) -> None:
         if bool(model_path) == bool(model_content):
             raise bad_argument("it needs either model_path or model_content", "give exactly one of them")
@@ -54,7 +63,8 @@ class Interpreter:
             raise bad_argument(f"num_threads must be 1 or more, but is {num_threads!r}", "give a whole number")
         with raised_as(ArgumentError):
             opened = OpenedFile(user_cache(), os.fspath(model_path) if model_path else bytes(model_content or b""))
-        self._file = opened.contents.file
+        self._opened, self._file = opened, opened.contents.file
+        self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
         states: dict[str, Array] = {}
         self._subgraphs = [
             Runnable(opened, index, num_threads or 1, states, keeps_all=experimental_preserve_all_tensors)
@@ -113,10 +123,52 @@ class Interpreter:
             entry = self._file.entry(keys[0] if signature_key is None else signature_key)
         return SignatureRunner(self._subgraphs[entry.subgraph], entry)
 
+    # LiteRT's own private methods, which programs call.
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        return {
+            key: {"inputs": dict(entry.inputs), "outputs": dict(entry.outputs)}
+            for key, entry in self._file.signatures.items()
+        }
+
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
+        return self._subgraph(subgraph_index).details(tensor_index)
+
+    def _get_op_details(self, op_index: int) -> dict[str, Any]:
+        subgraph = self._opened.parsed().subgraphs[0]
+        operator = subgraph.operators[op_index]
+        return {
+            "index": op_index,
+            "op_name": operator.name,
+            "inputs": np.array(operator.inputs, np.int32),
+            "outputs": np.array(operator.outputs, np.int32),
+            "operand_types": [subgraph.tensors[at].dtype.type for at in operator.inputs if at >= 0],
+            "result_types": [subgraph.tensors[at].dtype.type for at in operator.outputs],
+        }
+
+    def _get_ops_details(self) -> list[dict[str, Any]]:
+        return list(map(self._get_op_details, range(len(self._opened.parsed().subgraphs[0].operators))))
+
+    def _safe_to_run(self) -> bool:
+        """An array that the caller holds is never freed under it."""
+        return True
+
+    def _ensure_safe(self) -> None:
+        pass
+
+    _native_handle = refusal("a native handle", "call Dunnock from C with `dunnock export`")
+
     def _subgraph(self, index: int) -> Runnable:
         if not 0 <= index < len(self._subgraphs):
             raise bad_argument(f"there is no subgraph {index} among {len(self._subgraphs)}", "count them from 0")
         return self._subgraphs[index]
+
+
+class InterpreterWithCustomOps(Interpreter):
+    def __init__(self, custom_op_registerers: Sequence[object] | None = None, **options: Any) -> None:
+        if custom_op_registerers:
+            raise bad_argument("LiteRT's custom kernels cannot run here", "add the operator with dunnock.plugin")
+        super().__init__(**options)
 
 
 class SignatureRunner:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
@@ -56,6 +56,32 @@ def set_values(model: ModelProto, values: Mapping[str, Array | None]) -> None:
         graph.input.remove(info)
 
 
+def set_free_sizes(model: ModelProto, by_name: Mapping[str, int], by_denotation: Mapping[str, int]) -> None:
+    for dim in (dim for info in model.graph.input for dim in info.type.tensor_type.shape.dim):
+        size = by_name.get(dim.dim_param, by_denotation.get(dim.denotation))
+        if size is not None and not dim.HasField("dim_value"):
+            dim.dim_value = size
+
+
+def overridable_initializers(model: ModelProto) -> list[ValueInfoProto]:
+    initialized = {tensor.name for tensor in model.graph.initializer}
+    is_free = model.ir_version >= _FIRST_IR_WITH_FREE_INITIALIZERS
+    return [info for info in model.graph.input if is_free and info.name in initialized]
+
+
+def remove_initializers(model: ModelProto, names: Collection[str]) -> None:
+    """For those that are inputs too."""
+    _replace(model.graph, "initializer", (tensor for tensor in model.graph.initializer if tensor.name not in names))
+
+
+def replace_initializers(model: ModelProto, values: Mapping[str, Array]) -> None:
+    """Names that it lacks are passed over, since one set of values may serve several models."""
+    replaced = [tensor.name for tensor in model.graph.initializer if tensor.name in values]
+    remove_initializers(model, replaced)
+    for name in replaced:
+        _add_initializer(model, name, values[name])
+
+
 def add_states(model: ModelProto, pairs: Mapping[str, str], firsts: Mapping[str, Array]) -> None:
     for name, first in firsts.items():
         _add_initializer(model, name, first)
@@ -67,7 +93,7 @@ def remove_states(model: ModelProto) -> None:
     """Each becomes an input and an output again."""
     metadata = _metadata(model)
     pairs = stated_pairs(metadata)
-    _replace(model.graph, "initializer", (tensor for tensor in model.graph.initializer if tensor.name not in pairs))
+    remove_initializers(model, pairs)
     set_metadata(model, with_state_pairs(metadata, {}))
 
 

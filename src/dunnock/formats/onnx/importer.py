@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -168,24 +168,10 @@ def _specialized(module: Module, shapes: Mapping[str, Shape], values: Mapping[st
     return _imported_again(module, model, values)
 
 
-def with_states(module: Module, pairs: Mapping[str, str], firsts: Mapping[str, Array]) -> Module:
-    """For a module that is still its file's. `pairs` has the output that gives each state's next value."""
+def edited(module: Module, edit: Callable[..., None], *arguments: object) -> Module:
+    """For a module that is still its file's, and a function of `editing`."""
     model = editing.skeleton_of(module)
-    editing.add_states(model, pairs, firsts)
-    return _imported_again(module, model)
-
-
-def without_states(module: Module) -> Module:
-    """For a module that is still its file's. Its caller then feeds each state back."""
-    model = editing.skeleton_of(module)
-    editing.remove_states(model)
-    return _imported_again(module, model)
-
-
-def with_outputs(module: Module, names: Sequence[str]) -> Module:
-    """For a module that is still its file's. Only the nodes that these tensors need are converted."""
-    model = editing.skeleton_of(module)
-    editing.set_outputs(model, names)
+    edit(model, *arguments)
     return _imported_again(module, model)
 
 
@@ -194,8 +180,8 @@ def _imported_again(module: Module, model: ModelProto, fixed_inputs: Collection[
     assert original is not None
     again = import_model(Parsed(model, {}), HeldTensors(original.arrays), original.fixed_inputs.union(fixed_inputs))
     assert again.original is not None
-    edited = replace(again.original, is_edited=True)
-    return again.relabelled(original=edited, description=module.description, operator_counts=module.operator_counts)
+    marked = replace(again.original, is_edited=True)
+    return again.relabelled(original=marked, description=module.description, operator_counts=module.operator_counts)
 
 
 def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:

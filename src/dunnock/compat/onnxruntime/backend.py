@@ -1,0 +1,1 @@
+from dunnock.compat.onnx_backend import *  # noqa: F403

@@ -1,0 +1,1 @@
+from dunnock.compat.onnxruntime.capi.onnxruntime_pybind11_state import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""What stands behind `compat.onnxruntime`, which holds only the names that the real package has."""

@@ -1,0 +1,1 @@
+from dunnock.compat.litert import *  # noqa: F403
