@@ -141,7 +141,8 @@ def test_a_default_graph_that_calls_its_own_function_is_refused():
 
 def test_a_function_of_another_opset_opens_where_its_operators_are_the_same():
     assert_means(with_functions("y = local.F (x)", LEAKY, opset=16), leaky(0.5))
-    with pytest.raises(dunnock.DunnockError, match="as in opset 11, which differs from the model's 18"):
+    assert_means(with_functions("y = local.F (x)", LEAKY, opset=13), leaky(0.5))
+    with pytest.raises(dunnock.DunnockError, match="as in opset 11, which the model's 18 reads otherwise"):
         load(with_functions("y = local.F (x)", "F (a) => (b) { b = Softmax (a) }", opset=11))
 
 

@@ -116,7 +116,7 @@ def test_tree_scores_are_transformed_as_the_standard_numbers_it(transform):
         ({"nodes_truenodeids": [0] * 21}, "circle"),
         ({"tree_roots": [21]}, "tree_roots"),
         ({"n_targets": 2}, "leaf_targetids"),
-        ({"post_transform": 4}, "post_transform"),
+        ({"post_transform": 5}, "post_transform"),
     ],
 )
 def test_bad_tree_ensembles(changes, cause):

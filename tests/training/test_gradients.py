@@ -98,7 +98,7 @@ def test_the_primitives_without_a_gradient_are_those_that_cannot_need_one():
     ours = {kind for kind in below(Primitive) if kind.__module__.startswith(("dunnock.ops.", "dunnock.ir."))}
     lacking = {kind.__name__ for kind in ours - set(gradient_of.registry)} - {"Pointwise", "Movement"}
     no_float_input = {"Constant", "Extents", "Iota", "Lookup", "DecodePicture", "DecodeBlocks"}
-    text = {"Join", "ChangeCase", "FullMatch", "SplitText", "Find", "CountGrams"}
+    text = {"Join", "ChangeCase", "FullMatch", "SplitText", "Find", "CountGrams", "CoupleProbabilities", "Tokenize"}
     discrete = {"ArgSort", "Bitcast", "Saturate", "NonMaxSuppression", "PoolChoice"}
     gradients_themselves = {"ConvWeightGradient", "Unpool"}
     unrolled_first = {"Recurrence"}

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from dunnock.api.hub import HUB_PREFIX, download, download_beside, parse_address
 from dunnock.api.model import Model, recipe_of, with_metadata, with_random_weights
 from dunnock.api.model_files import ModelFiles
 from dunnock.backends.cache import Cache, user_cache
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
     from dunnock.ir.module import Module
 
-HUB_PREFIX = "hf://"
 _CONFIG_NAME = "preprocessor_config.json"
 RANDOM_WEIGHTS = "random"
 
@@ -125,10 +125,9 @@ def _configs(source: object, path: str) -> Iterator[str]:
     if not (isinstance(source, str) and source.startswith(HUB_PREFIX)):
         yield from filter(os.path.isfile, _config_places(os.path.abspath(path)))
         return
-    owner, repository, file = source.removeprefix(HUB_PREFIX).split("/", 2)
-    for place in _config_places(file):
+    for place in _config_places(parse_address(source).path):
         with contextlib.suppress(DunnockError):  # Most repositories have none.
-            yield _download(f"{HUB_PREFIX}{owner}/{repository}/{place}")
+            yield download_beside(source, path, place)
 
 
 def model_files(source: str, weights: str | None = None) -> Iterator[Path]:
@@ -154,38 +153,16 @@ def model_files(source: str, weights: str | None = None) -> Iterator[Path]:
                 if layer.type == "backbone_tflite":
                     yield layer.properties["model_path"]
         elif not is_tflite(path):
-            from dunnock.formats.onnx.external import external_files
+            from dunnock.formats.onnx.external import external_locations
 
-            yield from external_files(path)
+            yield from (path.parent / location for location in external_locations(path))
 
 
 def locate(source: str | os.PathLike[str] | bytes) -> str | bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if isinstance(source, str) and source.startswith(HUB_PREFIX):
-        return _download(source)
+        return download(source)
     if isinstance(source, str | os.PathLike):
         return os.path.expanduser(source)
     raise error(f"a model cannot be loaded from a {type(source).__name__}", "give a path, or the bytes of the file")
-
-
-def _download(address: str) -> str:
-    from huggingface_hub import hf_hub_download
-
-    parts = address.removeprefix(HUB_PREFIX).split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise error(f"{address!r} does not name a file", "write it as hf://owner/repo/file")
-    owner, repository, file = parts
-    with reaching_the_hub(address):
-        return hf_hub_download(f"{owner}/{repository}", file)
-
-
-@contextlib.contextmanager
-def reaching_the_hub(address: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as failure:  # The hub's errors share no base: they come from it, its HTTP client and the disk.
-        reason = " ".join(str(failure).split())
-        raise error(
-            f"{address!r} could not be downloaded: {reason}", "check the address, the network and your access"
-        ) from failure

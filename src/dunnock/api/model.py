@@ -176,6 +176,13 @@ def uncached(model: Model) -> Model:
     return Model(model._recipe.then(None, lambda module: module))
 
 
+def with_matrices(model: Model) -> Model:
+    """The same model, which gives the outputs of ZipMap as arrays."""
+    if all(info.keys is None for info in model.outputs):
+        return model
+    return Model(model._recipe.then("matrices", lambda module: module.relabelled(output_keys={})))
+
+
 def recipe_of(model: Model) -> Recipe:
     return model._recipe
 

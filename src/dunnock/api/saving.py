@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from dunnock.formats.onnx.converters import DOMAINS
+from dunnock.formats.onnx.converters.features import MACHINE_LEARNING
 from dunnock.formats.onnx.descriptions import describe, set_metadata
 from dunnock.formats.onnx.passthrough import Draft, restored
 from dunnock.formats.onnx.states import with_state_pairs
@@ -15,6 +17,7 @@ from dunnock.formats.onnx.writer.proto import drafted
 from dunnock.formats.onnx.writer.recurrent import write_recurrences
 from dunnock.formats.onnx.writer.sizes import OnnxSizes
 from dunnock.formats.onnx.writer.standard import Weight, has_writer, write
+from dunnock.formats.onnx.zip_maps import write_zip_maps
 from dunnock.ir.errors import DunnockError
 from dunnock.ir.graph import Graph
 from dunnock.ir.module import Module, Passthrough
@@ -48,14 +51,17 @@ def onnx_draft(module: Module, *, changed: bool) -> Draft:
 
 
 def _would_lose_by_writing(module: Module, original: Passthrough) -> bool:
-    """Random operators would become simpler ones, and narrow types would be computed as floats.
+    """Random operators and trees would become simpler ones, and narrow types would be computed as floats.
 
     Each direction of a recurrent layer would be a node of its own, and a `NonZero` or a `Scan` several. That is the
     lesser loss for an edited file, whose own nodes hold branches that are never taken.
     """
     kinds = (BlockMatMul,) if original.is_edited else (BlockMatMul, Recurrence, Control)
-    return RUN_NUMBER in module.states or any(
-        isinstance(node.op, kinds) or not is_numpy_type(node.dtype) for node in all_nodes(module.graph)
+    is_classical = not DOMAINS[MACHINE_LEARNING].keys().isdisjoint(module.operator_counts)
+    return (
+        is_classical
+        or RUN_NUMBER in module.states
+        or any(isinstance(node.op, kinds) or not is_numpy_type(node.dtype) for node in all_nodes(module.graph))
     )
 
 
@@ -69,6 +75,7 @@ def written(module: Module) -> Draft:
     outputs = module.outputs | {pairs[name]: graph.outputs[name] for name in states}
     draft = drafted(_lower(Graph(inputs, outputs)), module.weights, states)
     describe(draft.model, module.description)
+    write_zip_maps(draft.model, module.output_keys)
     set_metadata(draft.model, with_state_pairs(module.metadata, pairs))
     return draft
 

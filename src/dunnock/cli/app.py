@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from dunnock.backends import progress
 from dunnock.cli.compiling import CompileProgress
@@ -38,8 +38,24 @@ _EPILOGS = {
 }
 
 
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    """Newer versions of typer would show <bool> beside a flag, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
 class _Commands(TyperGroup):
     """Each is imported only when it is asked for."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
 
     def list_commands(self, ctx: Any) -> list[str]:
         return list(_EPILOGS)
@@ -49,7 +65,7 @@ class _Commands(TyperGroup):
             alone = typer.Typer(add_completion=False)
             settings = {"allow_interspersed_args": name != "exec"}  # Its command's options are not ours.
             command = getattr(import_module(f"dunnock.cli.commands.{name}"), name)
-            alone.command(name, epilog=_EPILOGS[name], context_settings=settings)(command)
+            alone.command(name, cls=_Command, epilog=_EPILOGS[name], context_settings=settings)(command)
             self.commands[name] = typer.main.get_command(alone)
         return self.commands.get(cmd_name)
 

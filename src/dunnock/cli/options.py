@@ -94,5 +94,7 @@ def compile_model(
     model: Model, backends: Sequence[str] | None, threads: int | None, shapes: Mapping[str, tuple[int, ...]]
 ) -> Session:
     """Options that were left out are not passed on, so the defaults are the API's."""
+    from dunnock.api.model import with_matrices
+
     options: dict[str, Any] = {"backends": backends or None, "threads": threads, "shapes": shapes or None}
-    return model.compile(**{name: value for name, value in options.items() if value is not None})
+    return with_matrices(model).compile(**{name: value for name, value in options.items() if value is not None})

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dunnock.cli.destinations import check_destinations
-from dunnock.cli.printing import plain
+from dunnock.cli.printing import brief_nodes, plain
 from dunnock.formats.atomic import write_atomically
 from dunnock.ir.errors import error
+from dunnock.ir.extras import import_extra
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from dunnock import Profile
     from dunnock.train import Epoch
 
-_SLOWEST_STEPS, _LONGEST_LABEL = 15, 44
+_SLOWEST_STEPS = 15
 _FORMATS = (".png", ".svg", ".pdf")
 
 
@@ -33,11 +34,8 @@ def check_plot(path: Path) -> None:
 
 
 def new_figure(width: float, height: float) -> Figure:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise error("--plot needs matplotlib, which is not installed", "pip install 'dunnock[plot]'") from None
-    return Figure(figsize=(width, height), layout="constrained", dpi=120)
+    kind: type[Figure] = import_extra("matplotlib.figure", "plot", "--plot").Figure
+    return kind(figsize=(width, height), layout="constrained", dpi=120)
 
 
 def save_figure(figure: Figure, path: Path) -> None:
@@ -69,27 +67,29 @@ def plot_epochs(history: Sequence[Epoch], path: Path) -> None:
 
 
 def plot_profile(profile: Profile, path: Path) -> None:
-    """Three charts: every step's time by kernel, the slowest steps by name, and the live memory through the run."""
+    """Three charts: every step's time by operator, the slowest steps by name, and the live memory through the run."""
     steps = profile.steps
     figure = new_figure(13, 7)
     charts = figure.subplot_mosaic([["all", "slowest"], ["memory", "slowest"]], width_ratios=[3, 2])
     times = [step.seconds * 1e3 for step in steps]
-    kernels = list(dict.fromkeys(step.kernel for step in sorted(steps, key=lambda step: -step.seconds)))
-    for colour, kernel in enumerate(kernels):
-        own = [number for number, step in enumerate(steps) if step.kernel == kernel]
-        charts["all"].bar(own, [times[number] for number in own], color=f"C{colour}", label=kernel)
+    kinds = [total.operator for total in profile.by_operator]
+    for colour, kind in enumerate(kinds):
+        own = [number for number, step in enumerate(steps) if step.operator == kind]
+        charts["all"].bar(
+            own, [times[number] for number in own], color=f"C{colour}", label=plain(kind).replace("$", r"\$")
+        )
     charts["all"].set(title="Time of each step", xlabel="Step", ylabel="ms")
     figure.legend(
         *(part[:10] for part in charts["all"].get_legend_handles_labels()),
         loc="outside lower center",
-        ncols=10,
+        ncols=5,
         frameon=False,
     )
 
     slowest = sorted(range(len(steps)), key=times.__getitem__)[-_SLOWEST_STEPS:]
-    colours = [f"C{kernels.index(steps[number].kernel)}" for number in slowest]
+    colours = [f"C{kinds.index(steps[number].operator)}" for number in slowest]
     charts["slowest"].barh(range(len(slowest)), [times[number] for number in slowest], color=colours)
-    labels = [f"{number}: {_short(steps[number].nodes)}" for number in slowest]
+    labels = [f"{number}: {plain(steps[number].operator)} {brief_nodes(steps[number].nodes)}" for number in slowest]
     charts["slowest"].set_yticks(range(len(slowest)), labels, parse_math=False, fontsize=8)
     charts["slowest"].set(title="The slowest steps", xlabel="ms")
 
@@ -97,9 +97,3 @@ def plot_profile(profile: Profile, path: Path) -> None:
     charts["memory"].stairs([step.live_bytes / 1e6 for step in steps], edges, fill=True, color="slategray")
     charts["memory"].set(title="Activations alive on the host", xlabel="ms into the run", ylabel="MB", ylim=(0, None))
     save_figure(figure, path)
-
-
-def _short(nodes: Sequence[str]) -> str:
-    first = plain(nodes[0]) if nodes else "-"
-    first = first if len(first) <= _LONGEST_LABEL else f"…{first[1 - _LONGEST_LABEL :]}"
-    return f"{first} (+{len(nodes) - 1})" if len(nodes) > 1 else first

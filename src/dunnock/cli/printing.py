@@ -80,3 +80,9 @@ def format_nodes(names: Sequence[str]) -> str:
     return (
         " + ".join(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..." for name in names) or "-"
     )
+
+
+def brief_nodes(names: Sequence[str], width: int = 36) -> str:
+    """The first, and how many follow. The end of a name is kept, since that is where names differ."""
+    first, more = plain(names[0]) if names else "-", f" (+{len(names) - 1})" if len(names) > 1 else ""
+    return (first if len(first + more) <= width else f"...{first[3 + len(more) - width :]}") + more

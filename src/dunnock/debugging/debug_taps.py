@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from dunnock.api.model import Model, module_of, uncached
+from dunnock.api.model import Model, module_of, uncached, with_matrices
 from dunnock.backends.watching import Watch
 from dunnock.ir.dims import Sizes
 from dunnock.ir.graph import Graph, copied
@@ -43,7 +43,7 @@ def _labelled(module: Module, tensors: Mapping[str, Value], as_stored: bool) -> 
             value = rounded.get(value, value)
             quantization = value.type.quantization if value.dtype.kind in "iu" and not as_stored else None
             copies[value].labels += (Label(name, (Dequantize(quantization),) if quantization else ()),)
-    return replace(module, graph=graph.with_ends(copies))
+    return replace(module, graph=graph.with_ends(copies), output_keys={})
 
 
 def as_real(array: Array, quantization: Quantization | None) -> Array:
@@ -76,7 +76,7 @@ def run_with_taps(
     """
     source = module_of(model)
     seen = set[str]()
-    labelled = Model(_labelled(source, tensors, as_stored)) if source.is_whole else uncached(model)
+    labelled = Model(_labelled(source, tensors, as_stored)) if source.is_whole else uncached(with_matrices(model))
     session = labelled.compile(**options)
 
     def watcher(stage: Stage, sizes: Sizes, plan: MemoryPlan) -> Watch:

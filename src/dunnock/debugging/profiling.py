@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import math
 import numbers
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from dunnock.runtime.session import Session
 
 _TURNS, _LEAST_RUNS = 20, 3
 _MOST_RUNS_A_TURN = 1000
+_HEAVY = r"conv(?!ert)|matmul|gemm|connected|attention|lstm|gru|rnn|pool|einsum"
+_MOST_SPREAD = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,17 +47,50 @@ class ProfiledStep:
     live_bytes: int
 
     @property
+    def operator(self) -> str:
+        """The one that its time is put down to: a product or a pool if it has one, and otherwise the first."""
+        heavy = (name for name in self.operators if re.search(_HEAVY, name, re.IGNORECASE))
+        return next(heavy, self.operators[0] if self.operators else self.kernel)
+
+    @property
     def gflops(self) -> float:
         return self.flops / self.seconds / 1e9 if self.seconds else 0.0
 
 
+class OperatorTotal(NamedTuple):
+    operator: str
+    steps: int
+    seconds: float
+    share: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """Median times of the steps in order, and of `runs` whole runs between them that nothing watched."""
+    """Median times of the steps in order, and of `runs` whole runs between them that nothing watched.
+
+    `spread` is the range of the middle half of those runs, over their median.
+    """
 
     steps: tuple[ProfiledStep, ...]
     run_seconds: float
     runs: int
+    spread: float = 0.0
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.spread > _MOST_SPREAD
+
+    @property
+    def by_operator(self) -> list[OperatorTotal]:
+        """The slowest first."""
+        groups: dict[str, list[ProfiledStep]] = {}
+        for step in self.steps:
+            groups.setdefault(step.operator, []).append(step)
+        totals = (
+            OperatorTotal(name, len(steps), sum(step.seconds for step in steps), sum(step.share for step in steps))
+            for name, steps in groups.items()
+        )
+        return sorted(totals, key=lambda total: -total.seconds)
 
     @property
     def step_seconds(self) -> float:
@@ -127,7 +163,8 @@ def profile(
         unwatched += _time_runs(session, inputs, seconds / _TURNS / 2, [])
         watch(session, stopwatch)
         _time_runs(session, inputs, seconds / _TURNS / 2, stopwatch.runs)
-    return Profile(steps=stopwatch.steps(), run_seconds=statistics.median(unwatched), runs=len(unwatched))
+    low, middle, high = statistics.quantiles(unwatched, method="inclusive")
+    return Profile(steps=stopwatch.steps(), run_seconds=middle, runs=len(unwatched), spread=(high - low) / middle)
 
 
 def _time_runs(session: Session, inputs: Mapping[str, Any], seconds: float, records: list[Any]) -> list[float]:

@@ -98,7 +98,7 @@ def _output_tags(model: Model, inputs: Mapping[str, Any]) -> Mapping[str, Array]
     if not source.is_whole or not (tags := tags_of(source.outputs)):
         return {}
     graph = Graph(source.graph.inputs, tags | {name: source.graph.inputs[name] for name in source.states})
-    return Model(replace(source, graph=graph)).compile(backends=["reference"]).run(inputs)
+    return Model(replace(source, graph=graph, output_keys={})).compile(backends=["reference"]).run(inputs)
 
 
 class _Comparison:

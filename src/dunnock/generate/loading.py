@@ -9,7 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
-from dunnock.api.loading import HUB_PREFIX, locate, reaching_the_hub
+from dunnock.api.hub import HUB_PREFIX, parse_address, reaching_the_hub
+from dunnock.api.loading import locate
 from dunnock.api.model import Model, checked_options
 from dunnock.api.model_files import UncopiedFiles
 from dunnock.backends.cache import user_cache
@@ -140,16 +141,16 @@ def _downloaded_folder(address: str) -> str:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"delay": 1, "leave": False})  # type: ignore[no-untyped-call]
 
-    parts = address.removeprefix(HUB_PREFIX).strip("/").split("/")
-    if len(parts) < 2 or not all(parts):
-        raise error(f"{address!r} does not name a model", "write it as hf://owner/repo, or hf://owner/repo/file.gguf")
+    place = parse_address(address)
 
     def fetch(patterns: list[str]) -> str:
-        inner = "".join(f"{part}/" for part in parts[2:])
+        inner = "".join(f"{part}/" for part in place.path.split("/") if part)
         with reaching_the_hub(address):
             # A star matches slashes too, so deeper folders are left out by name.
             options = {"allow_patterns": [inner + each for each in patterns], "ignore_patterns": [f"{inner}*/*"]}
-            root = snapshot_download("/".join(parts[:2]), tqdm_class=LateBar, **options)  # type: ignore[call-overload]
+            root = snapshot_download(
+                place.repo_id, repo_type=place.repo_type, revision=place.revision, tqdm_class=LateBar, **options
+            )  # type: ignore[call-overload]
             return os.path.join(root, inner)
 
     folder = fetch(_HUB_FILES[:2])

@@ -97,12 +97,12 @@ class Module:
     """Those that no file gave. They hold random numbers, which serve training and timing but give no answer."""
     frozen_weights: frozenset[str] = frozenset()
     """Those that the file marks as not to be trained."""
+    output_keys: dict[str, Keys] = field(default_factory=dict)
+    """For the outputs that are matrices in the graph, and that the file wants as a dict for each row."""
     original: Passthrough | None = field(default=None, init=False)
     """No argument, so that `dataclasses.replace` drops it: a changed model must never be saved as the file it was."""
     importer: Importer | None = field(default=None, init=False)
     """Dropped likewise. A module without one is specialised within its graph."""
-    output_keys: dict[str, Keys] = field(default_factory=dict, init=False)
-    """For the outputs that the file wants as dicts. Dropped likewise, so a changed model gives their matrices."""
     _tensors: dict[str, Value] | None = field(default=None, init=False)
 
     def as_read(
@@ -136,6 +136,7 @@ class Module:
         return self.relabelled(
             metadata=without_output_entries(self.metadata, shapes),
             description=replace(self.description, holds_for_outputs=False),
+            output_keys={},
         )
 
     def check_has_weights(self) -> None:

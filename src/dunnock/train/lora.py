@@ -25,7 +25,7 @@ from dunnock.train.names import Names, check_patterns
 from dunnock.train.variables import Variable, with_weights
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class LowRank:
     """LoRA adapters for the dense and convolution weights that match `weights`, scaled by `alpha` over `rank`."""
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from dunnock.ir.values import Value, apply, cast
 from dunnock.train.checks import check_number
 from dunnock.train.schedules import Schedule
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Optimizer:
     learning_rate: float | Schedule
+    _: KW_ONLY
     weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
@@ -33,7 +34,7 @@ class Optimizer:
         raise NotImplementedError
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class SGD(Optimizer):
     """Gradient descent. `weight_decay` times the weight is added to the gradient."""
 
@@ -56,7 +57,7 @@ class SGD(Optimizer):
         return [weight - velocity * rate, velocity]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Adam(Optimizer):
     """`weight_decay` times the weight is added to the gradient."""
 
@@ -87,10 +88,11 @@ class Adam(Optimizer):
         return [weight - mean * (rate / first) / (apply("sqrt", square / second) + self.epsilon), mean, square]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class AdamW(Adam):
     """Adam, with each weight first shrunk by the learning rate times `weight_decay`."""
 
+    _: KW_ONLY
     weight_decay: float = 0.01
 
     def _update(self, weight: Value, gradient: Value, slots: Sequence[Value], rate: Value, step: Value) -> list[Value]:

@@ -15,7 +15,7 @@ from dunnock.train.checks import check_count, check_number
 Schedule: TypeAlias = Callable[[int], float]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class _Decay:
     initial: float
     steps: int
@@ -26,7 +26,7 @@ class _Decay:
             check_number(name, number)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class StepDecay(_Decay):
     """Multiplies the rate by `factor` after every `steps` steps."""
 
@@ -39,7 +39,7 @@ class StepDecay(_Decay):
         return apply("power", self.factor, apply("floor", step / self.steps)) * self.initial
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ExponentialDecay(_Decay):
     """Falls smoothly, by `factor` over every `steps` steps."""
 
@@ -52,7 +52,7 @@ class ExponentialDecay(_Decay):
         return apply("power", self.factor, step / self.steps) * self.initial
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class LinearDecay(_Decay):
     """Reaches `final` after `steps` steps, and stays there."""
 
@@ -65,7 +65,7 @@ class LinearDecay(_Decay):
         return apply("minimum", step / self.steps, 1) * (self.final - self.initial) + self.initial
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class CosineDecay(_Decay):
     """Reaches `final` after `steps` steps, along half a cosine, and stays there."""
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -27,7 +29,7 @@ from dunnock.cli.options import (
     ValueOption,
     WeightsOption,
 )
-from dunnock.cli.printing import errors_reported, format_nodes, print_json, print_line, print_table
+from dunnock.cli.printing import brief_nodes, errors_reported, print_json, print_line, print_table
 from dunnock.debugging.verifying import Baseline
 from dunnock.ir.errors import error
 
@@ -73,24 +75,33 @@ def verify(
     if as_json:
         print_json({"ok": result.ok, **asdict(result), "made_up": made_up})
     else:
-        rows = (
-            (
-                format_nodes([each.tensor]),
-                each.operator,
-                format_nodes(each.nodes),
-                f"{each.error:.1e}",
-                "differs" if not result.ok and each.error > result.tolerance else "",
-            )
-            for each in result.layers
-        )
-        print_table(("Tensor", "Operator", "Nodes", "Error", ""), rows)
-        if made_up:
-            print_line(f"Random inputs: {', '.join(made_up)}")
-        if made_up and other and not result.ok:
-            print_line("Give real inputs if either model is quantised: it is close only on those like its samples.")
-        print_line(f"They agree within {result.tolerance:g}." if result.ok else f"They part at the node {result.node}")
+        _print_report(result, made_up, is_of_two_files=other is not None)
     if not result.ok:
         raise typer.Exit(1)
+
+
+def _print_report(result: dunnock.Verification, made_up: Sequence[str], *, is_of_two_files: bool) -> None:
+    worst = max((each.error for each in result.layers), default=0)
+    if result.ok:
+        print_line(f"They agree within {result.tolerance:g}. The largest error of any tensor is {worst:.1e}.")
+    else:
+        print_line(f"They part at the node {brief_nodes([str(result.node)], 96)}")
+    if made_up:
+        print_line(f"Random inputs: {textwrap.shorten(', '.join(made_up), 100, placeholder=' ...')}")
+    if made_up and is_of_two_files and not result.ok:
+        print_line("Give real inputs if either model is quantised: it is close only on those like its samples.")
+    rows = (
+        (
+            brief_nodes([each.tensor]),
+            brief_nodes([each.operator or "-"], 24),
+            brief_nodes(each.nodes),
+            f"{each.error:.1e}",
+            "differs" if not result.ok and each.error > result.tolerance else "",
+        )
+        for each in result.layers
+    )
+    print()
+    print_table(("Tensor", "Operator", "Nodes", "Error", ""), rows)
 
 
 def _suffix(path: str) -> str:

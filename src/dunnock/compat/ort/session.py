@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from dunnock.api.loading import HUB_PREFIX, load
+from dunnock.api.hub import HUB_PREFIX
+from dunnock.api.loading import load
 from dunnock.api.model import Model, changed
 from dunnock.compat.ort import errors, refused
 from dunnock.compat.ort.binding import IOBinding
@@ -68,7 +69,8 @@ class InferenceSession:
         except DunnockError as failure:
             raise errors.ModelRefused(*failure.problems) from None
         # These have the names of ONNX Runtime's own, which programs read.
-        self._model_path, self._model_bytes = (source, None) if isinstance(source, str) else (None, source)
+        self._model_path = source if isinstance(source, str) else None
+        self._model_bytes = None if isinstance(source, str) else source
         self._sess_options = self._sess_options_initial = options
         self._inputs_meta = [arg for arg in described.inputs if arg.name not in described.defaults]
         self._outputs_meta = described.outputs

@@ -14,7 +14,7 @@ from dunnock.compat.ort.description import tensor_type
 from dunnock.compat.ort.devices import check_is_cpu
 from dunnock.compat.ort.errors import bad_call
 from dunnock.compat.refusals import refusal
-from dunnock.ir.types import Array, DType
+from dunnock.ir.types import Array, DType, bit_width
 
 
 def _dtype(element_type: Any) -> DType:
@@ -35,7 +35,7 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
         return np.empty(shape, dtype)
     if not address:
         raise bad_call("the buffer's address is null", "give the address of the tensor's first element")
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(shape)
 
 
 class OrtValue:
@@ -53,11 +53,8 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
-        if (
-            (dtype := _dtype(onnx_element_type)).itemsize != data.itemsize
-            or dtype.name[-1] in "24"
-            and dtype.kind == "V"
-        ):
+        dtype = _dtype(onnx_element_type)
+        if bit_width(dtype) != 8 * data.itemsize:
             raise bad_call(f"an array of {data.dtype} cannot be read as {dtype}", f"give an array of {dtype} itself")
         return cls(np.require(data, requirements="C").view(dtype))
 

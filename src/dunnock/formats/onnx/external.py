@@ -11,8 +11,8 @@ from onnx import TensorProto
 from dunnock.formats.onnx.reader import parse
 
 
-def external_files(path: Path) -> list[Path]:
-    return [path.parent / location for location in dict.fromkeys(_locations(parse(path).model))]
+def external_locations(path: Path) -> list[str]:
+    return list(dict.fromkeys(_locations(parse(path).model)))
 
 
 def _locations(message: Message) -> Iterator[str]:

@@ -24,13 +24,14 @@ from dunnock.formats.onnx.signature import Declarations
 from dunnock.formats.onnx.states import stale_pairs, state_pairs
 from dunnock.formats.onnx.tensors import TensorReader
 from dunnock.formats.onnx.wiring import subgraphs_of
+from dunnock.formats.onnx.zip_maps import map_keys
 from dunnock.ir.dims import Shape
 from dunnock.ir.errors import Problem, quoted, raise_any
 from dunnock.ir.graph import Graph
 from dunnock.ir.module import Declared, Description, Module
 from dunnock.ir.problems import gathering
 from dunnock.ir.runs import RUN_NUMBER, first_run_number
-from dunnock.ir.types import Array, TensorType
+from dunnock.ir.types import FLOAT32, Array, TensorType
 from dunnock.ir.values import Value, constant, data_of
 from dunnock.ops.primitives.sources import Input
 from dunnock.passes.specializing import as_next_state
@@ -57,6 +58,8 @@ class _File:
                 self.inputs[info.name] = declarations.input(info)
         self._output_names = distinct_names(top.output_names, top.defined)
         self.outputs = dict(zip(self._output_names, map(declarations.output, model.graph.output)))
+        self.output_keys = {name: keys for name, keys in map_keys(model.graph).items() if name in self.outputs}
+        self.outputs |= dict.fromkeys(self.output_keys, Declared(FLOAT32, None))
         self._find_states(stored)
 
     def _find_states(self, stored: Mapping[str, Array]) -> None:
@@ -141,7 +144,7 @@ def import_model(parsed: Parsed, tensors: TensorReader, fixed_inputs: frozenset[
     operator_counts = dict(Counter(node.op_type for node in _all_nodes(parsed.model.graph)))
     description = Description(file.original.skeleton)
     module = Module(graph, weights, operator_counts, states, metadata=file.metadata, description=description)
-    return module.as_read(named, file.original, _specialized)
+    return module.relabelled(output_keys=file.output_keys).as_read(named, file.original, _specialized)
 
 
 def _obstacle(file: _File, stage: Stage, inputs: Collection[str], outputs: Collection[str]) -> Problem | None:

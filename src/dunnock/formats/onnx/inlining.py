@@ -12,9 +12,11 @@ from dataclasses import dataclass
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from dunnock.formats.onnx.converters import STANDARD_DOMAINS
-from dunnock.formats.onnx.opsets import version_in
 from dunnock.formats.onnx.wiring import origin_of, subgraphs_of
 from dunnock.ir.errors import DunnockError, error
+
+_CHANGED_MEANING = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16, "DFT": 20, "GroupNormalization": 21}
+"""The opset from which the same node gives other results. Any other change makes a node of the old form invalid."""
 
 
 def _domain(name: str) -> str:
@@ -146,7 +148,7 @@ class _Inliner:
             self._bind(node, call)
 
     def _check_opset(self, node: NodeProto, function: FunctionProto) -> None:
-        """A function names its own opsets, but the expanded model has only one for each domain."""
+        """A function names its own opsets, but the expanded model is read in the model's, as ONNX Runtime reads it."""
         domain = _domain(node.domain)
         own = next((entry.version for entry in function.opset_import if _domain(entry.domain) == domain), None)
         if own is None:
@@ -155,8 +157,12 @@ class _Inliner:
             self._opsets[domain] = own
             self._model.opset_import.add(domain=domain, version=own)
         opset = self._opsets[domain]
-        if own != opset and version_in(own, node.op_type, domain) != version_in(opset, node.op_type, domain):
-            cause = f"the function {function.name!r} has it as in opset {own}, which differs from the model's {opset}"
+        change = 0 if domain else _CHANGED_MEANING.get(node.op_type, 0)
+        is_along_the_last = change == 13 and any(each.name == "axis" and each.i == -1 for each in node.attribute)
+        if (own < change) != (opset < change) and not is_along_the_last:
+            cause = (
+                f"the function {function.name!r} has it as in opset {own}, which the model's {opset} reads otherwise"
+            )
             raise _refusal(node, cause)
 
 

@@ -34,6 +34,8 @@ _FIELDS: dict[int, str] = {
     AttributeProto.GRAPH: "g",
     AttributeProto.TYPE_PROTO: "tp",
 }
+_TRUE_ONLY_AT_ONE = ("keepdims", "noop_with_empty_axes", "largest", "periodic", "interleaved")
+"""The standard defines only 0 and 1, and this is how ONNX Runtime reads any other number."""
 
 
 def _no_graphs(attribute: str, arguments: Sequence[Item], turn: int) -> list[Item]:
@@ -258,7 +260,8 @@ class Node:
         return number
 
     def flag(self, name: str, default: bool = False) -> bool:
-        return bool(self.integer(name, default))
+        number = self.integer(name, default)
+        return number == 1 if name in _TRUE_ONLY_AT_ONE else bool(number)
 
     def axis(self, rank: int, default: int | None = None) -> int:
         return normalize_axis(self.integer("axis", default), rank)

@@ -107,8 +107,9 @@ def _data(table: Any, name: str, buffer: Array, type_name: str, shape: tuple[int
     places = None if sparsity is None else _sparse_places(sparsity, shape)
     count = math.prod(shape) if places is None else places.size
     needed = (count + 1) // 2 if type_name == "INT4" else count * dtype.itemsize
-    if buffer.size != needed:
+    if buffer.size < needed:
         raise DamageError(f"the tensor {name!r} needs {needed} bytes, but has {buffer.size}")
+    buffer = buffer[:needed]  # Some converters pad it.
     if type_name == "INT4":
         stored = (np.stack([buffer << 4, buffer], -1).view(INT8) >> 4).ravel()[:count]
     else:

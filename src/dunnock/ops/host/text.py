@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dunnock.ir.dims import Dim
+from dunnock.ir.extras import import_extra
 from dunnock.ir.rules import Checker, broadcast_shapes, check_kind, check_same_dtype, invalid
 from dunnock.ir.types import BOOL, FLOAT32, INT64, TEXT, Array, DType, TensorType
 from dunnock.ir.values import Primitive
@@ -17,6 +17,16 @@ from dunnock.ir.values import Primitive
 
 def _each(function: Callable[[Any], object], x: Array, dtype: DType) -> Array:
     return np.array(list(map(function, x.ravel().tolist())), dtype).reshape(x.shape)
+
+
+def _compiled(pattern: str, *, longest: bool = False) -> Any:
+    re2 = import_extra("re2", "text", "a regular expression")
+    options = re2.Options()
+    options.log_errors, options.longest_match = False, longest
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as failure:
+        raise invalid(f"its pattern {pattern!r} is not in RE2's syntax ({failure.args[0]!r})") from None
 
 
 @dataclass(frozen=True)
@@ -46,21 +56,23 @@ class ChangeCase(Primitive):
 
 @dataclass(frozen=True)
 class FullMatch(Primitive):
-    """`pattern` is in the syntax of Python's `re`."""
+    """`pattern` is in the syntax of RE2, which takes linear time."""
 
     pattern: str
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         check_kind("T", input=x)
+        _compiled(self.pattern)
         return TensorType(BOOL, x.shape)
 
     def evaluate(self, x: Array) -> Array:
-        return _each(lambda text: re.fullmatch(self.pattern, text) is not None, x, BOOL)
+        pattern = _compiled(self.pattern)
+        return _each(lambda text: pattern.fullmatch(text) is not None, x, BOOL)
 
 
 @dataclass(frozen=True)
 class SplitText(Primitive):
-    """The parts of each text on a new last axis, filled up to `width` with empty ones; or with no width, their number.
+    """The parts of each text on a new last axis, filled up to `width`; or with no width, their number.
 
     An empty `delimiter` stands for any run of white space, and a negative `most_splits` sets no limit.
     """
@@ -68,6 +80,7 @@ class SplitText(Primitive):
     delimiter: str
     most_splits: int
     width: Dim | None = None
+    filling: str = ""
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         check_kind("T", input=x)
@@ -77,13 +90,46 @@ class SplitText(Primitive):
         if self.width is None:
             return _each(lambda text: len(self._parts(text)), x, INT64)
         assert isinstance(self.width, int)
-        rows = [parts + [""] * (self.width - len(parts)) for parts in map(self._parts, x.ravel().tolist())]
+        rows = [parts + [self.filling] * (self.width - len(parts)) for parts in map(self._parts, x.ravel().tolist())]
         return np.array(rows, TEXT).reshape(*x.shape, self.width)
 
     def _parts(self, text: str) -> list[str]:
         if not self.delimiter:
             return text.strip().split(None, self.most_splits)
         return text.split(self.delimiter, self.most_splits) if text else []
+
+
+@dataclass(frozen=True)
+class Tokenize(SplitText):
+    """The parts are what `pattern` matches, or with none, what is left between `separators`. Those are patterns too."""
+
+    pattern: str = ""
+    separators: tuple[str, ...] = ()
+    shortest: int = 1
+    is_marked: bool = False
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        for pattern in (self.pattern, *self.separators):
+            _compiled(pattern)
+        return super().infer(check, x)
+
+    def _parts(self, text: str) -> list[str]:
+        parts = (
+            [match.group() for match in _compiled(self.pattern, longest=True).finditer(text)]
+            if self.pattern
+            else [text]
+        )
+        for separator in self.separators:
+            parts = [piece for part in parts for piece in _between(separator, part)]
+        parts = [part for part in parts if len(part) >= self.shortest]
+        return ["\x02", *parts, "\x03"] if self.is_marked else parts
+
+
+def _between(separator: str, text: str) -> list[str]:
+    """An empty one parts every character."""
+    matches = _compiled(separator, longest=True).finditer(text)
+    edges = [0, *(edge for match in matches for edge in match.span()), len(text)]
+    return [text[start:stop] for start, stop in zip(edges[::2], edges[1::2])]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir.rules import invalid
+from dunnock.ir.types import FLOAT32
 from dunnock.ir.values import Value, apply, cast, clip, where
 from dunnock.ops.functions import activations
 from dunnock.ops.functions.numerics import expm1, expm1_below_one, softplus, widened
@@ -106,5 +107,7 @@ def _mish(node: Node) -> Value:
 
 @converts("Shrink")
 def _shrink(node: Node) -> Value:
-    x, threshold, bias = node.floating(), node.number("lambd", 0.5), node.number("bias", 0)
-    return where(x < -threshold, x + bias, where(x > threshold, x - bias, 0))
+    given, threshold, bias = node.input(), node.number("lambd", 0.5), node.number("bias", 0)
+    x = cast(given, FLOAT32) if given.dtype.kind in "iu" else node.floating()
+    shrunk = where(x < -threshold, x + bias, where(x > threshold, x - bias, 0))
+    return shrunk if x is given else cast(shrunk, given.dtype)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from statistics import NormalDist
+
+import numpy as np
+
 from dunnock.formats.onnx.converters.microsoft_layers import plus
 from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
@@ -9,7 +13,7 @@ from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import check_kind, invalid, normalize_axis, with_extent
-from dunnock.ir.types import FLOAT32, INT64, UINT8, kind_of
+from dunnock.ir.types import FLOAT32, INT64, UINT8, Array, kind_of
 from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.composites.block_matmul import BlockMatMul
 from dunnock.ops.functions.numerics import widened
@@ -74,6 +78,32 @@ def _matmul_nbits(node: Node) -> Value:
         levels = cast(_unpack(packed, bits, depth), rows.dtype) - _for_each_element(zero_points, 1, block, depth)
         product = matmul(rows, transpose(levels * _for_each_element(scales, 1, block, depth), (1, 0)))
     return cast(plus(reshape(product, (*a.shape[:-1], columns)), node.optional(5)), a.dtype)
+
+
+def _bnb4_levels(kind: int) -> Array:
+    """FP4, or NF4: evenly spaced quantiles of the normal distribution, as the QLoRA paper defines them."""
+    if kind == 0:
+        return np.outer([1 / 12, -1 / 12], [0, 1 / 16, 8, 12, 4, 6, 2, 3]).ravel()
+    outermost, quantile = 0.9677083, NormalDist().inv_cdf
+    below, above = ([quantile(p) for p in np.linspace(outermost, 0.5, count + 1)[:-1]] for count in (7, 8))
+    return np.array([level / above[0] for level in (*(-level for level in below), 0, *above[::-1])])
+
+
+@converts("MatMulBnb4", domain=MICROSOFT)
+def _matmul_bnb4(node: Node) -> Value:
+    """The blocks run through the whole matrix, and the earlier number lies in the higher bits."""
+    node.ignore("training_mode")
+    a, kind, block = node.floating(min_rank=1), node.integer("quant_type"), node.positive("block_size")
+    depth, columns = node.positive("K"), node.positive("N")
+    if kind not in (0, 1) or node.input(1).dtype != UINT8:
+        raise invalid(f"it needs the quant_type 0 or 1 and bytes, but has {kind} and {node.input(1).type}")
+    count, levels = depth * columns, _bnb4_levels(kind)
+    by_byte = constant(np.stack([levels.repeat(16), np.tile(levels, 16)], 1), FLOAT32)
+    pairs = Take(0)(by_byte, cast(reshape(node.input(1), [(count + 1) // 2]), INT64))
+    scales = _for_each_element(cast(reshape(node.floating(2), [dims.ceil_div(count, block)]), FLOAT32), 0, block, count)
+    weights = cast(narrow(reshape(pairs, [pairs.type.size]), 0, 0, count) * scales, a.dtype)
+    weights = reshape(weights, (columns, depth))
+    return matmul(a, transpose(weights, (1, 0)) if node.flag("transB", True) else weights)
 
 
 @converts("GatherBlockQuantized", domain=MICROSOFT)

@@ -1,4 +1,4 @@
-"""ONNX Runtime's operators that are another operator with one step before or after it."""
+"""ONNX Runtime's operators that are another operator with one step before or after it, or none."""
 
 from __future__ import annotations
 
@@ -11,9 +11,12 @@ from dunnock.formats.onnx.converters.recurrent import ACTIVATIONS, activation
 from dunnock.formats.onnx.converters.registry import MICROSOFT, convert, converts
 from dunnock.formats.onnx.converters.scales import read_scaling
 from dunnock.formats.onnx.node import Node
+from dunnock.ir import dims
 from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
-from dunnock.ir.values import Value, clip
+from dunnock.ir.types import FLOAT32
+from dunnock.ir.values import Value, cast, clip
+from dunnock.ops.primitives.movement import move_axis, reshape
 from dunnock.passes.staging import Item
 
 _OPSET = 13
@@ -67,3 +70,30 @@ def _quantized_embed_layer_normalization(node: Node) -> Sequence[Item]:
 
     inputs = [node.input(0), node.optional(1), *map(real, range(2, 7)), node.optional(7)]
     return _plain(node, "EmbedLayerNormalization", inputs, MICROSOFT)[:2]
+
+
+@converts("DynamicQuantizeLSTM", domain=MICROSOFT)
+def _dynamic_quantize_lstm(node: Node) -> Sequence[Item]:
+    """The weights are made real. ONNX Runtime rounds the activations to bytes too, which only loses digits."""
+
+    def real(index: int, scale_index: int) -> Value:
+        stored, scale = node.input(index, min_rank=3), node.floating(scale_index, min_rank=1)
+        shape = (scale.shape[0], 1, dims.product(scale.shape[1:]))
+        zero_point = reshape(cast(node.input(scale_index + 1), FLOAT32), shape)
+        return move_axis((cast(stored, FLOAT32) - zero_point) * reshape(scale, shape), 1, 2)
+
+    return _plain(node, "LSTM", [node.input(0), real(1, 8), real(2, 10), *map(node.optional, range(3, 8))])
+
+
+_STANDARD_TWINS = {"ExpandDims": "Unsqueeze", "GatherND": "GatherND", "GridSample": "GridSample", "Trilu": "Trilu"}
+
+
+@converts(*_STANDARD_TWINS, domain=MICROSOFT)
+def _adopted(node: Node) -> Sequence[Item]:
+    """ONNX has since taken these in."""
+    return _plain(node, _STANDARD_TWINS[node.operator], node.items(0))
+
+
+@converts("TransposeMatMul", domain=MICROSOFT)
+def _transpose_matmul(node: Node) -> Sequence[Item]:
+    return _plain(node, "FusedMatMul", node.items(0), MICROSOFT)

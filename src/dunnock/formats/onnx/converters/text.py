@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dunnock.formats.onnx.converters.patterns import python_pattern
-from dunnock.formats.onnx.converters.registry import converts
+from dunnock.formats.onnx.converters.registry import MICROSOFT, converts
 from dunnock.formats.onnx.node import Node
 from dunnock.ir import dims
 from dunnock.ir.problems import unsupported
@@ -15,7 +14,7 @@ from dunnock.ir.rules import check_kind, invalid
 from dunnock.ir.types import FLOAT32, INT64, TEXT, Array
 from dunnock.ir.values import Value, apply, cast, constant, where
 from dunnock.ops.host.pictures import DecodePicture
-from dunnock.ops.host.text import ChangeCase, CountGrams, Find, FullMatch, Join, SplitText
+from dunnock.ops.host.text import ChangeCase, CountGrams, Find, FullMatch, Join, SplitText, Tokenize
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.movement import narrow, pad, reshape
 from dunnock.ops.primitives.reduction import reduce
@@ -31,15 +30,36 @@ def _string_concat(node: Node) -> Value:
 
 @converts("RegexFullMatch")
 def _regex_full_match(node: Node) -> Value:
-    return FullMatch(python_pattern(node.text("pattern", "")))(node.input())
+    return FullMatch(node.text("pattern", ""))(node.input())
+
+
+def _split(node: Node, split: SplitText) -> list[Value]:
+    x = node.input()
+    counts = split(x)
+    width = node.sizes.at_least_zero(reduce("maximum", counts, range(x.rank)))
+    return [replace(split, width=width)(x), counts]
 
 
 @converts("StringSplit")
 def _string_split(node: Node) -> list[Value]:
-    x, split = node.input(), SplitText(node.text("delimiter", ""), node.integer("maxsplit", -1))
-    counts = split(x)
-    width = node.sizes.at_least_zero(reduce("maximum", counts, range(x.rank)))
-    return [replace(split, width=width)(x), counts]
+    return _split(node, SplitText(node.text("delimiter", ""), node.integer("maxsplit", -1)))
+
+
+@converts("Tokenizer", domain=MICROSOFT)
+def _tokenizer(node: Node) -> Value:
+    """scikit-learn's text vectorisers are exported with it."""
+    tokenize = Tokenize(
+        "",
+        -1,
+        filling=node.text("pad_value"),
+        pattern=node.text("tokenexp", ""),
+        separators=node.texts("separators", ()),
+        shortest=node.positive("mincharnum"),
+        is_marked=node.flag("mark"),
+    )
+    if bool(tokenize.pattern) == bool(tokenize.separators):
+        raise invalid("it needs either tokenexp or separators")
+    return _split(node, tokenize)[0]
 
 
 def _without_stop_words(node: Node, words: Value, stop_words: Value, is_case_sensitive: bool) -> Value:

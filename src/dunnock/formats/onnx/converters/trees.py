@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from dunnock.formats.onnx.converters.features import MACHINE_LEARNING
+from dunnock.formats.onnx.converters.predictions import TRANSFORMS, transformed
 from dunnock.formats.onnx.converters.registry import converts
 from dunnock.formats.onnx.node import Node
+from dunnock.ir.limits import check_shape
 from dunnock.ir.problems import unsupported
 from dunnock.ir.rules import invalid
 from dunnock.ir.types import BOOL, FLOAT64, INT64, Array
 from dunnock.ir.values import Value, apply, cast, constant, where
-from dunnock.ops.composites.normalization import Softmax
 from dunnock.ops.functions.gathering import take_along
 from dunnock.ops.functions.numerics import widened
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.movement import broadcast_to, reshape, unsqueeze
 from dunnock.ops.primitives.reduction import Combiner, identity_of, reduce
-from dunnock.ops.primitives.sources import Iota
 
 _BELOW, _EQUAL, _ABOVE, _MISSING = range(4)
 _TRUE_OUTCOMES = (
@@ -34,9 +35,7 @@ _TRUE_OUTCOMES = (
 """For each mode: <=, <, >=, >, ==, != and membership."""
 _IS_TRUE = np.array([[outcome in outcomes for outcome in range(4)] for outcomes in _TRUE_OUTCOMES])
 _MEMBERSHIP = 6
-_AGGREGATES: dict[int, Combiner] = {0: "add", 1: "add", 2: "minimum", 3: "maximum"}
-_AVERAGE, _SUM = 0, 1
-_NONE, _SOFTMAX, _LOGISTIC = range(3)
+AGGREGATES: dict[str, Combiner] = {"AVERAGE": "add", "SUM": "add", "MIN": "minimum", "MAX": "maximum"}
 
 
 def _column(node: Node, name: str, count: int, limit: Array | float) -> Array:
@@ -47,17 +46,27 @@ def _column(node: Node, name: str, count: int, limit: Array | float) -> Array:
     return numbers
 
 
-def _successors(node: Node, modes: Array, leaves: int) -> Array:
-    """Where each outcome leads from each place. The leaves come after the branches, and lead to themselves."""
-    count, sides = len(modes), []
-    for side in ("true", "false"):
-        is_leaf = _column(node, f"nodes_{side}leafs", count, 2)
-        sides.append(_column(node, f"nodes_{side}nodeids", count, np.where(is_leaf, leaves, count)) + count * is_leaf)
-    is_true = _IS_TRUE[modes]
-    if node.has("nodes_missing_value_tracks_true"):
-        is_true[:, _MISSING] |= _column(node, "nodes_missing_value_tracks_true", count, 2).astype(BOOL)
-    ends = np.arange(count, count + leaves)[:, None].repeat(4, axis=1)
-    return np.concatenate([np.where(is_true, sides[0][:, None], sides[1][:, None]), ends])
+@dataclass(frozen=True)
+class Forest:
+    """A row for each branch. A place is the number of a branch, or past those, of a leaf."""
+
+    roots: Array
+    features: Array
+    modes: Array
+    equals: Array
+    """What counts as equal, filled up with NaN. The first is the threshold."""
+    sides: Array
+    """The places that true and false lead to."""
+    missing_is_true: Array
+    leaves: int
+
+
+def _successors(forest: Forest) -> Array:
+    """Where each outcome leads from each place. The leaves lead to themselves."""
+    is_true, count = _IS_TRUE[forest.modes], len(forest.modes)
+    is_true[:, _MISSING] |= forest.missing_is_true.astype(BOOL)
+    ends = np.arange(count, count + forest.leaves)[:, None].repeat(4, axis=1)
+    return np.concatenate([np.where(is_true, forest.sides[:, :1], forest.sides[:, 1:]), ends])
 
 
 def _depth(successors: Array, roots: Array, branches: int) -> int:
@@ -83,42 +92,66 @@ def _equals(node: Node, modes: Array, splits: Array) -> Array:
     return rows
 
 
-def _leaves_reached(node: Node, x: Value, leaves: int) -> Value:
+def leaves_reached(forest: Forest, x: Value) -> Value:
     """[sample, tree]"""
-    splits = node.tensor("nodes_splits").ravel()
-    count = len(splits)
-    modes = _column(node, "nodes_modes", count, len(_IS_TRUE))
-    roots = _column(node, "tree_roots", max(len(node.integers("tree_roots")), 1), count)
-    successors = _successors(node, modes, leaves)
-    features = constant(_column(node, "nodes_featureids", count, math.inf))
-    thresholds, equals = constant(splits, x.dtype), constant(_equals(node, modes, splits), x.dtype)
-    steps, places = constant(successors.ravel()), broadcast_to(constant(roots), (x.shape[0], len(roots)))
-    for _ in range(_depth(successors, roots, count)):
-        branch = where(places < count, places, int(roots[0]))
-        value = take_along(x, Take(0)(features, branch), 1)
-        matches = cast(apply("equal", Take(0)(equals, branch), unsqueeze(value, [2])), INT64)
-        outcome = where(value < Take(0)(thresholds, branch), constant(_BELOW, INT64), _ABOVE)
-        outcome = where(reshape(reduce("maximum", matches, [2]), value.shape) > 0, _EQUAL, outcome)
+    count, successors = len(forest.modes), _successors(forest)
+    features, thresholds = constant(forest.features), constant(forest.equals[:, 0], x.dtype)
+    steps, places = constant(successors.ravel()), broadcast_to(constant(forest.roots), (x.shape[0], len(forest.roots)))
+    for _ in range(_depth(successors, forest.roots, count)):
+        branch = where(places < count, places, int(forest.roots.min()))
+        value, threshold = take_along(x, Take(0)(features, branch), 1), Take(0)(thresholds, branch)
+        if forest.equals.shape[1] == 1:
+            is_equal = apply("equal", value, threshold)
+        else:
+            matches = apply("equal", Take(0)(constant(forest.equals, x.dtype), branch), unsqueeze(value, [2]))
+            is_equal = reshape(reduce("maximum", cast(matches, INT64), [2]), value.shape) > 0
+        outcome = where(is_equal, _EQUAL, where(value < threshold, constant(_BELOW, INT64), _ABOVE))
         places = Take(0)(steps, places * 4 + where(apply("equal", value, value), outcome, _MISSING))
     return places - count
+
+
+def tallied(reached: Value, votes: Array, aggregate: str) -> Value:
+    """[sample, target], from `votes` by leaf and target. NaN there is no vote, and a target without any is 0."""
+    function = AGGREGATES[aggregate]
+    blank = 0 if function == "add" else identity_of(function, FLOAT64)
+    cast_votes = Take(0)(constant(np.where(np.isnan(votes), blank, votes).astype(votes.dtype)), reached)
+    scores = reshape(reduce(function, cast_votes, [1]), (reached.shape[0], votes.shape[1]))
+    if function != "add":
+        return where(apply("equal", scores, blank), 0, scores)
+    return scores / reached.shape[1] if aggregate == "AVERAGE" else scores
+
+
+def _forest(node: Node, leaves: int) -> Forest:
+    splits = node.tensor("nodes_splits").ravel()
+    count, sides = len(splits), []
+    modes = _column(node, "nodes_modes", count, len(_IS_TRUE))
+    for side in ("true", "false"):
+        is_leaf = _column(node, f"nodes_{side}leafs", count, 2)
+        sides.append(_column(node, f"nodes_{side}nodeids", count, np.where(is_leaf, leaves, count)) + count * is_leaf)
+    missing = "nodes_missing_value_tracks_true"
+    return Forest(
+        roots=_column(node, "tree_roots", max(len(node.integers("tree_roots")), 1), count),
+        features=_column(node, "nodes_featureids", count, math.inf),
+        modes=modes,
+        equals=_equals(node, modes, splits),
+        sides=np.stack(sides, 1),
+        missing_is_true=_column(node, missing, count, 2) if node.has(missing) else np.zeros(count),
+        leaves=leaves,
+    )
 
 
 @converts("TreeEnsemble", domain=MACHINE_LEARNING)
 def _tree_ensemble(node: Node) -> Value:
     node.ignore("nodes_hitrates")
     given, weights, targets = node.floating(), node.tensor("leaf_weights").ravel(), node.positive("n_targets")
-    aggregate, transform = node.integer("aggregate_function", _SUM), node.integer("post_transform", _NONE)
-    if given.rank != 2 or aggregate not in _AGGREGATES:
+    aggregate, transform = node.integer("aggregate_function", 1), node.integer("post_transform", 0)
+    if given.rank != 2 or not 0 <= aggregate < len(AGGREGATES):
         raise invalid(f"it needs a matrix and an aggregate_function from 0 to 3, but has {given.type} and {aggregate}")
-    if transform not in (_NONE, _SOFTMAX, _LOGISTIC):
+    if not 0 <= transform < len(TRANSFORMS):
         raise unsupported(f"post_transform={transform}")
-    x, function = widened(given), _AGGREGATES[aggregate]
-    reached = unsqueeze(_leaves_reached(node, x, len(weights)), [2])
-    target_ids = constant(_column(node, "leaf_targetids", len(weights), targets))
-    is_aimed = apply("equal", Take(0)(target_ids, reached), Iota(targets)())
-    votes = where(is_aimed, Take(0)(constant(weights, x.dtype), reached), identity_of(function, FLOAT64))
-    scores = where(reduce("maximum", cast(is_aimed, INT64), [1]) > 0, reduce(function, votes, [1]), 0)
-    scores = reshape(scores / reached.shape[1] if aggregate == _AVERAGE else scores, (x.shape[0], targets))
-    if transform != _NONE:
-        scores = Softmax(1)(scores) if transform == _SOFTMAX else apply("sigmoid", scores)
-    return cast(scores, given.dtype)
+    x = widened(given)
+    check_shape((len(weights), targets))
+    votes = np.full((len(weights), targets), math.nan, x.dtype)
+    votes[np.arange(len(weights)), _column(node, "leaf_targetids", len(weights), targets)] = weights
+    scores = tallied(leaves_reached(_forest(node, len(weights)), x), votes, list(AGGREGATES)[aggregate])
+    return cast(transformed(scores, TRANSFORMS[transform]), given.dtype)

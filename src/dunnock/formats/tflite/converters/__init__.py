@@ -6,6 +6,7 @@ from dunnock.formats.tflite.converters import (  # noqa: F401
     control,
     detection,
     indexing,
+    mediapipe,
     movement,
     products,
     recurrent,
