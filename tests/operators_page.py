@@ -20,7 +20,7 @@ from dunnock.ops.primitives.sources import Input
 from dunnock.passes.pipeline import optimize
 from dunnock.train.autodiff import differentiate
 from dunnock.train.unrolling import unroll_recurrences
-from tests.onnx_import import test_operators, test_quantized, test_selection
+from tests.onnx_import import test_classical_models, test_operators, test_quantized, test_selection
 from tests.onnx_import.models import SIZES, fed, from_text, load, one_node, sample_inputs, weights
 from tests.onnx_import.node_cases import inputs_of, node_cases
 from tests.tflite_import import cases as tflite_cases
@@ -140,6 +140,7 @@ def _onnx_examples() -> dict[tuple[str, str], list[Example]]:
         test_quantized.EXACT,
         test_quantized.ROUNDED,
         test_quantized.FLOAT,
+        test_classical_models.CASES,
     )
     for model in (*(m for table in tables for m in table.values()), *_without_node_tests()):
         if any((node.domain, node.op_type) not in ranked for node in model.graph.node):

@@ -84,7 +84,6 @@ def blocks_of(page):
 def test_its_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(registry._FACTORIES, "toy", type("Toy", (ReferenceBackend,), {"name": "toy"}))
-    monkeypatch.setitem(sys.modules, "onnxruntime", sys.modules.get("onnxruntime"))  # One page replaces it.
     names = setting_of(page)
     for block in blocks_of(page):
         if excerpt := re.match(r"# (src/\S+)\n", block):

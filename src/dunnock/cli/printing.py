@@ -18,7 +18,6 @@ from rich.text import Text
 from dunnock.ir.errors import DunnockError
 
 _UNLIMITED_WIDTH = 10_000
-_LONGEST_NAME = 80
 
 
 def plain(value: object) -> str:
@@ -73,13 +72,6 @@ def format_amount(amount: float, unit: str) -> str:
         if amount >= scale:
             return f"{amount / scale:.2f} {prefix}{unit}"
     return f"{amount} {unit}"
-
-
-def format_nodes(names: Sequence[str]) -> str:
-    """TFLite's converter makes names of hundreds of letters. JSON has them whole."""
-    return (
-        " + ".join(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..." for name in names) or "-"
-    )
 
 
 def brief_nodes(names: Sequence[str], width: int = 36) -> str:
