@@ -143,7 +143,7 @@ CASES = {
     "keepdims of 2": one_node("ReduceSum", ROWS, keepdims=2),
     "dynamic slice": one_node("DynamicSlice", ROWS, np.int64([1]), np.int64([-1]), np.int64([1]), opset=9),
     "expand dims": microsoft("ExpandDims", ROWS, np.int32(-1)),
-    "gather": microsoft("GatherND", ROWS, np.int64([[1, 2]])),
+    "gather": microsoft("GatherND", ROWS, np.int64([[0, 2]])),
     "triangle": microsoft("Trilu", ROWS, upper=0),
     "grid sample": microsoft("GridSample", fed(1, 1, 9, 3), weights(1, 2, 2, 2), mode="bilinear"),
     "transposed product": microsoft("TransposeMatMul", ROWS, weights(2, 3), transB=1),
