@@ -162,7 +162,7 @@ def test_the_config_may_stand_above_a_folder_named_onnx(monkeypatch: pytest.Monk
     assert_fed("repo/onnx/echo.onnx", IMAGENET)
     assert "does not tell" in refusal("repo/other/echo.onnx")
 
-    def download(repository: str, file: str) -> str:
+    def download(repository: str, file: str, **_) -> str:
         return shutil.copy(Path(repository.removeprefix("owner/"), file), f"blob_{Path(file).name}")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
