@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from dunnock.compat.ort.devices import check_is_cpu
 from dunnock.compat.ort.errors import bad_call
@@ -15,11 +15,14 @@ from dunnock.ir.types import Array
 
 if TYPE_CHECKING:
     from dunnock.compat.ort.options import RunOptions
-    from dunnock.compat.ort.session import InferenceSession
+
+
+class _Session(Protocol):
+    def run(self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None, /) -> list[Any]: ...
 
 
 class IOBinding:
-    def __init__(self, session: InferenceSession) -> None:
+    def __init__(self, session: _Session) -> None:
         self._session = session
         self._inputs: dict[str, Any] = {}
         self._buffers: dict[str, Array | None] = {}

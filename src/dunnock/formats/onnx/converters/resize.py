@@ -101,7 +101,7 @@ def _stretches(node: Node, x: Value, *, crops: bool) -> dict[int, _Stretch]:
         node.optional(1)  # The region of interest concerns only tf_crop_and_resize.
         scales, sizes = given(2, "scales", "f"), given(3, "sizes", "i")
     policy = node.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"))
-    axes = normalize_axes(node.integers("axes", ()) or range(x.rank), x.rank)
+    axes = normalize_axes(node.integers("axes", ()) or tuple(range(x.rank)), x.rank)
     if (scales and sizes) or len(scales or sizes) != len(axes):
         raise invalid(f"it needs either {len(axes)} scales or {len(axes)} sizes, but has {scales} and {sizes}")
     old = [x.shape[axis] for axis in axes]
