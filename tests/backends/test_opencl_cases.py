@@ -33,7 +33,7 @@ def test_agrees_with_the_reference(name):
     check(name, ALL_CASES[name], create_backends(backends, Options(threads=1)))
 
 
-@pytest.mark.parametrize("tile", tiles.STAGED + tiles.DIRECT, ids=str)
+@pytest.mark.parametrize("tile", tiles.STAGED + tiles.DIRECT + tiles.WIDE, ids=str)
 @pytest.mark.parametrize("name", FOR_EACH_TILE)
 def test_every_tile_that_the_tuner_may_choose_agrees(name, tile, monkeypatch):
     monkeypatch.setattr(tiles, "_ranked", lambda *_: [tile])

@@ -28,6 +28,9 @@ class Limits:
     has_doubles: bool
     divides_exactly: bool
     units: int
+    has_fma: bool
+    is_cpu: bool
+    """Its vectors are the processor's own. A GPU's are only wide loads, and each lane takes a register."""
 
 
 @contextlib.contextmanager
@@ -57,6 +60,8 @@ class Device:
             has_doubles="cl_khr_fp64" in handle.extensions.split(),
             divides_exactly=bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
             units=handle.max_compute_units,
+            has_fma=bool(handle.single_fp_config & cl.device_fp_config.FMA),
+            is_cpu=bool(handle.type & cl.device_type.CPU) and not self.is_gpu,
         )
 
     @functools.cached_property

@@ -39,17 +39,23 @@ _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "and": "&", "or": "|", "
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
 
 
-def c_type(dtype: DType) -> str:
+def c_type(dtype: DType, lanes: int = 1) -> str:
     if dtype.kind == "f" and not is_half(dtype):
-        return "float" if dtype == FLOAT32 else "double"
-    signed = _INTEGERS[dtype.itemsize]
-    return signed if dtype.kind == "i" else f"u{signed}"
+        scalar = "float" if dtype == FLOAT32 else "double"
+    else:
+        scalar = "u" * (dtype.kind != "i") + _INTEGERS[dtype.itemsize]
+    return f"{scalar}{lanes}" if lanes > 1 else scalar
 
 
 @dataclass(frozen=True)
 class Term:
     text: str
     dtype: DType
+    lanes: int = 1
+
+    @property
+    def type(self) -> str:
+        return c_type(self.dtype, self.lanes)
 
     def __str__(self) -> str:
         return self.text
@@ -128,7 +134,8 @@ def cast(x: Term, dtype: DType) -> Term:
         # Drivers differ at the edges of convert_T_sat.
         limits = np.iinfo(dtype)
         high, low = (f"{literal(n, x.dtype)} ? {literal(n, dtype)}" for n in (limits.max, limits.min))
-        return Term(f"({c_type(dtype)})(isnan({x}) ? 0 : {x} >= {high} : {x} <= {low} : ({c_type(dtype)}){x})", dtype)
+        whole = f"({c_type(dtype) if dtype.itemsize > 2 else 'int'}){x}"  # Rusticl 22.3 cannot cast straight to char.
+        return Term(f"({c_type(dtype)})(isnan({x}) ? 0 : {x} >= {high} : {x} <= {low} : {whole})", dtype)
     return Term(f"({c_type(dtype)}){x}", dtype)
 
 
@@ -138,5 +145,7 @@ def saturate(x: Term, op: Saturate) -> Term:
 
 
 def multiply_add(a: Term, b: Term, total: object) -> str:
-    """Of float32, or of small integers into an int32."""
-    return f"fma({a}, {b}, {total})" if a.dtype == FLOAT32 else f"(int)((uint){total} + (uint)({a} * {b}))"
+    """Of float32, or of small integers into an int32. `a` may be a scalar where the others are vectors."""
+    if a.dtype == FLOAT32:
+        return f"MAD(({b.type})({a}), {b}, {total})"
+    return f"as_{b.type}(as_u{b.type}({total}) + as_u{b.type}({a} * {b}))"

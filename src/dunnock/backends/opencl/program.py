@@ -15,9 +15,10 @@ from dunnock.backends.lowering.views import Measured, Storage, View, Weight
 from dunnock.backends.opencl import tuner
 from dunnock.backends.opencl.building import Built
 from dunnock.backends.opencl.device import driver_failures
-from dunnock.backends.opencl.memory import FAULT_BYTES, Memory, Offsets, lay_out
+from dunnock.backends.opencl.launches import Feeder, Launch, parts_of
+from dunnock.backends.opencl.memory import FAULT_BYTES, Banks, Memory, Offsets, lay_out
 from dunnock.backends.opencl.source import Source
-from dunnock.backends.opencl.steps import Steps
+from dunnock.backends.opencl.steps import Step, Steps
 from dunnock.backends.protocol import Binder, Buffer, Executable, Stop, aligned
 from dunnock.backends.watching import Watch
 from dunnock.ir.dims import Dim, Sizes
@@ -36,13 +37,6 @@ class Port:
     end: End
 
 
-@dataclass(frozen=True)
-class _Launch:
-    kernel: Any
-    items: tuple[int]
-    group: tuple[int]
-
-
 class OpenclProgram:
     buffers: Sequence[Buffer] = ()
     scratch_sizes: Sequence[Dim] = ()
@@ -54,20 +48,23 @@ class OpenclProgram:
         self._inputs, self._outputs, self._memory, self._stop = inputs, outputs, memory, stop
         views = (view for step in self._steps for view in step.sources(step.choices[0]).slots.views)
         self._storage = list(dict.fromkeys(view.storage for view in views))
-        self._weight_offsets: dict[Storage, int] = {}
+        self._weight_offsets: dict[Weight, int] = {}
+        self._weights: dict[Storage, tuple[Any, int]] = {}
         self.weight_bytes, self._must_tune = 0, tuner.is_wanted()
         for weight in (each for each in self._storage if isinstance(each, Weight)):
             self._weight_offsets[weight] = self.weight_bytes
             self.weight_bytes += aligned(weight.size)
 
     def finish(self) -> None:
+        spans = {each: (at, at + aligned(each.size)) for each, at in self._weight_offsets.items()}
+        banks = Banks(spans.values(), self._memory.device.most_block_bytes)
         with driver_failures("to upload the weights"):
-            self._weights = self._memory.weights(self.weight_bytes)
-            for weight, offset in self._weight_offsets.items():
-                assert isinstance(weight, Weight)
+            buffers = list(map(self._memory.weights, banks.sizes))
+            for weight, start in self._weight_offsets.items():
+                bank, offset = banks.place(start)
+                self._weights[weight] = buffers[bank], offset
                 if weight.size:
-                    weight.fill(block := np.zeros(weight.size, np.uint8))
-                    cl.enqueue_copy(self._memory.queue, self._weights, block, dst_offset=offset)
+                    cl.enqueue_copy(self._memory.queue, buffers[bank], weight.contents(), dst_offset=offset)
                 weight.release()
         self._build()
 
@@ -87,32 +84,53 @@ class OpenclProgram:
             [(port.storage, port.type.nbytes) for port in ports if port.end.is_copied == is_copied]
             for ports, is_copied in ((self._inputs, True), (self._outputs, True), (self._inputs + self._outputs, False))
         )
-        return lay_out(uploaded, downloaded, resident, self._storage, sizes)
+        return lay_out(uploaded, downloaded, resident, self._storage, sizes, self._memory.device.most_block_bytes)
 
     def device_bytes(self, sizes: Sizes) -> int:
-        return self._offsets(sizes).size
+        return sum(self._offsets(sizes).banks.sizes)
 
-    def _launch(self, built: Built, source: Source, number: int, sizes: Sizes, offsets: Offsets) -> _Launch:
+    def _launch(
+        self, built: Built, source: Source, number: int, sizes: Sizes, offsets: Offsets, work: int = 0
+    ) -> Launch:
         views, items = source.slots.views, sizes(source.groups) * source.group
         reaches = (sum(abs((n - 1) * by) for n, by in zip(*map(sizes.shape, (v.shape, v.strides)))) for v in views)
         if max(items, source.largest, *reaches, *map(abs, sizes.shape(source.extents))) > _MOST_INDEX:
             raise error("a tensor has more than 2^31 elements, which 'opencl' cannot count", "run it on 'cpu'")
-        starts = offsets.of | self._weight_offsets
-        arguments = [self._memory.arena, self._weights, np.uint64(offsets.fault), np.int32(number)]
-        arguments += [np.int64(starts[view.storage] + sizes(view.offset) * view.dtype.itemsize) for view in views]
+        arena, (bank, offset) = self._memory.arena, offsets.banks.place(offsets.fault)
+        arguments, banks = [arena[bank], np.uint64(offset), *map(np.int32, (number, 0, 0))], [(0, bank)]
+        for view in views:
+            if view.storage in self._weights:
+                buffer, offset = self._weights[view.storage]
+            else:
+                bank, offset = offsets.banks.place(offsets.of[view.storage])
+                buffer = arena[bank]
+                banks.append((len(arguments), bank))
+            arguments += [buffer, np.int64(offset + sizes(view.offset) * view.dtype.itemsize)]
         kernel = built.kernel(source)
         for place, argument in enumerate([*arguments, *map(np.int32, sizes.shape(source.extents))]):
             kernel.set_arg(place, argument)
-        return _Launch(kernel, (items,), (source.group,))
+        parts = parts_of(
+            sizes(source.groups), source.group, sizes(source.turns), work, self._memory.device.limits.units
+        )
+        return Launch(kernel, (source.group,), parts, banks)
+
+    def _feeder(self) -> Feeder:
+        return Feeder(self._memory.queue, self._memory.device.limits.units, self._stop)
 
     def _tune(self, sizes: Sizes, offsets: Offsets) -> None:
         queue = self._memory.queue
 
-        def launcher(built: Built, source: Source) -> Callable[[], None]:
-            launch = self._launch(built, source, 0, sizes, offsets)
-            return lambda: cl.enqueue_nd_range_kernel(queue, launch.kernel, launch.items, launch.group).wait()
+        def launcher(built: Built, step: Step, source: Source) -> Callable[[], None]:
+            launch = self._launch(built, source, 0, sizes, offsets, sizes(step.work))
 
-        cl.enqueue_fill_buffer(queue, self._memory.arena, np.uint8(0), 0, offsets.size)
+            def run() -> None:
+                self._feeder().enqueue(launch)
+                queue.finish()
+
+            return run
+
+        for buffer in self._memory.arena:
+            cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, buffer.size)
         tuner.tune(self._memory.device, [step for step in self._steps if sizes(step.elements)], launcher)
         self._must_tune = False
         self._build()
@@ -123,11 +141,11 @@ class OpenclProgram:
     def _bind(self, sizes: Sizes, watch: Watch | None) -> Executable:
         offsets = self._offsets(sizes)
         with driver_failures("to prepare a run"):
-            self._memory.reserve(offsets.size)
+            self._memory.reserve(offsets.banks.sizes)
             if self._must_tune:
                 self._tune(sizes, offsets)
             launches = {
-                self._numbers[number]: self._launch(self._built, source, number, sizes, offsets)
+                self._numbers[number]: self._launch(self._built, source, number, sizes, offsets, sizes(step.work))
                 for number, (step, source) in enumerate(zip(self._steps, self._sources))
                 if sizes(step.elements)
             }
@@ -136,7 +154,7 @@ class OpenclProgram:
 
 class _Bound:
     def __init__(
-        self, program: OpenclProgram, sizes: Sizes, offsets: Offsets, launches: dict[int, _Launch], watch: Watch | None
+        self, program: OpenclProgram, sizes: Sizes, offsets: Offsets, launches: dict[int, Launch], watch: Watch | None
     ) -> None:
         self._watch = watch
         self._program, self._sizes, self._offsets, self._launches = program, sizes, offsets, launches
@@ -176,25 +194,33 @@ class _Bound:
                 array[...] = staged[port.storage]
 
     def _run(self) -> None:
-        program, memory, fault = self._program, self._program._memory, self._offsets.fault
-        queue, arena = memory.queue, memory.arena
+        program, offsets, feeder = self._program, self._offsets, self._program._feeder()
+        queue, arena = program._memory.queue, program._memory.arena
         if arena is not self._arena:  # It has grown since.
             for launch in self._launches.values():
-                launch.kernel.set_arg(0, arena)
+                for place, bank in launch.banks:
+                    launch.kernel.set_arg(place, arena[bank])
             self._arena = arena
-        # Its event must be kept: pyopencl waits for the copy when that is dropped.
-        events = [cl.enqueue_copy(queue, arena, self._staging[: fault + FAULT_BYTES], is_blocking=False)]
+        # The events must be kept: pyopencl waits for a copy when its own is dropped.
+        uploads = [
+            cl.enqueue_copy(queue, arena[bank], self._staging[piece], dst_offset=offset, is_blocking=False)
+            for (bank, offset), piece in offsets.banks.pieces(0, offsets.fault + FAULT_BYTES)
+        ]
         for port in program._inputs:
             self._use_device_buffer(port, is_filled=port.end.is_copied)
         for launch in self._launches.values() if self._watch is None else self._watched(self._watch):
-            program._stop.check()
-            events.append(cl.enqueue_nd_range_kernel(queue, launch.kernel, launch.items, launch.group))
+            feeder.enqueue(launch)
         for port in program._outputs:
             self._use_device_buffer(port, is_filled=True)
-        cl.enqueue_copy(queue, self._staging[fault:], arena, src_offset=fault)
-        cl.wait_for_events(events)  # It fails if any of them did.
+        for (bank, offset), piece in offsets.banks.pieces(offsets.fault, offsets.downloaded_end):
+            cl.enqueue_copy(queue, self._staging[piece], arena[bank], src_offset=offset)
+        cl.wait_for_events([*uploads, *feeder.events])  # It fails if any of them did.
 
-    def _watched(self, watch: Watch) -> Iterator[_Launch]:
+    def _located(self, storage: Storage) -> tuple[Any, int]:
+        bank, offset = self._offsets.banks.place(self._offsets.of[storage])
+        return self._arena[bank], offset
+
+    def _watched(self, watch: Watch) -> Iterator[Launch]:
         """Waits for each launch, so its time includes a round trip to the device."""
         queue, seconds = self._program._memory.queue, []
         queue.finish()
@@ -214,17 +240,18 @@ class _Bound:
         axes = zip(self._sizes.shape(view.shape), self._sizes.shape(view.strides))
         block = np.empty(self._sizes(view.offset) + sum(max((n - 1) * by, 0) for n, by in axes) + 1, view.dtype)
         if self._sizes(view.type.size):
-            cl.enqueue_copy(self._program._memory.queue, block, self._arena, src_offset=self._offsets.of[view.storage])
+            buffer, offset = self._located(view.storage)
+            cl.enqueue_copy(self._program._memory.queue, block, buffer, src_offset=offset)
         return view.within(block, self._sizes)
 
     def _use_device_buffer(self, port: Port, *, is_filled: bool) -> None:
         memory, device_buffer = self._program._memory, port.end.device_buffer
         if device_buffer is None or not (size := self._sizes(port.type.nbytes)):
             return
-        offset = self._offsets.of[port.storage]
+        buffer, offset = self._located(port.storage)
         if not is_filled:
-            cl.enqueue_copy(memory.queue, memory.arena, device_buffer.held, byte_count=size, dst_offset=offset)
+            cl.enqueue_copy(memory.queue, buffer, device_buffer.held, byte_count=size, dst_offset=offset)
             return
         if device_buffer.held is None or device_buffer.held.size < size:
             device_buffer.held = memory.tensor(size)
-        cl.enqueue_copy(memory.queue, device_buffer.held, memory.arena, byte_count=size, src_offset=offset)
+        cl.enqueue_copy(memory.queue, device_buffer.held, buffer, byte_count=size, src_offset=offset)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dunnock.backends.lowering.axes import Axes
 from dunnock.backends.lowering.program_builder import Epilogue, Slots
 from dunnock.backends.lowering.views import View, Weight
-from dunnock.backends.opencl import expressions
+from dunnock.backends.opencl import expressions, vectors
 from dunnock.backends.opencl.expressions import Term, c_type
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim, Expr
@@ -32,6 +32,8 @@ class Source:
         self.group, self.slots, self._table_of = group, Slots(), table_of
         self.groups: Dim = 1
         self.extents: list[Expr] = []
+        self.turns: Dim = 0
+        """Of a loop that may be spread over several launches."""
         self.largest = 0
         """Of the fixed numbers in its index arithmetic."""
         self._declarations: list[str] = []
@@ -39,9 +41,12 @@ class Source:
         self._names = itertools.count()
 
     def text(self) -> str:
-        """Its arguments are the arena, the weights, the place of the fault, its own number, offsets and extents."""
-        parameters = ["global uchar *arena", "global uchar *weights", "ulong fault", "int launch"]
-        parameters += [f"ulong o{slot}" for slot in range(len(self.slots.views))]
+        """Its arguments: the fault's buffer and offset, its number, its turns, each view's place, and extents."""
+        parameters = ["global uchar *faults", "ulong fault", "int launch", "int first_turn", "int last_turn"]
+        for slot, view in enumerate(self.slots.views):
+            # Others may share memory, since a result can take its operand's place.
+            buffer = "const uchar *restrict" if isinstance(view.storage, Weight) else "uchar *"
+            parameters += [f"global {buffer} b{slot}", f"ulong o{slot}"]
         parameters += [f"int e{place}" for place in range(len(self.extents))]
         head = (
             f"kernel __attribute__((reqd_work_group_size({self.group}, 1, 1))) void {NAME}({', '.join(parameters)}) {{"
@@ -60,8 +65,8 @@ class Source:
 
     def hold(self, term: Term) -> Term:
         """A variable, which starts as `term`."""
-        self.do(f"{c_type(term.dtype)} {(name := self._name())} = {term};")
-        return Term(name, term.dtype)
+        self.do(f"{term.type} {(name := self._name())} = {term};")
+        return Term(name, term.dtype, term.lanes)
 
     def local(self, type: str, count: int) -> str:
         self._declarations.append(f"local {type} {(name := self._name())}[{count}];")
@@ -79,6 +84,17 @@ class Source:
         with self.block(f"for (int {name} = {start}; {name} < {end}; {name} += {step})"):
             yield name
 
+    @contextlib.contextmanager
+    def resumable_loop(self, count: Dim) -> Iterator[str]:
+        """For a long serial loop that keeps all its state in global memory."""
+        self.turns = count
+        with self.block("for (int turn = first_turn; turn < last_turn; ++turn)"):
+            yield "turn"
+
+    def group_number(self) -> str:
+        """Unlike `get_group_id`, it counts the groups of earlier launches too."""
+        return self.index(f"get_group_id(0) + get_global_offset(0) / {self.group}")
+
     def n(self, extent: Dim) -> str:
         if isinstance(extent, int):
             self.largest = max(self.largest, abs(extent))
@@ -92,6 +108,11 @@ class Source:
         self.groups, number = dims.ceil_div(count, self.group), self.index("get_global_id(0)")
         self.do(f"if ({number} >= {self.n(count)}) return;")
         return number
+
+    def each_vector(self, rows: Dim, columns: Dim, lanes: int) -> tuple[str, str]:
+        """One work-item for each `lanes` columns of a row. Gives the row, and the first of them."""
+        row, vector = self.unflatten(self.each(rows * (columns // lanes)), (rows, columns // lanes))
+        return row, self.index(f"{vector} * {lanes}")
 
     def unflatten(self, flat: str, extents: Sequence[Dim]) -> list[str]:
         coordinates = []
@@ -111,14 +132,25 @@ class Source:
         """It can be assigned to."""
         if view not in self.slots.views:
             slot, type = self.slots.slot(view), c_type(view.dtype)
-            base = "weights" if isinstance(view.storage, Weight) else "arena"
-            self._declarations.append(f"global {type} *p{slot} = (global {type} *)({base} + o{slot});")
+            pointer = f"global {'const ' * isinstance(view.storage, Weight)}{type} *"
+            self._declarations.append(f"{pointer}p{slot} = ({pointer})(b{slot} + o{slot});")
         return Term(f"p{self.slots.views.index(view)}[{offset}]", view.dtype)
 
-    def at(self, view: View, row: str, column: str = "0", split: int | None = None) -> Term:
-        """The axes from `split` on are the columns. Without it, `row` counts all elements."""
+    def load(self, view: View, offset: str, lanes: int, stride: Dim) -> Term:
+        """`lanes` elements that are `stride` apart."""
+        if lanes > 1 and stride == 1:
+            return Term(f"vload{lanes}(0, &{self.element(view, offset)})", view.dtype, lanes)
+        if lanes == 1 or stride == 0:
+            return vectors.spread(self.element(view, offset), lanes)
+        return vectors.joined([self.element(view, f"{offset} + {n} * {self.n(stride)}") for n in range(lanes)])
+
+    def _place(self, view: View, row: str, column: str, split: int | None) -> str:
         split = len(view.shape) if split is None else split
-        return self.element(view, f"{self.offset(view.axes(0, split), row)} + {self.offset(view.axes(split), column)}")
+        return f"{self.offset(view.axes(0, split), row)} + {self.offset(view.axes(split), column)}"
+
+    def at(self, view: View, row: str, column: str = "0", split: int | None = None, lanes: int = 1) -> Term:
+        """The axes from `split` on are the columns. Without it, `row` counts all elements. Lanes run along the last."""
+        return self.load(view, self._place(view, row, column, split), lanes, view.strides[-1] if lanes > 1 else 1)
 
     def writes(self, result: View, *read_in_lockstep: View) -> None:
         for view in (result, *read_in_lockstep):
@@ -126,21 +158,39 @@ class Source:
         self.slots.in_lockstep = [self.slots.views.index(view) for view in (result, *read_in_lockstep)]
 
     def write(
-        self, epilogue: Epilogue, computed: Sequence[Term], row: str, column: str = "0", split: int | None = None
+        self,
+        epilogue: Epilogue,
+        computed: Sequence[Term],
+        row: str,
+        column: str = "0",
+        split: int | None = None,
+        lanes: int = 1,
     ) -> None:
         """Store through the epilogue's formula. An operand that the kernel reads elsewhere too is not overwritten."""
+        result = epilogue.result
         if not self.slots.in_lockstep:
-            self.writes(epilogue.result, *(view for view in epilogue.operands if view not in self.slots.views))
-        operands = [*computed, *(self.at(view, row, column, split) for view in epilogue.operands)]
-        value = self.formula(epilogue.formula, operands)
-        self.do(f"{self.at(epilogue.result, row, column, split)} = {value};")
+            self.writes(result, *(view for view in epilogue.operands if view not in self.slots.views))
+        operands = [*computed, *(self.at(view, row, column, split, lanes) for view in epilogue.operands)]
+        value, place = self.formula(epilogue.formula, operands), self._place(result, row, column, split)
+        if lanes == 1:
+            self.do(f"{self.element(result, place)} = {value};")
+        elif result.strides[-1] == 1:
+            self.do(f"vstore{lanes}({vectors.spread(value, lanes)}, 0, &{self.element(result, place)});")
+        else:
+            for n in range(lanes):
+                target = self.element(result, f"{place} + {n} * {self.n(result.strides[-1])}")
+                self.do(f"{target} = {vectors.lane(value, n)};")
 
     def formula(self, formula: Formula, operands: Sequence[Term]) -> Term:
         return compute_formula(
-            formula, list(map(self.hold, operands)), lambda array: expressions.literal(array, array.dtype), self._render
+            formula, list(map(self.hold, operands)), lambda array: expressions.literal(array, array.dtype), self.render
         )
 
-    def _render(self, op: Op, *operands: Term) -> Term:
+    def render(self, op: Op, *operands: Term) -> Term:
+        if (lanes := max(each.lanes for each in operands)) > 1:
+            if (whole := vectors.render(op, [vectors.spread(each, lanes) for each in operands])) is None:
+                whole = vectors.joined([self.render(op, *(vectors.lane(x, n) for x in operands)) for n in range(lanes)])
+            return self.hold(whole)
         x = operands[0]
         if isinstance(op, Cast):
             return self.hold(expressions.cast(x, op.dtype))
@@ -153,7 +203,7 @@ class Source:
 
     def fail(self, index: Term) -> None:
         """Report an index that is out of range, unless an earlier step has."""
-        self.do("global long *report = (global long *)(arena + fault);")
+        self.do("global long *report = (global long *)(faults + fault);")
         self.do(
             f"if (!report[0] || report[0] == launch + 1) {{ report[0] = launch + 1; report[1] = {index}; }}", "return;"
         )

@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from dunnock.backends.lowering.program_builder import Epilogue, ProgramBuilder
-from dunnock.backends.lowering.views import View
+from dunnock.backends.lowering.views import View, Weight
 from dunnock.backends.opencl.device import Limits
 from dunnock.backends.opencl.source import Source
+from dunnock.backends.opencl.vectors import lanes_for
+from dunnock.ir import dims
 from dunnock.ir.dims import Dim
 from dunnock.ir.errors import Origin
-from dunnock.ir.types import FLOAT16, FLOAT32
+from dunnock.ir.types import FLOAT16, FLOAT32, Array, TensorType
 from dunnock.ops.primitives.lookup import Lookup
 
 _LARGEST_HALF = 65504
+_COST_OF_A_RESULT = 32
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Step:
     choices: list[Any]
     sources: Callable[[Any], Source]
     elements: Dim
+    work: Dim
+    """Roughly, in multiply-adds of a GEMM."""
     origins: tuple[Origin, ...]
     index_extent: Dim | None = None
     """Set where it follows indices, which makes it unfit to be timed on stale data."""
@@ -47,6 +52,7 @@ class Steps(ProgramBuilder):
         self.limits, self._stores_halves = limits, stores_halves
         self.steps: list[Step] = []
         self._tables: dict[Lookup, View] = {}
+        self._panels: dict[tuple[View, int], View] = {}
         self._halves: dict[View, View] = {}
 
     def groups(self) -> list[Group]:
@@ -60,6 +66,7 @@ class Steps(ProgramBuilder):
         choices: Sequence[Group] | None = None,
         *,
         elements: Dim | None = None,
+        depth: Dim = 0,
         index_extent: Dim | None = None,
     ) -> None:
         @functools.cache
@@ -70,7 +77,9 @@ class Steps(ProgramBuilder):
         listed = list(choices or self.groups())
         result = self.touch(kind, sources(listed[0]).slots)
         count = result.type.size if elements is None else elements
-        self.steps.append(Step(kind, listed, sources, count, self.origins, index_extent))
+        self.steps.append(
+            Step(kind, listed, sources, count, count * (depth + _COST_OF_A_RESULT), self.origins, index_extent)
+        )
 
     def _table_of(self, op: Lookup) -> View:
         if op not in self._tables:
@@ -86,5 +95,27 @@ class Steps(ProgramBuilder):
             self._halves[weights] = self.constant(data.astype(FLOAT16))
         return self._halves[weights]
 
+    def in_panels(self, matrix: View, width: int) -> View | None:
+        """A constant [..., columns] as [columns / width, rows, width], so that a tile reads it from end to end."""
+        if (data := self.data_of(matrix)) is None or not data.size:
+            return None
+        if (matrix, width) not in self._panels:
+            shape = data.shape[-1] // width, data.size // data.shape[-1], width
+
+            def fill(block: Array) -> None:
+                block.view(data.dtype).reshape(shape)[...] = data.reshape(shape[1], shape[0], width).swapaxes(0, 1)
+
+            self._panels[matrix, width] = View.whole(Weight(data.nbytes, fill), TensorType(data.dtype, shape))
+        return self._panels[matrix, width]
+
     def map(self, epilogue: Epilogue) -> None:
-        self.add("map", lambda k, _: k.write(epilogue, [], k.each(epilogue.result.type.size)))
+        *rows, columns = epilogue.result.shape or (1,)
+        lanes = lanes_for(columns)
+
+        def write(k: Source, _: object) -> None:
+            if lanes == 1:
+                k.write(epilogue, [], k.each(epilogue.result.type.size))
+            else:
+                k.write(epilogue, [], *k.each_vector(dims.product(rows), columns, lanes), len(rows), lanes)
+
+        self.add("map", write)

@@ -34,7 +34,7 @@ def recorded(device: Device, step: Step) -> Group | None:
     return next((choice for choice in step.choices if repr(choice).encode() == found), None)
 
 
-def tune(device: Device, steps: Sequence[Step], launcher: Callable[[Built, Source], Callable[[], None]]) -> None:
+def tune(device: Device, steps: Sequence[Step], launcher: Callable[[Built, Step, Source], Callable[[], None]]) -> None:
     """`launcher` gives a function that runs a kernel and waits for it."""
     waiting = {_entry(device, s): s for s in steps if s.index_extent is None and recorded(device, s) is None}
     best: dict[str, tuple[float, Group]] = {}
@@ -52,7 +52,7 @@ def tune(device: Device, steps: Sequence[Step], launcher: Callable[[Built, Sourc
         except DunnockError:  # A choice that this driver cannot build is no candidate.
             continue
         for entry, source in sources.items():
-            seconds = _seconds(launcher(built, source)) if built.fits(source) else math.inf
+            seconds = _seconds(launcher(built, waiting[entry], source)) if built.fits(source) else math.inf
             if entry not in best or seconds < _MARGIN * best[entry][0]:
                 best[entry] = seconds, tried[entry]
     for entry, (_, choice) in best.items():

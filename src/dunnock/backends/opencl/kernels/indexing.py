@@ -47,7 +47,7 @@ def add_scatter(steps: Steps, op: Scatter, x: View, indices: View, updates: View
     def write(k: Source, _: object) -> None:
         k.writes(result)
         column = k.each(dims.product(x.shape[1:]))
-        with k.loop(indices.type.size) as row:
+        with k.resumable_loop(indices.type.size) as row:
             index = k.hold(k.at(indices, row))
             with k.block(f"if ({index} >= {k.n(x.shape[0])})"):
                 k.fail(index)

@@ -1,4 +1,4 @@
-"""A recurrent layer in one launch. A work-group takes one sample through every step."""
+"""A recurrent layer. A work-group takes one sample through every step."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from dunnock.ir.dims import Dim
 from dunnock.ir.types import FLOAT32, TensorType
 from dunnock.ops.primitives.recurrence import Recurrence
 
+_COST_OF_A_TERM = 8
+"""In multiply-adds of a GEMM, since each needs two loads."""
 _BARRIER = "barrier(CLK_GLOBAL_MEM_FENCE);"
 
 
@@ -48,16 +50,16 @@ def add_recurrence(steps: Steps, op: Recurrence, inputs: list[View], history: Vi
 
         k.writes(history)
         k.groups = samples
-        sample = k.index("get_group_id(0)")
+        sample = k.group_number()
         item = k.index("get_local_id(0)")
-        with k.loop(length) as time:
+        with k.resumable_loop(length) as time:
             first = 0
             for phase in op.phases:
                 with k.loop(phase.gates * units, item, k.group) as column:
                     total = k.hold(literal(0, FLOAT32))
                     with k.loop(phase.depth or units) as depth:
                         weight = at(weights, depth, f"{column} + {k.n(first * units)}")
-                        k.do(f"{total} = fma({at(states, sample, phase.source, depth)}, {weight}, {total});")
+                        k.do(f"{total} = MAD({at(states, sample, phase.source, depth)}, {weight}, {total});")
                     k.do(f"{at(products, sample, column)} = {total};")
                 k.do(_BARRIER)
                 for update in phase.updates:
@@ -77,4 +79,4 @@ def add_recurrence(steps: Steps, op: Recurrence, inputs: list[View], history: Vi
                 k.do(_BARRIER)
                 first += phase.gates
 
-    steps.add("recurrence", write)
+    steps.add("recurrence", write, depth=weights.shape[-1] * _COST_OF_A_TERM)

@@ -19,6 +19,8 @@ from dunnock.ops.primitives.reduction import Combiner, Reduce, identity_of
 
 _LEAST_SHARE = 8
 """Elements that make another work-item worth its while."""
+_COST_OF_A_TERM = 8
+"""In multiply-adds of a GEMM."""
 _NEIGHBOURS = 16
 """Work-items that must read side by side to use a whole line of memory."""
 
@@ -51,7 +53,7 @@ class _Team:
             self._spacing, (team, self.member) = 1, k.unflatten(self._item, (teams, self.size))
         else:
             self._spacing, (self.member, team) = teams, k.unflatten(self._item, (self.size, teams))
-        k.groups, own = dims.ceil_div(count, teams), k.index(f"get_group_id(0) * {teams} + {team}")
+        k.groups, own = dims.ceil_div(count, teams), k.index(f"{k.group_number()} * {teams} + {team}")
         self.number, self.is_real = k.index(f"min({own}, {k.n(count)} - 1)"), f"{own} < {k.n(count)}"
 
     def reduce(self, function: Combiner, dtype: DType, element: Callable[[str], Term]) -> Term:
@@ -89,7 +91,7 @@ def add_reduction(
         with k.block(f"if ({team.is_real} && {team.member} == 0)"):
             k.write(epilogue, [total], team.number)
 
-    steps.add("reduction", write)
+    steps.add("reduction", write, depth=length * _COST_OF_A_TERM)
 
 
 def _with_axes_last(view: View, axes: tuple[int, ...]) -> View:

@@ -11,11 +11,18 @@ from dunnock.backends.opencl.device import Limits
 from dunnock.backends.opencl.expressions import Term, c_type, literal, multiply_add
 from dunnock.backends.opencl.source import BARRIER, Source
 from dunnock.backends.opencl.steps import Group, Steps
+from dunnock.backends.opencl.vectors import converted, lane, lanes_for, spread
 from dunnock.ir import dims
 from dunnock.ir.dims import Dim
-from dunnock.ir.types import DType
+from dunnock.ir.types import FLOAT32, DType
+from dunnock.ir.values import Elementwise
 
 _UNKNOWN_EXTENT = 256
+_LEAST_STAGED_RESULTS, _LEAST_STAGED_COLUMNS = 1 << 15, 64
+"""Below these, vector loads into registers need fewer instructions and no more memory traffic."""
+_MOST_LANES, _DEPTH_LANES = 8, 4
+_EXACT_TERMS = 512
+"""A float holds the sum of so many products of bytes exactly, and every device multiplies floats sooner."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,19 @@ class Tile(Group):
 
 
 STAGED = [Tile(256, 8, 8, 16, 8), Tile(256, 8, 4, 16), Tile(256, 4, 4, 16), Tile(64, 4, 4, 8), Tile(64, 2, 2, 8)]
-DIRECT = [Tile(64, 4, 8), Tile(64, 4, 4), Tile(64, 1, 4), Tile(16, 4, 4), Tile(1, 4, 4)]
+DIRECT = [Tile(64, 4, 8), Tile(64, 4, 4), Tile(64, 1, 8), Tile(16, 4, 4), Tile(1, 4, 4)]
+WIDE = [Tile(16, 6, 16), Tile(16, 4, 16), Tile(16, 4, 24), Tile(16, 8, 8), Tile(16, 1, 32)]
+"""For CPUs. A GPU would spill so many sums."""
 
 
 @dataclass(frozen=True)
 class Factor:
-    """`read(k, group, line, outer, inner)` gives an element. A line is a row on the left and a column on the right."""
+    """`read(k, group, line, outer, inner, lanes)` gives a vector. A line is a left row, or a right column.
 
-    read: Callable[[Source, str, str, str, str], Term]
+    The left's lanes run along the depth, and it has one unless it is adjacent there. The right's run along the columns.
+    """
+
+    read: Callable[[Source, str, str, str, str, int], Term]
     is_adjacent_in_depth: bool
 
 
@@ -58,6 +70,7 @@ class Gemm:
     left: Factor
     right: Factor
     write: Callable[[Source, Term, str, str, str], None]
+    is_of_bytes: bool = False
 
 
 def _ranked(gemm: Gemm, limits: Limits) -> list[Tile]:
@@ -67,21 +80,29 @@ def _ranked(gemm: Gemm, limits: Limits) -> list[Tile]:
         for n in (gemm.groups, gemm.rows, gemm.columns)
     )
 
+    wants_staging = (
+        limits.has_local_memory and rows * columns >= _LEAST_STAGED_RESULTS and columns >= _LEAST_STAGED_COLUMNS
+    )
+    lanes = lanes_for(gemm.columns, _MOST_LANES)
+
     def cost(tile: Tile) -> tuple[bool, bool, float]:
         height, width = (max(tile.side, 1) * n for n in (tile.rows, tile.columns))
         count = groups * math.ceil(rows / height) * math.ceil(columns / width) / (1 if tile.side else tile.size)
+        if limits.is_cpu:
+            vectors = tile.columns / lanes
+            return bool(tile.side), tile.size == 1, count * tile.size * (tile.rows * vectors + tile.rows + vectors)
         each = tile.size * (tile.rows * tile.columns + 2 * (tile.rows + tile.columns))
-        return bool(tile.side) != limits.has_local_memory, tile.size < 64, math.ceil(count / limits.units) * each
+        return bool(tile.side) != wants_staging, tile.size < 64, math.ceil(count / limits.units) * each
 
-    fitting = (t for t in STAGED + DIRECT if t.size <= limits.group and t.local_bytes <= limits.local_bytes)
-    return sorted(fitting, key=cost)
+    tiles = STAGED + DIRECT + (WIDE if limits.is_cpu and lanes == _MOST_LANES else [])
+    return sorted((t for t in tiles if t.size <= limits.group and t.local_bytes <= limits.local_bytes), key=cost)
 
 
 def add_gemm(steps: Steps, gemm: Gemm) -> None:
     def write(k: Source, tile: Tile) -> None:
         (_staged if tile.side else _direct)(k, tile, gemm)
 
-    steps.add("gemm", write, _ranked(gemm, steps.limits))
+    steps.add("gemm", write, _ranked(gemm, steps.limits), depth=gemm.outer * gemm.inner)
 
 
 class _Accumulators:
@@ -95,10 +116,9 @@ class _Accumulators:
 
     def write(self, group: str, first_row: str, first_column: str, spacing: int) -> None:
         k, gemm, (rows, columns) = self._k, self._gemm, (self._tile.rows, self._tile.columns)
-        # A copy, so that the sums stay in registers even where the epilogue stays a loop, which compiles far sooner.
         listed = ", ".join(f"sums[{i}][{j}]" for i in range(rows) for j in range(columns))
         k.do(f"const {c_type(gemm.dtype)} results[] = {{{listed}}};")
-        k.do("#pragma unroll" if self._tile.side else "#pragma unroll 1")
+        k.do("#pragma unroll")
         with k.loop(rows * columns) as place:
             i, j = k.unflatten(place, (rows, columns))
             row, column = k.index(f"{first_row} + {i} * {spacing}"), k.index(f"{first_column} + {j} * {spacing}")
@@ -106,25 +126,53 @@ class _Accumulators:
                 gemm.write(k, Term(f"results[{place}]", gemm.dtype), group, row, column)
 
 
-def _within(k: Source, line: str, count: Dim, multiple: int) -> str:
+def _within(k: Source, line: str, count: Dim, multiple: int, lanes: int = 1) -> str:
     """Past the end the last line is read again, and its results are dropped."""
-    return k.index(line if count == count // multiple * multiple else f"min({line}, {k.n(count)} - 1)")
+    return k.index(line if count == count // multiple * multiple else f"min({line}, {k.n(count)} - {lanes})")
 
 
 def _direct(k: Source, tile: Tile, gemm: Gemm) -> None:
+    """Each work-item keeps its sums in vectors along the columns."""
+    lanes = lanes_for(gemm.columns, math.gcd(tile.columns, _MOST_LANES))
     grid = gemm.groups, dims.ceil_div(gemm.rows, tile.rows), dims.ceil_div(gemm.columns, tile.columns)
     group, down, across = k.unflatten(k.each(dims.product(grid)), grid)
     top, start = k.index(f"{down} * {tile.rows}"), k.index(f"{across} * {tile.columns}")
     rows = [_within(k, f"{top} + {i}", gemm.rows, tile.rows) for i in range(tile.rows)]
-    columns = [_within(k, f"{start} + {j}", gemm.columns, tile.columns) for j in range(tile.columns)]
-    accumulators = _Accumulators(k, tile, gemm)
-    with k.loop(gemm.outer) as outer, k.loop(gemm.inner) as inner:
-        left, right = (
-            [k.hold(factor.read(k, group, line, outer, inner)) for line in lines]
-            for factor, lines in ((gemm.left, rows), (gemm.right, columns))
-        )
-        accumulators.add(left, right)
-    accumulators.write(group, top, start, 1)
+    columns = [_within(k, f"{start} + {j}", gemm.columns, tile.columns, lanes) for j in range(0, tile.columns, lanes)]
+    step = lanes_for(gemm.inner, _DEPTH_LANES) if gemm.left.is_adjacent_in_depth else 1
+    working = FLOAT32 if gemm.is_of_bytes and isinstance(gemm.outer * gemm.inner, int) else gemm.dtype
+
+    def zeros(dtype: DType) -> list[Term]:
+        return [k.hold(spread(literal(0, dtype), lanes)) for _ in range(len(rows) * len(columns))]
+
+    def multiply(sums: list[Term], outer: str, inner: str) -> None:
+        left = [k.hold(converted(gemm.left.read(k, group, row, outer, inner, step), working)) for row in rows]
+        for n in range(step):
+            depth = k.index(f"{inner} + {n}")
+            right = [k.hold(converted(gemm.right.read(k, group, at, outer, depth, lanes), working)) for at in columns]
+            for total, (a, b) in zip(sums, itertools.product(left, right)):
+                k.do(f"{total} = {multiply_add(lane(a, n), b, total)};")
+
+    if working == gemm.dtype or dims.at_least(_EXACT_TERMS, gemm.outer * gemm.inner) == 1:
+        sums = zeros(working)
+        with k.loop(gemm.outer) as outer, k.loop(gemm.inner, step=step) as inner:
+            multiply(sums, outer, inner)
+    else:
+        sums = zeros(gemm.dtype)
+        with k.loop(gemm.outer) as outer, k.loop(gemm.inner, step=_EXACT_TERMS) as first:
+            parts, end = zeros(working), k.index(f"min({first} + {_EXACT_TERMS}, {k.n(gemm.inner)})")
+            with k.block(f"for (int inner = {first}; inner < {end}; inner += {step})"):
+                multiply(parts, outer, "inner")
+            for total, part in zip(sums, parts):
+                k.do(f"{total} = {k.render(Elementwise('add'), total, k.hold(converted(part, gemm.dtype)))};")
+    # The epilogue stays a loop over a copy of the sums, which compiles far sooner.
+    k.do(f"const {c_type(gemm.dtype, lanes)} results[] = {{{', '.join(str(converted(x, gemm.dtype)) for x in sums)}}};")
+    k.do("#pragma unroll 1")
+    with k.loop(len(sums)) as place:
+        i, j = k.unflatten(place, (len(rows), len(columns)))
+        row, column = k.index(f"{top} + {i}"), k.index(f"{start} + {j} * {lanes}")
+        with k.block(f"if ({row} < {k.n(gemm.rows)} && {column} < {k.n(gemm.columns)})"):
+            gemm.write(k, Term(f"results[{place}]", gemm.dtype, lanes), group, row, column)
 
 
 def _staged(k: Source, tile: Tile, gemm: Gemm) -> None:
@@ -138,7 +186,7 @@ def _staged(k: Source, tile: Tile, gemm: Gemm) -> None:
     grid = gemm.groups, dims.ceil_div(gemm.rows, height), dims.ceil_div(gemm.columns, width)
     k.groups = dims.product(grid)
     item = k.index("get_local_id(0)")
-    group, down, across = k.unflatten(k.index("get_group_id(0)"), grid)
+    group, down, across = k.unflatten(k.group_number(), grid)
     top, start = k.index(f"{down} * {height}"), k.index(f"{across} * {width}")
     y, x = k.unflatten(item, (tile.side, tile.side))
     # A row of one more than its lines keeps neighbouring items in different banks.
@@ -154,7 +202,7 @@ def _staged(k: Source, tile: Tile, gemm: Gemm) -> None:
                 step, line = k.unflatten(number, (tile.depth, lines))
             place = _within(k, f"{done} + {step}", depth, tile.depth)
             runs = ["0", place] if gemm.outer == 1 else k.unflatten(place, (gemm.outer, gemm.inner))
-            value = factor.read(k, group, _within(k, f"{first} + {line}", count, lines), runs[0], runs[1])
+            value = factor.read(k, group, _within(k, f"{first} + {line}", count, lines), runs[0], runs[1], 1)
             zero = literal(0, gemm.dtype)
             k.do(f"{held}[{step} * {lines + 1} + {line}] = {done} + {step} < {k.n(depth)} ? {value} : {zero};")
 

@@ -1,4 +1,4 @@
-"""Pooling, depthwise convolution and their gradients. A work-item has one channel of one pixel."""
+"""Pooling, depthwise convolution and their gradients. A work-item has one vector of a pixel's channels."""
 
 from __future__ import annotations
 
@@ -7,20 +7,27 @@ from dataclasses import dataclass
 
 from dunnock.backends.lowering.program_builder import Epilogue
 from dunnock.backends.lowering.views import View
-from dunnock.backends.opencl.expressions import Term, call, cast, literal, multiply_add
+from dunnock.backends.opencl import vectors
+from dunnock.backends.opencl.expressions import Term, literal, multiply_add
 from dunnock.backends.opencl.source import Source
 from dunnock.backends.opencl.steps import Steps
 from dunnock.ir import dims
 from dunnock.ir.dims import Shape
 from dunnock.ir.types import FLOAT32, INT32, kind_of
+from dunnock.ir.values import Cast, Elementwise
 from dunnock.ops.primitives.backward import Unpool
 from dunnock.ops.primitives.reduction import Combiner, identity_of
 from dunnock.ops.window import Window, tap_count
 
+_MOST_UNROLLED_TAPS = 9
+_COST_OF_A_TAP = 4
 
-def centered(x: Term, zero_point: int) -> Term:
+
+def centered(k: Source, x: Term, zero_point: int) -> Term:
     """As a GEMM's operand: float32, or int32 less its zero point."""
-    return cast(x, FLOAT32) if kind_of(x.dtype) == "f" else Term(f"((int){x} - {zero_point})", INT32)
+    if kind_of(x.dtype) == "f":
+        return x if x.dtype == FLOAT32 else k.render(Cast(FLOAT32), k.hold(x))
+    return Term(f"({vectors.converted(x, INT32)} - {zero_point})", INT32, x.lanes)
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Image:
     def taps(self) -> int:
         return tap_count(self.window)
 
-    def locate(self, k: Source, pixel: str, tap: str, channel: str) -> tuple[Term, str]:
+    def locate(self, k: Source, pixel: str, tap: str, channel: str, lanes: int = 1) -> tuple[Term, str]:
         """The element under a tap, and the condition that it is no padding."""
         image, *places = k.unflatten(pixel, self.positions)
         coordinates, conditions = [image], ["1"]
@@ -44,12 +51,13 @@ class Image:
         ):
             coordinates.append(k.index(f"{k.dot([place, offset], [axis.stride, axis.dilation])} - {k.n(axis.before)}"))
             conditions += [f"(uint){coordinates[-1]} < (uint){k.n(extent)}"] * axis.is_padded
-        return k.element(self.view, k.dot([*coordinates, channel], self.view.strides)), " && ".join(conditions)
+        place = k.dot([*coordinates, channel], self.view.strides)
+        return k.load(self.view, place, lanes, self.view.strides[-1]), " && ".join(conditions)
 
-    def read(self, k: Source, pixel: str, tap: str, channel: str, zero_point: int = 0) -> Term:
-        element, is_inside = self.locate(k, pixel, tap, channel)
-        value = centered(element, zero_point)
-        return Term(f"({is_inside} ? {value} : 0)", value.dtype)
+    def read(self, k: Source, pixel: str, tap: str, channel: str, zero_point: int = 0, lanes: int = 1) -> Term:
+        element, is_inside = self.locate(k, pixel, tap, channel, lanes)
+        value = centered(k, element, zero_point)
+        return Term(f"({is_inside} ? {value} : ({value.type})0)", value.dtype, lanes)
 
 
 def _own(k: Source, result: View) -> list[str]:
@@ -62,20 +70,26 @@ def add_window(
     x, last = image.view, len(image.positions)
     dtype = x.dtype if weights is None or x.dtype == FLOAT32 else INT32
 
+    channels = epilogue.result.shape[-1]
+    multiplier = 1 if weights is None else weights.shape[-1] // x.shape[-1]
+    lanes = vectors.lanes_for(channels, 16 if steps.limits.is_cpu else 8) if multiplier == 1 else 1
+
     def write(k: Source, _: object) -> None:
-        pixel, channel = _own(k, epilogue.result)
-        total = k.hold(literal(identity_of(function, dtype), dtype))
+        pixel, channel = k.each_vector(dims.product(image.positions), channels, lanes)
+        total = k.hold(vectors.spread(literal(identity_of(function, dtype), dtype), lanes))
+        k.do("#pragma unroll" * (image.taps <= _MOST_UNROLLED_TAPS))
         with k.loop(image.taps) as tap:
             if weights is None:
-                element, is_inside = image.locate(k, pixel, tap, channel)
-                k.do(f"if ({is_inside}) {total} = {call(function, total, element)};")
+                element, is_inside = image.locate(k, pixel, tap, channel, lanes)
+                with k.block(f"if ({is_inside})"):
+                    k.do(f"{total} = {k.render(Elementwise(function), total, k.hold(element))};")
             else:
-                seen = image.read(k, pixel, tap, f"{channel} / {k.n(weights.shape[-1] // x.shape[-1])}", zero_point)
-                weight = centered(k.at(weights, tap, channel, last), 0)
+                seen = image.read(k, pixel, tap, f"{channel} / {k.n(multiplier)}", zero_point, lanes)
+                weight = centered(k, k.at(weights, tap, channel, last, lanes), 0)
                 k.do(f"{total} = {multiply_add(seen, weight, total)};")
-        k.write(epilogue, [total], pixel, channel, last)
+        k.write(epilogue, [total], pixel, channel, last, lanes)
 
-    steps.add("window", write)
+    steps.add("window", write, depth=image.taps * _COST_OF_A_TAP)
 
 
 def add_pool_choice(steps: Steps, window: Window, x: View, epilogue: Epilogue) -> None:
