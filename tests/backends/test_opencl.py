@@ -2,23 +2,27 @@
 
 import dataclasses
 import os
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pyopencl as cl
 import pytest
+from typer.testing import CliRunner
 
 import dunnock
 from benchmarks import published
 from benchmarks.agreement import TOLERANCE, output_error
 from benchmarks.models import NAMES
 from dunnock import DunnockError, GraphBuilder, train
-from dunnock.backends.opencl import building, tuner
+from dunnock.backends.opencl import building, launches, tuner
 from dunnock.backends.opencl.device import choose_device
 from dunnock.backends.opencl.kernels import tiles
-from dunnock.backends.protocol import Options
+from dunnock.backends.protocol import Options, Stopped
 from dunnock.backends.registry import create_backends
+from dunnock.cli.app import app
+from dunnock.plugin import self_test
 from dunnock.plugin.cases import ALL_CASES
 from dunnock.plugin.cases.harness import check
 from tests.test_cli import report_of
@@ -69,6 +73,99 @@ def test_training_gives_the_losses_of_the_cpu():
     trainers = (train.Trainer(convolutional(), optimizer=optimizer, backends=[name]) for name in ("opencl", "cpu"))
     ours, theirs = ([trainer.step({"x": images}, labels) for _ in range(5)] for trainer in trainers)
     assert ours == pytest.approx(theirs, abs=1e-4) and ours[4] < ours[0]
+
+
+def host_bytes_copied(monkeypatch):
+    sizes, copy = [], cl.enqueue_copy
+
+    def counted(queue, *ends, **options):
+        sizes.extend(end.nbytes for end in ends if isinstance(end, np.ndarray))
+        return copy(queue, *ends, **options)
+
+    monkeypatch.setattr(cl, "enqueue_copy", counted)
+    return sizes
+
+
+def test_a_step_copies_only_the_batch_and_the_loss(monkeypatch, tmp_path):
+    g = GraphBuilder()
+    model = train.with_head(g.build({"y": g.relu(g.matmul(g.input("x", np.float32, ("n", 24)), WEIGHTS))}), classes=50)
+    data = {"x": X[:4]}, np.arange(4)
+    ours, theirs = (train.Trainer(model, optimizer=train.Adam(0.05), backends=[name]) for name in ("opencl", "cpu"))
+
+    def assert_step_alike():
+        assert ours.step(*data) == pytest.approx(theirs.step(*data), abs=1e-4)
+
+    assert_step_alike()
+    sizes = host_bytes_copied(monkeypatch)
+    assert_step_alike()
+    assert X[:4].nbytes < sum(sizes) < 2000  # The weights alone are 8,000.
+    samples = list(zip(X[:4], range(4)))
+    assert ours.evaluate(samples).loss == pytest.approx(theirs.evaluate(samples).loss, abs=1e-4)
+    assert_step_alike()
+    assert output_error(ours.model.weights, theirs.model.weights) < 1e-3
+    for name, trainer in (("ours", ours), ("theirs", theirs)):
+        trainer.fit(samples, epochs=2, validation=samples, keep_best=True, checkpoint=tmp_path / name)
+    assert_step_alike()
+
+
+def test_state_stays_on_the_device_and_outlasts_a_failed_run(monkeypatch):
+    g = GraphBuilder()
+    total = g.add(g.input("total", np.float32, X.shape), g.take(X, g.input("i", np.int64, ()), axis=0))
+    model = g.build({"y": g.take(total, np.int64(0), axis=0), "next": total}).with_state({"total": "next"})
+    session = model.compile(backends=["opencl"])
+    session.run({"i": np.int64(1)})
+    sizes = host_bytes_copied(monkeypatch)
+    with pytest.raises(DunnockError, match="out of range"):
+        session.run({"i": np.int64(99)})
+    np.testing.assert_array_equal(session.run({"i": np.int64(2)})["y"], X[1] + X[2])
+    assert sum(sizes) < X.nbytes
+    session.reset()
+    np.testing.assert_array_equal(session.run({"i": np.int64(3)})["y"], X[3])
+
+
+@pytest.mark.parametrize("name", ["conv-padded-fixed", "recurrence-of-7-fixed", "scatter-add", "softmax", "nms-few"])
+def test_a_step_in_many_launches_gives_the_same_results(name, monkeypatch):
+    launched, launch = [], cl.enqueue_nd_range_kernel
+    monkeypatch.setattr(launches, "WORK_OF_A_UNIT", 64)
+    with_limits(monkeypatch, group=16, units=1)
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", lambda *given: launched.append(given[1]) or launch(*given))
+    check(name, ALL_CASES[name], create_backends(["opencl"], Options(threads=1)))
+    assert len(launched) > len(set(map(id, launched)))
+
+
+def test_weights_and_activations_span_several_buffers(monkeypatch):
+    monkeypatch.setattr(choose_device(""), "most_block_bytes", 7000)
+    g = GraphBuilder()
+    x = g.input("x", np.float32, ("n", 24))
+    hidden = [g.relu(g.matmul(x, WEIGHTS + number)) for number in range(3)]
+    model = g.build({f"y{n}": g.matmul(g.multiply(each, hidden[n - 1]), X) for n, each in enumerate(hidden)})
+    session = model.compile(backends=["opencl"])
+    for rows in (3, 40, 3):
+        assert output_error(session.run({"x": X[:rows]}), model.compile().run({"x": X[:rows]})) < 1e-5
+
+
+def test_a_stop_waits_for_little_queued_work(monkeypatch):
+    monkeypatch.setattr(launches, "WORK_OF_A_UNIT", 64)
+    session, events, launch = dense().compile(backends=["opencl"]), [], cl.enqueue_nd_range_kernel
+
+    def watched(*given):
+        assert all(each.command_execution_status == cl.command_execution_status.COMPLETE for each in events[:-2])
+        events.append(launch(*given))
+        session._stop.word[0] = len(events) == 4
+        return events[-1]
+
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", watched)
+    with pytest.raises(Stopped):
+        session.run({"x": np.tile(X, (200, 1))})
+    assert len(events) == 4
+
+
+def test_the_report_of_a_device_names_what_fails(monkeypatch):
+    monkeypatch.setattr(self_test, "SHORT_TABLE", ["fixed-7x32", "take-1-int64"])
+    monkeypatch.setattr(building, "PRELUDE", building.PRELUDE + "#undef MAD\n#define MAD(a, b, c) (c)\n")
+    ran = CliRunner().invoke(app, ["devices", "--test"])
+    assert ran.exit_code == 1 and "2 of 2 cases agree" in ran.stdout and "1 of 2 cases agree" in ran.stdout
+    assert re.search(r"fixed-7x32 .* FAILS: Not equal", ran.stdout)
 
 
 def test_a_run_is_one_upload_and_one_download(monkeypatch):

@@ -29,7 +29,7 @@ def _quick_builds(request, monkeypatch):
 
 @pytest.mark.parametrize("name", ALL_CASES)
 def test_agrees_with_the_reference(name):
-    backends = ["opencl", "cpu"] if name.startswith("nms-") else ["opencl"]  # Suppression has no OpenCL kernel.
+    backends = ["opencl", "cpu"] if name in ("nms-soft", "nms-transposed-with-settings-as-inputs") else ["opencl"]
     check(name, ALL_CASES[name], create_backends(backends, Options(threads=1)))
 
 

@@ -23,6 +23,11 @@ class End:
 
     is_copied: bool = True
     device_buffer: DeviceBuffer | None = None
+    kept_as: int | None = None
+    """The number of an input that the program may keep from run to run. On an output: it is that input's next value.
+
+    A program that does keep them has a `recall`, which updates the host's arrays. The next run reads them again.
+    """
 
 
 @runtime_checkable

@@ -74,7 +74,9 @@ class Assembler:
         self.instructions: list[Instruction] = []
         self.placements: list[Placement] = []
 
-    def add_graph(self, graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+    def add_graph(
+        self, graph: Graph, inputs: Sequence[int], outputs: Sequence[int], kept: partition.Kept | None = None
+    ) -> None:
         """Its first instruction is a `Check`."""
         prepared = prepare(graph, self._backends, self._hints)
         # The passes drop nodes that only hold a rule, and make nodes with rules of their own.
@@ -85,6 +87,8 @@ class Assembler:
         chosen, refusals = partition.assign(prepared, self._backends, self._hints)
         segments = partition.split(prepared, chosen)
         ends = partition.device_ends(prepared, segments)
+        if kept and ends and len(segments) == 1:
+            ends[0] = partition.with_kept_ends(prepared, segments[0], ends[0], kept)
         self.placements.append(placement_of(prepared, chosen, refusals, segments, ends))
         for number, segment in enumerate(segments):
             if segment.backend is not None:

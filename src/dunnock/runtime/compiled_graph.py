@@ -18,7 +18,7 @@ from dunnock.runtime.instructions import Check, FindSize, Stage
 if TYPE_CHECKING:
     from dunnock.backends.watching import StepInfo
     from dunnock.ir.graph import Graph
-    from dunnock.runtime.partition import Hints
+    from dunnock.runtime.partition import Hints, Kept
     from dunnock.runtime.placement import Placement
 
 
@@ -53,7 +53,13 @@ class CompiledGraph:
     """A draft can be planned or exported, but not run until it is finished."""
 
     def __init__(
-        self, graph: Graph, backends: Sequence[Backend], hints: Hints | None = None, *, is_draft: bool = False
+        self,
+        graph: Graph,
+        backends: Sequence[Backend],
+        hints: Hints | None = None,
+        *,
+        is_draft: bool = False,
+        kept: Kept | None = None,
     ) -> None:
         """Places are numbered with the inputs first and the outputs next. A draft is planned, but has no code yet."""
         # A program that comes from the cache needs neither these nor the passes behind them.
@@ -64,7 +70,7 @@ class CompiledGraph:
         self.end_count = self.input_count + len(graph.outputs)
         ends = [value.type for value in (*graph.inputs.values(), *graph.outputs.values())]
         assembler = Assembler(backends, hints or {}, ends)
-        assembler.add_graph(graph, range(self.input_count), range(self.input_count, self.end_count))
+        assembler.add_graph(graph, range(self.input_count), range(self.input_count, self.end_count), kept)
         first, *_ = self.instructions = assembler.instructions
         assert isinstance(first, Check)
         self.requirements = first.requirements

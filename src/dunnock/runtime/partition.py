@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from dunnock.backends.devices import DeviceBackend, DeviceBuffer, End
 from dunnock.backends.protocol import Backend
+from dunnock.ir import dims
 from dunnock.ir.errors import Origin, Problem, raise_any
 from dunnock.ir.graph import Graph, ancestry, copied
 from dunnock.ir.values import Composite, Constant, Extents, Value
@@ -18,6 +19,8 @@ from dunnock.ops.primitives.sources import Input
 from dunnock.passes.ordering import with_updates
 
 Hints: TypeAlias = Mapping[str, str]
+Kept: TypeAlias = Mapping[str, str | None]
+"""Inputs that only runs change, each with the output that is its next value, or None if it is constant."""
 
 
 @dataclass(frozen=True)
@@ -173,3 +176,18 @@ def device_ends(graph: Graph, segments: Sequence[Segment]) -> dict[int, tuple[li
             )
             present.update((device, value) for value in (*part.inputs, *part.outputs))
     return ends
+
+
+def with_kept_ends(
+    graph: Graph, segment: Segment, ends: tuple[list[End], list[End]], kept: Kept
+) -> tuple[list[End], list[End]]:
+    """For a graph that is this one segment, so that nothing else reads a kept tensor and a run succeeds as a whole."""
+    inputs, outputs = map(list, ends)
+    for name, following in kept.items():
+        value = graph.inputs[name]
+        if value in segment.inputs and dims.is_static(value.shape):
+            number = segment.inputs.index(value)
+            inputs[number] = End(kept_as=number)
+            if following is not None:
+                outputs[segment.outputs.index(graph.outputs[following])] = End(kept_as=number)
+    return inputs, outputs

@@ -104,10 +104,17 @@ class CompiledProgram:
         self._states = _States(states)
         self.output_count = compiled.end_count - compiled.input_count - len(states)
         self._unset: list[Any] = [None] * (len(compiled.types) - compiled.end_count)
+        self._keeping: list[Any] = [stage.program for stage in compiled.stages if hasattr(stage.program, "recall")]
         arena.programs.add(self)
         self.unbind()
 
+    def recall(self) -> None:
+        """Call before the arrays of kept inputs are read or written, since a device may hold newer values."""
+        for program in self._keeping:
+            program.recall()
+
     def reset(self) -> None:
+        self.recall()
         self._states.reset()
 
     def unbind(self) -> None:

@@ -71,7 +71,8 @@ def whole_program(store: ProgramStore, shapes: ShapesByName | None = None) -> tu
         backends, module = store.backends, store.recipe.module()
         if shapes is not None:
             sizes_from_shapes(module, shapes)  # So that wrong ones are refused before the long work.
-        compiled = CompiledGraph(graph_with_states_last(module), backends, store.hints, is_draft=True)
+        kept = {name: name for name in module.states}
+        compiled = CompiledGraph(graph_with_states_last(module), backends, store.hints, is_draft=True, kept=kept)
         return compiled, _Ends(signature_of(module), tuple(module.outputs), module.states)
 
     return store.find("whole") or store.compile("whole", draft)

@@ -47,7 +47,11 @@ def _droppings(recomputer: Recomputer) -> Iterator[dict[Value, int]]:
 class Chooser:
     """Its choices are drafts. With `accumulates`, each can take a batch in parts."""
 
-    def __init__(self, graphs: StepGraphs, backends: Sequence[Backend], sizes: Sizes, *, accumulates: bool) -> None:
+    def __init__(
+        self, graphs: StepGraphs, backends: Sequence[Backend], sizes: Sizes, *, accumulates: bool, keeps: bool = False
+    ) -> None:
+        """With `keeps`, a device may hold the weights and the optimiser's state from step to step."""
+        self._keeps = keeps
         self._graphs = graphs
         self._backends = backends
         self._accumulates = accumulates
@@ -57,7 +61,9 @@ class Chooser:
     def _draft(self, dropped: dict[Value, int], micro_batch: int) -> Choice:
         accumulates = self._accumulates or micro_batch < self._batch
         graph = self._graphs.graph(self._recomputer.rewrite(dropped), in_micro_batches=accumulates)
-        return Choice(graph, CompiledGraph(graph, self._backends, is_draft=True), micro_batch, accumulates)
+        kept = dict.fromkeys(self._graphs.frozen) | {name: output for output, name in graph.updates.items()}
+        compiled = CompiledGraph(graph, self._backends, is_draft=True, kept=kept if self._keeps else None)
+        return Choice(graph, compiled, micro_batch, accumulates)
 
     def unbounded(self, micro_batch: int | None, *, is_lean: bool) -> Choice:
         """Takes `micro_batch` samples at a time, if that leaves the result the same."""

@@ -84,6 +84,7 @@ class Engine:
         self._requirements = input_requirements(objective.graph)
         self._sizes: Sizes | None = None
         self._arena = Arena()
+        self._last_run: CompiledProgram | None = None
         if swap is not None:
             self._arena.watch(lambda *_: Watch(on_step=swap.release))
         limit = None if most_bytes is None else _MOST_BUDGETED_FEATURE_BYTES
@@ -101,8 +102,20 @@ class Engine:
         }
         sizes = [*(Sizes({})(type.nbytes) for type in types.values()), *(array.nbytes for array in frozen.values())]
         self.home.reserve(sum(sizes), len(sizes))
-        self.state = {name: self.home.zeros(Sizes({}).shape(type.shape), type.dtype) for name, type in types.items()}
+        self._state = {name: self.home.zeros(Sizes({}).shape(type.shape), type.dtype) for name, type in types.items()}
         self._frozen = {name: self.home.share(array) for name, array in frozen.items()}
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """Its arrays may be read and written until the next step."""
+        self._turn_to(None)
+        return self._state
+
+    def _turn_to(self, program: CompiledProgram | None) -> None:
+        """Only the program that ran last can have newer state on its device."""
+        if self._last_run is not None and self._last_run is not program:
+            self._last_run.recall()
+        self._last_run = program
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -123,15 +136,17 @@ class Engine:
         if programs.choice is not None and programs.choice.accumulates >= accumulates:
             return programs.choice
         sizes = self._sizes or Sizes({**sizes.symbols, BATCH: self._batch_size})
-        chooser = Chooser(programs.graphs, self._backends(), sizes, accumulates=accumulates)
+        chooser = Chooser(
+            programs.graphs, self._backends(), sizes, accumulates=accumulates, keeps=not self._is_swapping
+        )
         if self._most_bytes is None:
             choice = chooser.unbounded(self._micro_batch, is_lean=self._is_swapping)
         else:
             choice = chooser.within(self._most_bytes, lambda each: self._memory(each, each.plan(sizes), sizes).total)
         sums = {name: x.type for name, x in choice.graph.inputs.items() if name in choice.graph.updates}
-        sums = {name: type for name, type in sums.items() if name not in self.state}
+        sums = {name: type for name, type in sums.items() if name not in self._state}
         self.home.reserve(sum(sizes(type.nbytes) for type in sums.values()), len(sums))
-        self.state |= {name: self.home.zeros(sizes.shape(type.shape), type.dtype) for name, type in sums.items()}
+        self._state |= {name: self.home.zeros(sizes.shape(type.shape), type.dtype) for name, type in sums.items()}
         choice.compiled.finish()
         del chooser
         _drop_compiler()
@@ -189,7 +204,7 @@ class Engine:
         pieces = list(self._pieces(parts, accumulates=len(parts) > 1))
         counts = [programs.objective.count(data) for programs, data in pieces]
         rate, draw = self._optimizer._rate(self.steps), self._seed * SEED_STRIDE + self.steps
-        arrays, loss = self._frozen | self.state, 0.0
+        arrays, loss = self._frozen | self._state, 0.0
         for number, (programs, data) in enumerate(pieces):
             assert programs.choice is not None and programs.training is not None
             share, own_draw = counts[number] / max(sum(counts), 1), (draw + number * _PART_STRIDE) % 2**32
@@ -215,7 +230,7 @@ class Engine:
                 compiled = CompiledGraph(Graph(graph.inputs, outputs), self._backends())
                 programs.prediction = list(outputs), CompiledProgram(compiled, self._arena)
             names, program = programs.prediction
-            arrays = piece | self._frozen | self.state
+            arrays = piece | self._frozen | self._state
             rows.append(self._run(programs, program, [arrays[name] for name in graph.inputs]))
             counts.append(objective.count(piece))
         *reported, losses = zip(*rows)
@@ -225,6 +240,7 @@ class Engine:
     def _run(self, programs: _Programs, program: CompiledProgram, inputs: Sequence[Array]) -> list[Array]:
         data = inputs[: len(programs.signature.inputs)]
         key = tuple(array.shape for array in data)
+        self._turn_to(program)
         outputs = program.run(inputs, key, lambda: self._planned(programs, program, programs.sizes(data)))
         self.home.release()
         return outputs

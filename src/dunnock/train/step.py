@@ -103,7 +103,7 @@ class StepGraphs:
     def __init__(self, objective: Objective, optimizer: Optimizer, frozen: Collection[str]) -> None:
         """`frozen` names the inputs that are weights, but no variables."""
         self._objective, self._optimizer = objective, optimizer
-        self._frozen = {name: objective.graph.inputs[name] for name in frozen}
+        self.frozen = {name: objective.graph.inputs[name] for name in frozen}
         self._settings = {name: Input(name, TensorType(dtype, ()))() for name, dtype in SETTINGS.items()}
         mode = forward_in_training(objective.graph, self._settings["(draw)"])
         self._loss, custom_vjps = objective.loss(mode.outputs)
@@ -117,12 +117,12 @@ class StepGraphs:
 
     def recomputer(self, sizes: Sizes) -> Recomputer:
         data = [self._objective.graph.inputs[name] for name in self._objective.data]
-        return Recomputer([self._loss], self._gradients, data, self._frozen.values(), sizes)
+        return Recomputer([self._loss], self._gradients, data, self.frozen.values(), sizes)
 
     def graph(self, gradient_values: Sequence[Value], *, in_micro_batches: bool) -> Graph:
         """`gradient_values` are as a `recomputer` rewrote them."""
         inputs = {name: self._objective.graph.inputs[name] for name in self._objective.data}
-        inputs |= self._settings | self._frozen
+        inputs |= self._settings | self.frozen
         outputs = {"(loss)": self._loss}
         # A step whose loss is not a number changes nothing.
         is_sound = apply("equal", self._loss - self._loss, 0)

@@ -36,7 +36,7 @@ class CpuBackend:
         return options.precision == "float16" and options.computes_in_float16 and self._target.unit.has_half_arithmetic
 
     def refusal(self, node: Value) -> str | None:
-        if isinstance(node.op, NonMaxSuppression) and node.inputs[0].dtype == FLOAT32:  # OpenCL has no such kernel.
+        if isinstance(node.op, NonMaxSuppression) and node.inputs[0].dtype == FLOAT32:
             return None
         if isinstance(node.op, Attention):
             return attention_refusal(node.op, node)

@@ -12,6 +12,8 @@ from dunnock.backends.lowering.views import View
 from dunnock.backends.lowering.walk import walk
 from dunnock.backends.opencl.device import all_devices, choose_device, driver_failures
 from dunnock.backends.opencl.kernels import gemm, indexing, reductions, windows
+from dunnock.backends.opencl.kernels.attention import add_attention, attention_refusal
+from dunnock.backends.opencl.kernels.nms import add_nms, nms_refusal
 from dunnock.backends.opencl.kernels.recurrence import add_recurrence
 from dunnock.backends.opencl.memory import Memory
 from dunnock.backends.opencl.program import OpenclProgram, Port
@@ -20,6 +22,7 @@ from dunnock.backends.protocol import Options
 from dunnock.ir.graph import Graph
 from dunnock.ir.types import FLOAT64
 from dunnock.ir.values import Op, Value
+from dunnock.ops.composites.attention import Attention
 from dunnock.ops.composites.cumulative import Accumulate
 from dunnock.ops.composites.fused import COPY, ReduceOf
 from dunnock.ops.composites.int4 import Int4MatMul
@@ -29,6 +32,7 @@ from dunnock.ops.primitives.convolution import Conv
 from dunnock.ops.primitives.indexing import Take
 from dunnock.ops.primitives.matmul import MatMul
 from dunnock.ops.primitives.movement import Movement
+from dunnock.ops.primitives.nms import NonMaxSuppression
 from dunnock.ops.primitives.pooling import Pool
 from dunnock.ops.primitives.recurrence import Recurrence
 from dunnock.ops.primitives.reduction import Reduce
@@ -51,7 +55,9 @@ class OpenclBackend:
         computes_doubles = not isinstance(node.op, Movement) and FLOAT64 in (x.dtype for x in (node, *node.inputs))
         if computes_doubles and not self._device.limits.has_doubles:
             return f"{self._device.name!r} has no float64"
-        return refusal_of(node)
+        if isinstance(node.op, Attention):
+            return attention_refusal(node.op, node)
+        return nms_refusal(node) if isinstance(node.op, NonMaxSuppression) else refusal_of(node)
 
     def compile(self, graph: Graph) -> OpenclProgram:
         return self.compile_with_ends(graph, [End()] * len(graph.inputs), [End()] * len(graph.outputs))
@@ -111,5 +117,9 @@ def _lower(steps: Steps, op: Op, inputs: list[View], epilogue: Epilogue, _: Valu
             indexing.add_sort(steps, op, inputs[0], epilogue.result)
         case Recurrence():
             add_recurrence(steps, op, inputs, epilogue.result)
+        case Attention():
+            add_attention(steps, op, inputs, epilogue)
+        case NonMaxSuppression():
+            add_nms(steps, op, inputs, epilogue.result)
         case _:
             raise AssertionError(f"{op} was accepted, but has no lowering")

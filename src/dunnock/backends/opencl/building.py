@@ -27,7 +27,7 @@ class Built:
         self._names = {text: f"k{number}" for number, text in enumerate(texts)}
         text = PRELUDE + "".join(text.replace(NAME, name) for text, name in self._names.items())
         division = "-cl-fp32-correctly-rounded-divide-sqrt" if device.limits.divides_exactly else "-DDIVIDES_ROUGHLY"
-        options = ["-cl-std=CL1.2", "-w", division, f"-DMAD={'fma' if device.limits.has_fma else 'mad'}"]
+        options = ["-cl-std=CL1.2", "-w", division, *["-DHAS_FMA"] * device.limits.has_fma]
         entry = sha256(f"{device.identity} {options} {text}".encode()).hexdigest()
         with driver_failures("to build the kernels"):
             if (binary := user_cache().read(entry)) is not None:

@@ -74,6 +74,11 @@ class Device:
             "platform": self.handle.platform.name,
             "driver": self.handle.driver_version,
             "memory_bytes": self.memory_bytes,
+            "largest_block_bytes": self.most_block_bytes,
+            "compute_units": self.limits.units,
+            "local_memory_bytes": self.limits.local_bytes if self.limits.has_local_memory else 0,
+            "arithmetic": "fma" if self.limits.has_fma else "mad",
+            "division": "exact" if self.limits.divides_exactly else "rough",
             "largest_work_group": self.limits.group,
             "types": "float32, float16 storage, integers" + (", float64" if self.limits.has_doubles else ""),
         }

@@ -18,6 +18,13 @@ PRELUDE = """\
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
+#ifdef HAS_FMA
+#define MAD fma
+#define EXACT_MAD fma
+#else
+#define MAD mad
+#define EXACT_MAD(a, b, c) ((a) * (b) + (c))
+#endif
 float from_half(ushort bits) { return vload_half(0, (const half *)&bits); }
 ushort to_half(float x) { ushort bits; vstore_half_rte(x, 0, (half *)&bits); return bits; }
 ushort to_bfloat(float x) {
@@ -144,8 +151,11 @@ def saturate(x: Term, op: Saturate) -> Term:
     return Term(f"({c_type(op.dtype)})(int)fmin(fmax(rint({x}) + {shift}, {low}), {high})", op.dtype)
 
 
-def multiply_add(a: Term, b: Term, total: object) -> str:
-    """Of float32, or of small integers into an int32. `a` may be a scalar where the others are vectors."""
+def multiply_add(a: Term, b: Term, total: object, *, is_exact: bool = False) -> str:
+    """Of float32, or of small integers into an int32. `a` may be a scalar where the others are vectors.
+
+    `is_exact` is for floats that hold integers, since OpenCL's `mad` may lose any number of digits.
+    """
     if a.dtype == FLOAT32:
-        return f"MAD(({b.type})({a}), {b}, {total})"
+        return f"{'EXACT_' * is_exact}MAD(({b.type})({a}), {b}, {total})"
     return f"as_{b.type}(as_u{b.type}({total}) + as_u{b.type}({a} * {b}))"

@@ -48,6 +48,11 @@ class Memory:
         self._weight_bytes += size
         return block
 
+    def lasting(self, size: int) -> Any:
+        block = self._allocate(size, "weights and state", cl.mem_flags.READ_WRITE)
+        self._weight_bytes += size
+        return block
+
     def tensor(self, size: int) -> Any:
         return self._allocate(size, "activations", cl.mem_flags.READ_WRITE)
 

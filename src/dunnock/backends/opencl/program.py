@@ -15,6 +15,7 @@ from dunnock.backends.lowering.views import Measured, Storage, View, Weight
 from dunnock.backends.opencl import tuner
 from dunnock.backends.opencl.building import Built
 from dunnock.backends.opencl.device import driver_failures
+from dunnock.backends.opencl.kept import Kept
 from dunnock.backends.opencl.launches import Feeder, Launch, parts_of
 from dunnock.backends.opencl.memory import FAULT_BYTES, Banks, Memory, Offsets, lay_out
 from dunnock.backends.opencl.source import Source
@@ -45,11 +46,20 @@ class OpenclProgram:
         self._numbers = [number for number, step in enumerate(steps.steps) if step.elements != 0]
         self._steps = [steps.steps[number] for number in self._numbers]
         self.steps, self._debug_taps = steps.infos, steps.debug_taps
-        self._inputs, self._outputs, self._memory, self._stop = inputs, outputs, memory, stop
+        self._memory, self._stop = memory, stop
+        self._inputs, self._outputs = (
+            {number: port for number, port in enumerate(ports) if port.end.kept_as is None}
+            for ports in (inputs, outputs)
+        )
+        self._kept = Kept(
+            memory,
+            {n: (port.storage, Sizes({})(port.type.nbytes)) for n, port in enumerate(inputs) if n not in self._inputs},
+            {port.end.kept_as: (n, port.storage) for n, port in enumerate(outputs) if port.end.kept_as is not None},
+        )
         views = (view for step in self._steps for view in step.sources(step.choices[0]).slots.views)
         self._storage = list(dict.fromkeys(view.storage for view in views))
         self._weight_offsets: dict[Weight, int] = {}
-        self._weights: dict[Storage, tuple[Any, int]] = {}
+        self._fixed_places: dict[Storage, tuple[Any, int]] = {}
         self.weight_bytes, self._must_tune = 0, tuner.is_wanted()
         for weight in (each for each in self._storage if isinstance(each, Weight)):
             self._weight_offsets[weight] = self.weight_bytes
@@ -62,11 +72,17 @@ class OpenclProgram:
             buffers = list(map(self._memory.weights, banks.sizes))
             for weight, start in self._weight_offsets.items():
                 bank, offset = banks.place(start)
-                self._weights[weight] = buffers[bank], offset
+                self._fixed_places[weight] = buffers[bank], offset
                 if weight.size:
                     cl.enqueue_copy(self._memory.queue, buffers[bank], weight.contents(), dst_offset=offset)
                 weight.release()
+            self._kept.allocate()
+        self._fixed_places |= self._kept.places
         self._build()
+
+    def recall(self) -> None:
+        with driver_failures("to fetch the state"):
+            self._kept.recall()
 
     def _build(self) -> None:
         device = self._memory.device
@@ -80,14 +96,15 @@ class OpenclProgram:
                 queue[:] = [choice for choice in queue if choice.size < queue[0].size]
 
     def _offsets(self, sizes: Sizes) -> Offsets:
+        inputs, outputs = list(self._inputs.values()), list(self._outputs.values())
         uploaded, downloaded, resident = (
             [(port.storage, port.type.nbytes) for port in ports if port.end.is_copied == is_copied]
-            for ports, is_copied in ((self._inputs, True), (self._outputs, True), (self._inputs + self._outputs, False))
+            for ports, is_copied in ((inputs, True), (outputs, True), (inputs + outputs, False))
         )
         return lay_out(uploaded, downloaded, resident, self._storage, sizes, self._memory.device.most_block_bytes)
 
     def device_bytes(self, sizes: Sizes) -> int:
-        return sum(self._offsets(sizes).banks.sizes)
+        return sum(self._offsets(sizes).banks.sizes) + self._kept.size
 
     def _launch(
         self, built: Built, source: Source, number: int, sizes: Sizes, offsets: Offsets, work: int = 0
@@ -99,8 +116,8 @@ class OpenclProgram:
         arena, (bank, offset) = self._memory.arena, offsets.banks.place(offsets.fault)
         arguments, banks = [arena[bank], np.uint64(offset), *map(np.int32, (number, 0, 0))], [(0, bank)]
         for view in views:
-            if view.storage in self._weights:
-                buffer, offset = self._weights[view.storage]
+            if view.storage in self._fixed_places:
+                buffer, offset = self._fixed_places[view.storage]
             else:
                 bank, offset = offsets.banks.place(offsets.of[view.storage])
                 buffer = arena[bank]
@@ -162,7 +179,7 @@ class _Bound:
         self._fault = self._staging[offsets.fault : offsets.fault + FAULT_BYTES].view(np.int64)
         self._staged = {
             port.storage: self._staged_as(port.storage, port.type)
-            for port in (*program._inputs, *program._outputs)
+            for port in (*program._inputs.values(), *program._outputs.values())
             if port.end.is_copied
         }
         for each in (each for each in program._storage if isinstance(each, Measured)):
@@ -174,12 +191,13 @@ class _Bound:
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         program, staged = self._program, self._staged
-        for port, array in zip(program._inputs, inputs):
+        for number, port in program._inputs.items():
             if port.end.is_copied:
-                staged[port.storage][...] = array
+                staged[port.storage][...] = inputs[number]
         self._fault[:] = 0
         with driver_failures("in a run"):
             try:
+                program._kept.send(inputs)
                 self._run()
             finally:
                 program._memory.queue.finish()
@@ -189,9 +207,11 @@ class _Bound:
             raise located(
                 index_error(int(self._fault[1]), self._sizes(step.index_extent)), next(iter(step.origins), None)
             )
-        for port, array in zip(program._outputs, outputs):
+        with driver_failures("in a run"):
+            program._kept.commit(outputs)
+        for number, port in program._outputs.items():
             if port.end.is_copied:
-                array[...] = staged[port.storage]
+                outputs[number][...] = staged[port.storage]
 
     def _run(self) -> None:
         program, offsets, feeder = self._program, self._offsets, self._program._feeder()
@@ -206,11 +226,11 @@ class _Bound:
             cl.enqueue_copy(queue, arena[bank], self._staging[piece], dst_offset=offset, is_blocking=False)
             for (bank, offset), piece in offsets.banks.pieces(0, offsets.fault + FAULT_BYTES)
         ]
-        for port in program._inputs:
+        for port in program._inputs.values():
             self._use_device_buffer(port, is_filled=port.end.is_copied)
         for launch in self._launches.values() if self._watch is None else self._watched(self._watch):
             feeder.enqueue(launch)
-        for port in program._outputs:
+        for port in program._outputs.values():
             self._use_device_buffer(port, is_filled=True)
         for (bank, offset), piece in offsets.banks.pieces(offsets.fault, offsets.downloaded_end):
             cl.enqueue_copy(queue, self._staging[piece], arena[bank], src_offset=offset)

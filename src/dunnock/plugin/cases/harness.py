@@ -110,10 +110,13 @@ def assert_agrees(actual: Array, expected: Array, tolerance: float, least_scale:
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=max(tolerance * max(scale, least_scale), 2e-38))
 
 
-def check(name: str, case: Case, backends: Sequence[Backend]) -> Placement:
+def check(name: str, case: Case, backends: Sequence[Backend], judges: Sequence[Backend] = ()) -> Placement:
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     graph = case.graph(rng)
-    tested, reference = CompiledGraph(graph, backends), CompiledGraph(graph, [ReferenceBackend(Options(threads=1))])
+    tested, reference = (
+        CompiledGraph(graph, backends),
+        CompiledGraph(graph, judges or [ReferenceBackend(Options(threads=1))]),
+    )
     for symbols in case.sizes:
         inputs = [operand.sample(rng, symbols) for operand in case.operands if not operand.is_constant]
         for actual, expected in zip(_run(graph, tested, inputs), _run(graph, reference, inputs), strict=True):

@@ -151,7 +151,7 @@ def _direct(k: Source, tile: Tile, gemm: Gemm) -> None:
             depth = k.index(f"{inner} + {n}")
             right = [k.hold(converted(gemm.right.read(k, group, at, outer, depth, lanes), working)) for at in columns]
             for total, (a, b) in zip(sums, itertools.product(left, right)):
-                k.do(f"{total} = {multiply_add(lane(a, n), b, total)};")
+                k.do(f"{total} = {multiply_add(lane(a, n), b, total, is_exact=gemm.is_of_bytes)};")
 
     if working == gemm.dtype or dims.at_least(_EXACT_TERMS, gemm.outer * gemm.inner) == 1:
         sums = zeros(working)
