@@ -21,6 +21,7 @@ from dunnock.backends.opencl.device import choose_device
 
 PRODUCTS = ((128, 384, 1536), (784, 1152, 128), (3136, 144, 24))
 COUNTED = ("mlperf_vww_float", "vww_int8")
+OCLGRIND = ("oclgrind", "--inst-counts", "--local-mem-size", str(1 << 20))
 ROW_MAJOR, AS_IT_IS = 101, 111
 
 
@@ -80,7 +81,7 @@ def count() -> None:
     for name in (name for name in COUNTED if path_of(name) is not None):
         for has_local_memory in (False, True):
             program = f"from benchmarks.opencl import run_once; run_once({name!r}, {has_local_memory})"
-            report = subprocess.check_output(["oclgrind", "--inst-counts", sys.executable, "-c", program], text=True)
+            report = subprocess.check_output([*OCLGRIND, sys.executable, "-c", program], text=True)
             rows = [(int(n.replace(",", "")), kind) for n, kind in re.findall(r"(?m)^ *([\d,]+) - (.*)$", report)]
             loads = sum(n for n, kind in rows if re.match(r"load global|call \S*vload\S*AS1", kind))
             print_row(name, "yes" if has_local_memory else "no", f"{loads:,}", f"{sum(n for n, _ in rows):,}")

@@ -123,7 +123,9 @@ def test_state_stays_on_the_device_and_outlasts_a_failed_run(monkeypatch):
     np.testing.assert_array_equal(session.run({"i": np.int64(3)})["y"], X[3])
 
 
-@pytest.mark.parametrize("name", ["conv-padded-fixed", "recurrence-of-7-fixed", "scatter-add", "softmax", "nms-few"])
+@pytest.mark.parametrize(
+    "name", ["conv-padded-fixed", "recurrence-of-7-fixed", "scatter-add", "softmax", "nms-few", "top-k"]
+)
 def test_a_step_in_many_launches_gives_the_same_results(name, monkeypatch):
     launched, launch = [], cl.enqueue_nd_range_kernel
     monkeypatch.setattr(launches, "WORK_OF_A_UNIT", 64)

@@ -14,6 +14,8 @@ FOR_EACH_TILE = [
     "both-transposed",
     "bytes-all-dynamic",
     "batches-broadcast",
+    "fixed-49x24",
+    "bytes-packed-48-columns",
     "conv-strided-and-dilated-dynamic",
     "conv-grouped-given",
     pytest.param("gradient-of-conv-of-17-by-64-stride-2", marks=pytest.mark.long),
@@ -33,7 +35,7 @@ def test_agrees_with_the_reference(name):
     check(name, ALL_CASES[name], create_backends(backends, Options(threads=1)))
 
 
-@pytest.mark.parametrize("tile", tiles.STAGED + tiles.DIRECT + tiles.WIDE, ids=str)
+@pytest.mark.parametrize("tile", tiles.STAGED + tiles.DIRECT + tiles.TALL + tiles.WIDE, ids=str)
 @pytest.mark.parametrize("name", FOR_EACH_TILE)
 def test_every_tile_that_the_tuner_may_choose_agrees(name, tile, monkeypatch):
     monkeypatch.setattr(tiles, "_ranked", lambda *_: [tile])

@@ -12,6 +12,9 @@ from dunnock.ir.types import INT64
 from dunnock.ops.primitives.scattering import Scatter
 from dunnock.ops.primitives.sorting import ArgSort
 
+_COST_OF_SCATTERING, _COST_OF_SORTING = 1 << 10, 1 << 13
+"""Of an element, in multiply-adds of a GEMM. They are high since one work-item may do them all."""
+
 
 def add_iota(steps: Steps, epilogue: Epilogue) -> None:
     def write(k: Source, _: object) -> None:
@@ -55,7 +58,7 @@ def add_scatter(steps: Steps, op: Scatter, x: View, indices: View, updates: View
                 old, new = k.at(result, k.index(str(index)), column, 1), k.at(updates, row, column, len(indices.shape))
                 k.do(f"{old} = {new if op.function is None else call(op.function, old, new)};")
 
-    steps.add("scatter", write, elements=updates.type.size, index_extent=x.shape[0])
+    steps.add("scatter", write, elements=updates.type.size, depth=_COST_OF_SCATTERING, index_extent=x.shape[0])
 
 
 def add_sort(steps: Steps, op: ArgSort, x: View, result: View) -> None:
@@ -64,6 +67,11 @@ def add_sort(steps: Steps, op: ArgSort, x: View, result: View) -> None:
     x = x.transpose(order)
     result = result.transpose(order)
     split = len(order) - 1
+
+    def number(k: Source, _: object) -> None:
+        k.writes(result)
+        row, place = k.each_vector(dims.product(x.shape[:-1]), x.shape[-1], 1)
+        k.do(f"{k.at(result, row, place, split)} = {place};")
 
     def write(k: Source, _: object) -> None:
         k.writes(result)
@@ -83,13 +91,10 @@ def add_sort(steps: Steps, op: ArgSort, x: View, result: View) -> None:
             a, b = slot(first), slot(second)
             k.do(f"{{ const long kept = {a}; {a} = {b}; {b} = kept; }}")
 
-        with k.loop(x.shape[-1]) as place:
-            k.do(f"{slot(place)} = {place};")
-        # One loop builds the heap while `start` falls, and then empties it while `end` falls. Both sift down.
-        with k.block(f"for (int start = {length} / 2, end = {length}; end > 1;)"):
-            k.do("if (start > 0) --start;")
-            with k.block("else"):
-                k.do("--end;")
+        # The first turns build the heap while `start` falls, and the others empty it while `end` falls. All sift down.
+        with k.resumable_loop(x.shape[-1] // 2 + x.shape[-1] - 1) as turn:
+            k.do(f"const int past = {turn} + 1 - {length} / 2, start = max(-past, 0), end = {length} - max(past, 0);")
+            with k.block("if (past > 0)"):
                 swap("0", "end")
             with k.block("for (int root = start, child; root < end / 2; root = child)"):
                 k.do("child = 2 * root + 1;")
@@ -98,4 +103,5 @@ def add_sort(steps: Steps, op: ArgSort, x: View, result: View) -> None:
                 k.do(f"if (!{comes_after('child', 'root')}) break;")
                 swap("root", "child")
 
-    steps.add("sort", write, index_extent=x.shape[-1])
+    steps.add("sort", number)
+    steps.add("sort", write, depth=_COST_OF_SORTING, index_extent=x.shape[-1])

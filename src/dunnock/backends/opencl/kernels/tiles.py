@@ -42,6 +42,8 @@ class Tile(Group):
 
 STAGED = [Tile(256, 8, 8, 16, 8), Tile(256, 8, 4, 16), Tile(256, 4, 4, 16), Tile(64, 4, 4, 8), Tile(64, 2, 2, 8)]
 DIRECT = [Tile(64, 4, 8), Tile(64, 4, 4), Tile(64, 1, 8), Tile(16, 4, 4), Tile(1, 4, 4)]
+TALL = [Tile(64, 8, 8), Tile(64, 3, 16)]
+"""For GPUs with local memory, which have more registers too."""
 WIDE = [Tile(16, 6, 16), Tile(16, 4, 16), Tile(16, 4, 24), Tile(16, 8, 8), Tile(16, 1, 32)]
 """For CPUs. A GPU would spill so many sums."""
 
@@ -73,13 +75,16 @@ class Gemm:
     is_of_bytes: bool = False
 
 
+def _likely(extent: Dim) -> int:
+    """A multiple of a dynamic size is taken for a batch of one, and a bare one for a length."""
+    if isinstance(extent, int):
+        return extent
+    return factor if (factor := max(extent.terms.values())) > 1 else _UNKNOWN_EXTENT
+
+
 def _ranked(gemm: Gemm, limits: Limits) -> list[Tile]:
     """By the work of the busiest compute unit, with the cost of loading set against a tile's size."""
-    groups, rows, columns = (
-        n if isinstance(n, int) else max(n.terms.values()) if max(n.terms.values()) >= 32 else _UNKNOWN_EXTENT
-        for n in (gemm.groups, gemm.rows, gemm.columns)
-    )
-
+    groups, rows, columns = map(_likely, (gemm.groups, gemm.rows, gemm.columns))
     wants_staging = (
         limits.has_local_memory and rows * columns >= _LEAST_STAGED_RESULTS and columns >= _LEAST_STAGED_COLUMNS
     )
@@ -94,7 +99,8 @@ def _ranked(gemm: Gemm, limits: Limits) -> list[Tile]:
         each = tile.size * (tile.rows * tile.columns + 2 * (tile.rows + tile.columns))
         return bool(tile.side) != wants_staging, tile.size < 64, math.ceil(count / limits.units) * each
 
-    tiles = STAGED + DIRECT + (WIDE if limits.is_cpu and lanes == _MOST_LANES else [])
+    larger = WIDE if limits.is_cpu else TALL if limits.has_local_memory else []
+    tiles = STAGED + DIRECT + (larger if lanes == _MOST_LANES else [])
     return sorted((t for t in tiles if t.size <= limits.group and t.local_bytes <= limits.local_bytes), key=cost)
 
 

@@ -72,7 +72,11 @@ def add_window(
 
     channels = epilogue.result.shape[-1]
     multiplier = 1 if weights is None else weights.shape[-1] // x.shape[-1]
-    lanes = vectors.lanes_for(channels, 16 if steps.limits.is_cpu else 8) if multiplier == 1 else 1
+    lanes = (
+        vectors.lanes_for(channels, 16 if steps.limits.is_cpu or steps.limits.has_local_memory else 8)
+        if multiplier == 1
+        else 1
+    )
 
     def write(k: Source, _: object) -> None:
         pixel, channel = k.each_vector(dims.product(image.positions), channels, lanes)
