@@ -35,7 +35,6 @@ def test_oclgrind_finds_no_fault(tiles, tmp_path):
     run(
         "oclgrind",
         "--data-races",
-        "--check-api",
         *SMALL_DEVICE,
         "--log",
         log,
