@@ -108,3 +108,9 @@ def test_the_readme_lists_every_page_and_one_page_every_public_name():
         for name in module.__all__
         if f"`{name}`" not in text
     ]
+
+
+def test_optimisers_take_their_settings_in_the_documented_order():
+    assert train.Adam(1e-3, 0.8) == train.Adam(learning_rate=1e-3, beta1=0.8)
+    assert train.SGD(0.1, 0.9) == train.SGD(learning_rate=0.1, momentum=0.9)
+    assert train.AdamW(1e-3).weight_decay == 0.01
